@@ -1,0 +1,1 @@
+//! Runs the roles on real cores, sockets and disks.
