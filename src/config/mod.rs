@@ -1,10 +1,34 @@
 //! zoo.cfg and JVM properties, turned into checked settings.
+//!
+//! Nothing here touches the machine: the caller supplies every byte through [`Files`] and [`Flags`].
+//! A setting that affects safety or security is implemented or refused, never ignored, and no
+//! message holds a secret.
 
+mod address;
+mod jaas;
+mod keys;
+mod load;
+mod members;
+mod message;
+mod screen;
+mod setting;
+mod sources;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use address::ClientAddress;
+pub use load::{find_client_address, load};
+pub use sources::{Files, Flags};
+
+const SESSION_TICKS_MIN: u32 = 2;
+const SESSION_TICKS_MAX: u32 = 20;
+
 /// Everything that a server is told at start. Every value is already checked.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Config {
     pub data_dir: PathBuf,
     pub data_log_dir: PathBuf,
@@ -68,17 +92,114 @@ pub struct Config {
     pub initial_counter: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ClientAddress {
-    /// A name or a bare IP address; `None` is every interface.
-    pub host: Option<String>,
-    pub port: u16,
+impl Config {
+    /// The defaults, which are ZooKeeper's except for `purge`. There is no client port among them.
+    pub fn new(data_dir: PathBuf) -> Config {
+        let tick = Duration::from_secs(3);
+        Config {
+            data_log_dir: data_dir.clone(),
+            data_dir,
+            create_dirs: true,
+            create_store: true,
+            client_address: None,
+            listen_backlog: None,
+            client_keepalive: false,
+            my_id: None,
+            tick,
+            session_timeout_min: tick * SESSION_TICKS_MIN,
+            session_timeout_max: tick * SESSION_TICKS_MAX,
+            connections_per_address_max: Some(60),
+            connections_max: None,
+            handshake_timeout: Duration::from_secs(10),
+            outstanding_max: 1000,
+            frame_bytes_max: 0xf_ffff,
+            words: Whitelist::Only(Vec::new()),
+            skip_acl: false,
+            super_digest: None,
+            enforce_quota: false,
+            ttl_nodes: false,
+            txn_digests: true,
+            reap_interval: Duration::from_secs(60),
+            reap_per_minute_max: 10_000,
+            reap_unused_after: None,
+            snap_count: 100_000,
+            snap_log_bytes: Some(4 << 30),
+            segment_bytes: 64 << 20,
+            batch_txns_max: 1000,
+            force_sync: true,
+            slow_sync: Duration::from_secs(1),
+            snapshots_kept: 3,
+            purge: Purge::AfterSnapshot,
+            cores: None,
+            initial_counter: 0,
+        }
+    }
 }
 
+// Not derived, because that would print the super digest.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("data_dir", &self.data_dir)
+            .field("data_log_dir", &self.data_log_dir)
+            .field("create_dirs", &self.create_dirs)
+            .field("create_store", &self.create_store)
+            .field("client_address", &self.client_address)
+            .field("listen_backlog", &self.listen_backlog)
+            .field("client_keepalive", &self.client_keepalive)
+            .field("my_id", &self.my_id)
+            .field("tick", &self.tick)
+            .field("session_timeout_min", &self.session_timeout_min)
+            .field("session_timeout_max", &self.session_timeout_max)
+            .field(
+                "connections_per_address_max",
+                &self.connections_per_address_max,
+            )
+            .field("connections_max", &self.connections_max)
+            .field("handshake_timeout", &self.handshake_timeout)
+            .field("outstanding_max", &self.outstanding_max)
+            .field("frame_bytes_max", &self.frame_bytes_max)
+            .field("words", &self.words)
+            .field("skip_acl", &self.skip_acl)
+            .field(
+                "super_digest",
+                &self.super_digest.as_ref().map(|_| "<hidden>"),
+            )
+            .field("enforce_quota", &self.enforce_quota)
+            .field("ttl_nodes", &self.ttl_nodes)
+            .field("txn_digests", &self.txn_digests)
+            .field("reap_interval", &self.reap_interval)
+            .field("reap_per_minute_max", &self.reap_per_minute_max)
+            .field("reap_unused_after", &self.reap_unused_after)
+            .field("snap_count", &self.snap_count)
+            .field("snap_log_bytes", &self.snap_log_bytes)
+            .field("segment_bytes", &self.segment_bytes)
+            .field("batch_txns_max", &self.batch_txns_max)
+            .field("force_sync", &self.force_sync)
+            .field("slow_sync", &self.slow_sync)
+            .field("snapshots_kept", &self.snapshots_kept)
+            .field("purge", &self.purge)
+            .field("cores", &self.cores)
+            .field("initial_counter", &self.initial_counter)
+            .finish()
+    }
+}
+
+/// The four-letter words that the server answers.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Whitelist {
     All,
     Only(Vec<String>),
+}
+
+impl Whitelist {
+    /// `srvr` is always allowed, since `status` depends on it.
+    pub fn allows(&self, word: &str) -> bool {
+        match self {
+            Whitelist::All => true,
+            Whitelist::Only(words) => word == "srvr" || words.iter().any(|listed| listed == word),
+        }
+    }
 }
 
 /// When old snapshots and segments go, from `autopurge.purgeInterval`.

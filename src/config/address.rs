@@ -1,0 +1,80 @@
+//! The address on which clients are served.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::message::ConfigError;
+use super::sources::Settings;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClientAddress {
+    /// A name or a bare IP address; `None` is every interface.
+    pub host: Option<String>,
+    pub port: u16,
+}
+
+impl ClientAddress {
+    /// From `clientPort` and `clientPortAddress`.
+    pub(super) fn from_keys(settings: &Settings) -> Result<Option<ClientAddress>, ConfigError> {
+        let host = settings.get("clientPortAddress");
+        let Some(port) = settings.get("clientPort") else {
+            return host.map_or(Ok(None), |host| {
+                Err(host.error("set clientPort too, or remove this key"))
+            });
+        };
+        let port = port
+            .value
+            .parse()
+            .map_err(|_| port.error("write a port number from 0 to 65535"))?;
+        let host = host.map(|host| {
+            parse_host(&host.value)
+                .ok_or_else(|| host.error("write a host name or an IP address, with no port"))
+        });
+        Ok(Some(ClientAddress {
+            host: host.transpose()?,
+            port,
+        }))
+    }
+
+    /// From `[host:]port`.
+    pub(super) fn parse(text: &str) -> Option<ClientAddress> {
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) => (Some(parse_host(host.trim())?), port),
+            None => (None, text),
+        };
+        Some(ClientAddress {
+            host,
+            port: port.trim().parse().ok()?,
+        })
+    }
+
+    /// `None` for a name, which only the resolver can compare with anything.
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.host.as_deref().unwrap_or("0.0.0.0").parse().ok()
+    }
+}
+
+impl fmt::Display for ClientAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.as_deref().unwrap_or("*") {
+            host if host.contains(':') => write!(f, "[{host}]:{}", self.port),
+            host => write!(f, "{host}:{}", self.port),
+        }
+    }
+}
+
+/// Takes off the brackets of an IPv6 address. What it returns is safe to print.
+pub fn parse_host(text: &str) -> Option<String> {
+    let is_name = |name: &str| {
+        !name.is_empty()
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
+    };
+    let bare = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(text);
+    let (ip, zone) = bare.split_once('%').unwrap_or((bare, "0"));
+    (is_name(text) || ip.parse::<Ipv6Addr>().is_ok() && is_name(zone)).then(|| bare.to_owned())
+}

@@ -1,0 +1,510 @@
+//! Every key that ringkeeper knows, and what it does with each.
+
+/// Keys that share a treatment. A name that ends in `*` stands for every key that starts so.
+pub struct Group {
+    pub treatment: Treatment,
+    pub names: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Treatment {
+    Implemented,
+    /// Accepted in silence: it changes nothing on this server.
+    Ignored {
+        reason: &'static str,
+    },
+    /// Not effective yet and safe to go without. Any but a harmless value warns.
+    Pending {
+        harmless: &'static [&'static str],
+    },
+    /// Unsafe to go without. Any but a harmless value stops the start.
+    Refused {
+        feature: &'static str,
+        harmless: &'static [&'static str],
+    },
+}
+
+/// Which `-D` flag, if any, sets a key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flag {
+    None,
+    Prefixed,
+    Unprefixed,
+    Either,
+}
+
+pub const KEYS: &[Group] = &[
+    Group {
+        treatment: Treatment::Implemented,
+        names: &[
+            "dataDir",
+            "dataLogDir",
+            "datadir.autocreate",
+            "db.autocreate",
+            "clientPort",
+            "clientPortAddress",
+            "clientPortListenBacklog",
+            "clientTcpKeepAlive",
+            "tickTime",
+            "minSessionTimeout",
+            "maxSessionTimeout",
+            "maxClientCnxns",
+            "maxCnxns",
+            "nio.sessionlessCnxnTimeout",
+            "globalOutstandingLimit",
+            "jute.maxbuffer",
+            "4lw.commands.whitelist",
+            "readonlymode.enabled",
+            "skipACL",
+            "DigestAuthenticationProvider.superDigest",
+            "enforceQuota",
+            "extendedTypesEnabled",
+            "digest.enabled",
+            "znode.container.checkIntervalMs",
+            "znode.container.maxPerMinute",
+            "znode.container.maxNeverUsedIntervalMs",
+            "snapCount",
+            "snapSizeLimitInKb",
+            "preAllocSize",
+            "maxBatchSize",
+            "forceSync",
+            "fsync.warningthresholdms",
+            "autopurge.snapRetainCount",
+            "autopurge.purgeInterval",
+            "ringkeeper.cores",
+            "testingonly.initialZxid",
+            "server.*",
+            "dynamicConfigFile",
+            "standaloneEnabled",
+            "reconfigEnabled",
+            "admin.enableServer",
+            "java.security.auth.login.config",
+            "sasl.serverconfig",
+        ],
+    },
+    Group {
+        treatment: Treatment::Ignored {
+            reason: "tunes the Java server",
+        },
+        names: &[
+            "serverCnxnFactory",
+            "nio.directBufferBytes",
+            "nio.numSelectorThreads",
+            "nio.numWorkerThreads",
+            "nio.shutdownTimeout",
+            "netty.*",
+            "commitProcessor.*",
+            "jvm.pause.*",
+            "jmx.*",
+            "watchManagerName",
+            "watcherClean*",
+            "maxInProcessingDeadWatchers",
+            "bitHashCacheSize",
+            "maxResponseCacheSize",
+            "maxGetChildrenResponseCacheSize",
+            "flushDelay",
+            "maxWriteQueuePollTime",
+            "intBufferStartingSizeBytes",
+            "jute.maxbuffer.extrasize",
+            "request_throttler.shutdownTimeout",
+            "request_stale_*",
+            "messageTracker.*",
+            "pathStats.*",
+            "metricsProvider.exportJvmInfo",
+            "closeSessionTxn.enabled",
+            "serializeLastProcessedZxid.enabled",
+        ],
+    },
+    Group {
+        treatment: Treatment::Ignored {
+            reason: "matters only in an ensemble",
+        },
+        names: &[
+            "initLimit",
+            "syncLimit",
+            "connectToLearnerMasterLimit",
+            "cnxTimeout",
+            "quorumCnxnTimeoutMs",
+            "quorumListenOnAllIPs",
+            "quorum.cnxn.threads.size",
+            "electionPortBindRetry",
+            "tcpKeepAlive",
+            "syncEnabled",
+            "leaderServes",
+            "leaderConnectDelayDuringRetryMs",
+            "localSessionsEnabled",
+            "localSessionsUpgradingEnabled",
+            "observerMasterPort",
+            "observerMaster.sizeLimit",
+            "commitLogCount",
+            "snapshotSizeFactor",
+            "forceSnapshotSync",
+            "forward_learner_requests_to_commit_processor_disabled",
+            "multiAddress.*",
+            "fastleader.*",
+            "leader.*",
+            "follower.*",
+            "learner.*",
+            "observer.*",
+        ],
+    },
+    Group {
+        treatment: Treatment::Ignored {
+            reason: "belongs to the AdminServer or the metrics endpoint",
+        },
+        names: &[
+            "admin.serverAddress",
+            "admin.serverPort",
+            "admin.commandURL",
+            "admin.idleTimeout",
+            "admin.httpVersion",
+            "admin.rateLimiterIntervalInMS",
+            "admin.snapshot.enabled",
+            "admin.restore.enabled",
+            "IPAuthenticationProvider.usexforwardedfor",
+            "metricsProvider.httpHost",
+            "metricsProvider.httpPort",
+            "metricsProvider.numWorkerThreads",
+            "metricsProvider.maxQueueSize",
+            "metricsProvider.workerShutdownTimeoutMs",
+        ],
+    },
+    Group {
+        treatment: Treatment::Ignored {
+            reason: "matters only to clients, or once TLS or SASL is on",
+        },
+        names: &[
+            "clientCnxnSocket",
+            "client.secure",
+            "request.timeout",
+            "disableAutoWatchReset",
+            "sasl.client*",
+            "fips-mode",
+            "client.certReload",
+            "sslQuorumReloadCertFiles",
+            "kerberos.*",
+            "kinit",
+        ],
+    },
+    Group {
+        treatment: Treatment::Pending {
+            harmless: &[
+                "org.apache.zookeeper.metrics.impl.DefaultMetricsProvider",
+                "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
+            ],
+        },
+        names: &["metricsProvider.className"],
+    },
+    Group {
+        treatment: Treatment::Pending {
+            harmless: &["false"],
+        },
+        names: &["snapshot.trust.empty"],
+    },
+    Group {
+        treatment: Treatment::Pending {
+            harmless: &["-1", "0"],
+        },
+        names: &[
+            "txnLogSizeLimitInKb",
+            "largeRequestThreshold",
+            "request_throttle_max_requests",
+            "throttled_op_wait_time",
+            "connection_throttle_tokens",
+        ],
+    },
+    Group {
+        treatment: Treatment::Pending { harmless: &[] },
+        names: &[
+            "snapshot.compression.method",
+            "largeRequestMaxBytes",
+            "request_throttle_*",
+            "connection_throttle_*",
+        ],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "observers",
+            harmless: &["participant"],
+        },
+        names: &["peerType"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "other election algorithms",
+            harmless: &["3"],
+        },
+        names: &["electionAlg"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "custom quorum rules",
+            harmless: &[],
+        },
+        names: &["group*", "weight*", "oraclePath"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "TLS",
+            harmless: &[],
+        },
+        names: &[
+            "secureClientPort",
+            "secureClientPortAddress",
+            "ssl.*",
+            "metricsProvider.ssl.*",
+            "X509AuthenticationProvider.superUser",
+        ],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "TLS",
+            harmless: &["false"],
+        },
+        names: &[
+            "sslQuorum",
+            "portUnification",
+            "client.portUnification",
+            "admin.portUnification",
+            "admin.forceHttps",
+            "admin.needClientAuth",
+            "ssl.crl",
+            "ssl.ocsp",
+            "ssl.quorum.crl",
+            "ssl.quorum.ocsp",
+        ],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "TLS",
+            harmless: &["true"],
+        },
+        names: &[
+            "ssl.hostnameVerification",
+            "ssl.quorum.hostnameVerification",
+        ],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "TLS",
+            harmless: &["need"],
+        },
+        names: &["ssl.clientAuth", "ssl.quorum.clientAuth"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "SASL",
+            harmless: &["false"],
+        },
+        names: &[
+            "sessionRequireClientSASLAuth",
+            "allowSaslFailedClients",
+            "quorum.auth.enableSasl",
+            "quorum.auth.learnerRequireSasl",
+            "quorum.auth.serverRequireSasl",
+        ],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "SASL",
+            harmless: &["QuorumLearner"],
+        },
+        names: &["quorum.auth.learner.saslLoginContext"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "SASL",
+            harmless: &["QuorumServer"],
+        },
+        names: &["quorum.auth.server.saslLoginContext"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "SASL",
+            harmless: &["zkquorum/localhost"],
+        },
+        names: &["quorum.auth.kerberos.servicePrincipal"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "SASL",
+            harmless: &[],
+        },
+        names: &[
+            "quorum.auth.*",
+            "superUser*",
+            "SASLAuthenticationProvider.superPassword",
+            "letAnySaslUserDoX",
+        ],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "extra authentication providers",
+            harmless: &[],
+        },
+        names: &["authProvider.*", "ensembleAuthName"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "enforced authentication",
+            harmless: &["false"],
+        },
+        names: &["enforce.auth.enabled"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "enforced authentication",
+            harmless: &[],
+        },
+        names: &["enforce.auth.*"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "digests other than SHA-1",
+            harmless: &["SHA1", "SHA-1", "SHA"],
+        },
+        names: &["DigestAuthenticationProvider.digestAlg"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "turning digest authentication off",
+            harmless: &["true"],
+        },
+        names: &["DigestAuthenticationProvider.enabled"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "audit logging",
+            harmless: &["false"],
+        },
+        names: &["audit.enable"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "audit logging",
+            harmless: &["org.apache.zookeeper.audit.Slf4jAuditLogger"],
+        },
+        names: &["audit.impl.class"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "eager ACL checks",
+            harmless: &["false"],
+        },
+        names: &["enableEagerACLCheck"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "the TTL nodes of ZooKeeper 3.5.3",
+            harmless: &["false"],
+        },
+        names: &["emulate353TTLNodes"],
+    },
+];
+
+/// ZooKeeper reads these from zoo.cfg alone. Keys that are ignored anyway are left out.
+const FILE_ONLY: &[&str] = &[
+    "dataDir",
+    "dataLogDir",
+    "clientPort",
+    "clientPortAddress",
+    "clientPortListenBacklog",
+    "secureClientPort",
+    "secureClientPortAddress",
+    "tickTime",
+    "minSessionTimeout",
+    "maxSessionTimeout",
+    "maxClientCnxns",
+    "autopurge.snapRetainCount",
+    "autopurge.purgeInterval",
+    "server.*",
+    "group*",
+    "weight*",
+    "oraclePath",
+    "dynamicConfigFile",
+    "standaloneEnabled",
+    "reconfigEnabled",
+    "peerType",
+    "electionAlg",
+    "sslQuorum",
+    "portUnification",
+    "metricsProvider.className",
+];
+
+/// ZooKeeper reads these from JVM properties alone, without the `zookeeper.` prefix.
+const UNPREFIXED: &[&str] = &[
+    "jute.maxbuffer",
+    "readonlymode.enabled",
+    "znode.container.checkIntervalMs",
+    "znode.container.maxPerMinute",
+    "znode.container.maxNeverUsedIntervalMs",
+    "java.security.auth.login.config",
+];
+
+const EITHER: &[&str] = &["fsync.warningthresholdms", "ringkeeper.cores"];
+
+/// An exact name wins over a family.
+pub fn treatment(key: &str) -> Option<Treatment> {
+    let exact = KEYS.iter().find(|group| group.names.contains(&key));
+    let group = exact.or_else(|| KEYS.iter().find(|group| lists(group.names, key)))?;
+    Some(group.treatment)
+}
+
+pub fn flag(key: &str) -> Flag {
+    if lists(FILE_ONLY, key) {
+        Flag::None
+    } else if lists(UNPREFIXED, key) {
+        Flag::Unprefixed
+    } else if lists(EITHER, key) {
+        Flag::Either
+    } else {
+        Flag::Prefixed
+    }
+}
+
+/// The known key that an unknown one was probably meant to be.
+pub fn suggest(key: &str) -> Option<String> {
+    let key = key.strip_prefix("zookeeper.").unwrap_or(key);
+    let names = KEYS.iter().flat_map(|group| group.names);
+    let candidates = names.map(|name| match name.strip_suffix('*') {
+        Some(family) => {
+            let kept = key.splitn(family.matches('.').count() + 1, '.').last();
+            let kept = kept.filter(|rest| family.ends_with('.') && *rest != key);
+            format!("{family}{}", kept.unwrap_or("*"))
+        }
+        None => (*name).to_owned(),
+    });
+    let lower = key.to_lowercase();
+    candidates
+        // An edit distance costs the product of the lengths, and a line may be very long.
+        .filter(|name| key.len() < 100 && name.len() < 100)
+        .map(|name| {
+            let folded = name.to_lowercase();
+            // `purgeInterval` is far from its key in edits, but plainly means it.
+            let is_tail = folded.ends_with(&format!(".{lower}"));
+            let edits = if is_tail {
+                1
+            } else {
+                strsim::osa_distance(&lower, &folded)
+            };
+            (edits, name)
+        })
+        .filter(|(edits, _)| *edits <= (key.len() / 4).min(3))
+        .min_by_key(|(edits, _)| *edits)
+        .map(|(_, name)| name)
+}
+
+/// Goes by the name alone, so that it covers every key of a family.
+pub fn is_secret(key: &str) -> bool {
+    let key = key.to_lowercase();
+    ["passw", "superdigest", "secret"]
+        .iter()
+        .any(|part| key.contains(part))
+}
+
+fn lists(names: &[&str], key: &str) -> bool {
+    names.iter().any(|name| match name.strip_suffix('*') {
+        Some(family) => key.starts_with(family),
+        None => key == *name,
+    })
+}

@@ -1,0 +1,399 @@
+//! Builds a `Config` from the implemented keys.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::message::{ConfigError, Warning, escaped, escaped_path};
+use super::setting::Setting;
+use super::sources::{Files, Flags, Settings};
+use super::{
+    ClientAddress, Config, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN, Whitelist, jaas, keys,
+    members, screen,
+};
+
+const INT_MAX: i64 = i32::MAX as i64;
+const ANY_INT: RangeInclusive<i64> = i32::MIN as i64..=INT_MAX;
+const POSITIVE_INT: RangeInclusive<i64> = 1..=INT_MAX;
+/// Leaves room to turn kilobytes into bytes, or to add milliseconds to a clock.
+const ANY_LONG: RangeInclusive<i64> = i64::MIN..=i64::MAX >> 10;
+const FRAME_BYTES: RangeInclusive<i64> = 1 << 10..=256 << 20;
+/// Segments are written through before use, so a size given in bytes must not fill the disk.
+const SEGMENT_KIB: RangeInclusive<i64> = 1..=4 << 20;
+const CORES_MAX: usize = 64;
+const WORDS: [&str; 18] = [
+    "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok", "srst",
+    "srvr", "stat", "stmk", "wchc", "wchp", "wchs",
+];
+
+/// Reads the zoo.cfg at `path` and the files that it leads to.
+pub fn load(
+    path: &Path,
+    flags: &Flags,
+    files: &dyn Files,
+) -> Result<(Config, Vec<Warning>), ConfigError> {
+    let mut warnings = Vec::new();
+    let mut settings = read_settings(path, files)?;
+    settings.add_flags(flags, &mut warnings);
+    screen::screen(&settings, &mut warnings)?;
+    jaas::refuse_sasl(&settings, files)?;
+
+    let mut loader = Loader {
+        settings: &settings,
+        warnings,
+    };
+    let mut config = Config::new(loader.data_dir()?);
+    loader.membership(&mut config, files)?;
+    loader.sessions(&mut config)?;
+    loader.connections(&mut config)?;
+    loader.commands(&mut config)?;
+    loader.tree(&mut config)?;
+    loader.log(&mut config)?;
+    loader.snapshots(&mut config)?;
+    config.cores = settings.get("ringkeeper.cores").map(cores).transpose()?;
+    Ok((config, loader.warnings))
+}
+
+/// Only where the server listens, so that it works on files that `load` refuses.
+pub fn find_client_address(path: &Path, files: &dyn Files) -> Result<ClientAddress, ConfigError> {
+    let settings = read_settings(path, files)?;
+    let address = match (
+        ClientAddress::from_keys(&settings),
+        members::own_client_address(&settings, files),
+    ) {
+        // The member's line may narrow a wildcard down to one interface.
+        (Ok(Some(keyed)), Ok(Some(listed)))
+            if keyed.port == listed.port && keyed.ip().is_some_and(|ip| ip.is_unspecified()) =>
+        {
+            Some(listed)
+        }
+        (Ok(Some(address)), _) | (_, Ok(Some(address))) => Some(address),
+        (keyed, listed) => keyed?.or(listed?),
+    };
+    address.filter(|address| address.port != 0).ok_or_else(|| {
+        ConfigError(format!(
+            "{}: no fixed plain-text client port is set for this server; set clientPort",
+            settings.file
+        ))
+    })
+}
+
+fn read_settings(path: &Path, files: &dyn Files) -> Result<Settings, ConfigError> {
+    let bytes = files.read(path).map_err(|error| {
+        ConfigError(format!(
+            "{}: cannot read it: {error}; give the path of a zoo.cfg",
+            escaped_path(path)
+        ))
+    })?;
+    Settings::parse(path, &bytes)
+}
+
+struct Loader<'a> {
+    settings: &'a Settings,
+    warnings: Vec<Warning>,
+}
+
+impl Loader<'_> {
+    fn data_dir(&mut self) -> Result<PathBuf, ConfigError> {
+        self.directory("dataDir")?.ok_or_else(|| {
+            let mut settings = self.settings.iter();
+            match settings.find(|(key, _)| keys::suggest(key).as_deref() == Some("dataDir")) {
+                Some((_, misspelt)) => {
+                    misspelt.error("dataDir is not set; correct this key to dataDir")
+                }
+                None => ConfigError(format!(
+                    "{}: dataDir is not set; add a line such as dataDir=/var/lib/zookeeper",
+                    self.settings.file
+                )),
+            }
+        })
+    }
+
+    fn membership(&mut self, config: &mut Config, files: &dyn Files) -> Result<(), ConfigError> {
+        let identity =
+            members::identify(self.settings, &config.data_dir, files, &mut self.warnings)?;
+        config.my_id = identity.my_id;
+        config.client_address = identity.client_address;
+        if config.client_address.is_none() {
+            self.warnings.push(Warning(format!(
+                "{}: no client port is set, so no client can connect; add clientPort=2181",
+                self.settings.file
+            )));
+        }
+        Ok(())
+    }
+
+    fn sessions(&self, config: &mut Config) -> Result<(), ConfigError> {
+        config.tick = self
+            .millis("tickTime", POSITIVE_INT)?
+            .unwrap_or(config.tick);
+        // The handshake carries a timeout as an int.
+        let ticks =
+            |count| (config.tick * count).min(Duration::from_millis(INT_MAX.unsigned_abs()));
+        let [min, max] = ["minSessionTimeout", "maxSessionTimeout"].map(|key| {
+            self.settings
+                .get(key)
+                .filter(|setting| setting.value != "-1")
+        });
+        let timeout = |setting: Option<&Setting>, count| match setting {
+            Some(setting) => setting
+                .integer(POSITIVE_INT, "milliseconds")
+                .map(|millis| Duration::from_millis(millis.unsigned_abs())),
+            None => Ok(ticks(count)),
+        };
+        config.session_timeout_min = timeout(min, SESSION_TICKS_MIN)?;
+        config.session_timeout_max = timeout(max, SESSION_TICKS_MAX)?;
+        match min.or(max) {
+            Some(setting) if config.session_timeout_min > config.session_timeout_max => Err(setting.error(format!(
+                "minSessionTimeout ({} ms) is above maxSessionTimeout ({} ms); lower the first or raise the second",
+                config.session_timeout_min.as_millis(),
+                config.session_timeout_max.as_millis()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn connections(&self, config: &mut Config) -> Result<(), ConfigError> {
+        if let Some(count) = self.count("clientPortListenBacklog", ANY_INT, "connections")? {
+            config.listen_backlog = unless_zero(count as u32);
+        }
+        if let Some(count) = self.count("maxClientCnxns", ANY_INT, "connections")? {
+            config.connections_per_address_max = unless_zero(count as usize);
+        }
+        if let Some(count) = self.count("maxCnxns", ANY_INT, "connections")? {
+            config.connections_max = unless_zero(count as usize);
+        }
+        if let Some(count) = self.count("globalOutstandingLimit", POSITIVE_INT, "requests")? {
+            config.outstanding_max = count as usize;
+        }
+        if let Some(bytes) = self.count("jute.maxbuffer", FRAME_BYTES, "bytes")? {
+            config.frame_bytes_max = bytes as usize;
+        }
+        if let Some(timeout) = self.millis("nio.sessionlessCnxnTimeout", POSITIVE_INT)? {
+            config.handshake_timeout = timeout;
+        }
+        self.switch("clientTcpKeepAlive", &mut config.client_keepalive)
+    }
+
+    fn commands(&mut self, config: &mut Config) -> Result<(), ConfigError> {
+        let mut words = Vec::new();
+        if let Some(setting) = self.settings.get("4lw.commands.whitelist") {
+            words.extend(
+                setting
+                    .value
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|word| !word.is_empty()),
+            );
+            if let Some(word) = words
+                .iter()
+                .find(|word| **word != "*" && !WORDS.contains(word))
+            {
+                self.warnings.push(setting.warning(format!(
+                    "\"{}\" is not a four-letter word; write * or words with commas between them",
+                    escaped(word)
+                )));
+            }
+        }
+        if self.settings.boolean("readonlymode.enabled", false)? {
+            words.push("isro");
+        }
+        config.words = if words.contains(&"*") {
+            Whitelist::All
+        } else {
+            Whitelist::Only(words.into_iter().map(str::to_owned).collect())
+        };
+        if self.settings.boolean("admin.enableServer", true)? {
+            self.warnings.push(Warning(format!(
+                "{}: ringkeeper has no AdminServer yet, so nothing answers over HTTP; set admin.enableServer=false to silence this",
+                self.settings.file
+            )));
+        }
+        Ok(())
+    }
+
+    fn tree(&mut self, config: &mut Config) -> Result<(), ConfigError> {
+        config.skip_acl = self.opt_out(
+            "skipACL",
+            ("no", "yes"),
+            "every client may read and change every znode",
+        );
+        if let Some(setting) = self
+            .settings
+            .get("DigestAuthenticationProvider.superDigest")
+            && !setting.value.is_empty()
+        {
+            if !setting.value.contains(':') || setting.has_trailing_comment() {
+                self.warnings.push(setting.warning(
+                    "no login can match this; write user:<base64 of the SHA-1 of user:password>",
+                ));
+            }
+            config.super_digest = Some(setting.value.clone());
+        }
+        self.switch("enforceQuota", &mut config.enforce_quota)?;
+        self.switch("extendedTypesEnabled", &mut config.ttl_nodes)?;
+        self.switch("digest.enabled", &mut config.txn_digests)?;
+        if let Some(interval) = self.millis("znode.container.checkIntervalMs", POSITIVE_INT)? {
+            config.reap_interval = interval;
+        }
+        if let Some(count) = self.count("znode.container.maxPerMinute", POSITIVE_INT, "znodes")? {
+            config.reap_per_minute_max = count as u32;
+        }
+        if let Some(age) = self.millis("znode.container.maxNeverUsedIntervalMs", ANY_LONG)? {
+            config.reap_unused_after = unless_zero(age);
+        }
+        Ok(())
+    }
+
+    fn log(&mut self, config: &mut Config) -> Result<(), ConfigError> {
+        if let Some(directory) = self.directory("dataLogDir")? {
+            config.data_log_dir = directory;
+        }
+        self.switch("datadir.autocreate", &mut config.create_dirs)?;
+        self.switch("db.autocreate", &mut config.create_store)?;
+        config.force_sync = !self.opt_out(
+            "forceSync",
+            ("yes", "no"),
+            "a power cut can lose acknowledged writes",
+        );
+        if let Some(kib) = self.count("preAllocSize", SEGMENT_KIB, "kilobytes")? {
+            config.segment_bytes = kib << 10;
+        }
+        if let Some(count) = self.count("maxBatchSize", ANY_INT, "txns")? {
+            config.batch_txns_max = unless_zero(count as usize).unwrap_or(usize::MAX);
+        }
+        if let Some(threshold) = self.millis("fsync.warningthresholdms", ANY_LONG)? {
+            config.slow_sync = threshold;
+        }
+        if let Some(counter) = self.count("testingonly.initialZxid", 0..=u32::MAX.into(), "txns")? {
+            config.initial_counter = counter as u32;
+        }
+        Ok(())
+    }
+
+    fn snapshots(&mut self, config: &mut Config) -> Result<(), ConfigError> {
+        if let Some(count) = self.raised_to("snapCount", 2, "txns")? {
+            config.snap_count = count;
+        }
+        if let Some(kib) = self.count("snapSizeLimitInKb", ANY_LONG, "kilobytes")? {
+            config.snap_log_bytes = unless_zero(kib << 10);
+        }
+        if let Some(count) = self.raised_to("autopurge.snapRetainCount", 3, "snapshots")? {
+            config.snapshots_kept = count as usize;
+        }
+        config.purge = match self.count("autopurge.purgeInterval", ANY_INT, "hours")? {
+            None => Purge::AfterSnapshot,
+            Some(0) => Purge::Never,
+            Some(hours) => Purge::Every(Duration::from_secs(hours * 3600)),
+        };
+        Ok(())
+    }
+
+    /// A negative number, where `range` allows one, means what zero does.
+    fn count(
+        &self,
+        key: &str,
+        range: RangeInclusive<i64>,
+        unit: &str,
+    ) -> Result<Option<u64>, ConfigError> {
+        let number = self
+            .settings
+            .get(key)
+            .map(|setting| setting.integer(range, unit))
+            .transpose()?;
+        Ok(number.map(|number| u64::try_from(number).unwrap_or(0)))
+    }
+
+    fn millis(
+        &self,
+        key: &str,
+        range: RangeInclusive<i64>,
+    ) -> Result<Option<Duration>, ConfigError> {
+        Ok(self
+            .count(key, range, "milliseconds")?
+            .map(Duration::from_millis))
+    }
+
+    /// ZooKeeper starts with these too low, so files in use have them so.
+    fn raised_to(&mut self, key: &str, min: u64, unit: &str) -> Result<Option<u64>, ConfigError> {
+        let count = self.count(key, ANY_INT, unit)?;
+        if let Some(setting) = self.settings.get(key)
+            && count < Some(min)
+        {
+            self.warnings
+                .push(setting.warning(format!("using {min}, the least allowed")));
+        }
+        Ok(count.map(|count| count.max(min)))
+    }
+
+    fn switch(&self, key: &str, field: &mut bool) -> Result<(), ConfigError> {
+        *field = self.settings.boolean(key, *field)?;
+        Ok(())
+    }
+
+    /// Whether a protection is turned off, which in ZooKeeper takes exactly the one word.
+    fn opt_out(&mut self, key: &str, (safe, risky): (&str, &str), risk: &str) -> bool {
+        let Some(setting) = self
+            .settings
+            .get(key)
+            .filter(|setting| setting.value != safe)
+        else {
+            return false;
+        };
+        let is_off = setting.value == risky;
+        self.warnings.push(setting.warning(if is_off {
+            risk.to_owned()
+        } else {
+            format!("taken as {safe}, as in ZooKeeper; write exactly yes or no")
+        }));
+        is_off
+    }
+
+    fn directory(&mut self, key: &str) -> Result<Option<PathBuf>, ConfigError> {
+        let Some(setting) = self.settings.get(key) else {
+            return Ok(None);
+        };
+        // ZooKeeper takes these literally too, so data may already be there.
+        if setting.has_trailing_comment()
+            || setting.value.starts_with(['"', '\'', '~', '$', '“', '‘'])
+        {
+            self.warnings.push(
+                setting.warning(
+                    "all of this is the directory's name, with nothing removed or expanded",
+                ),
+            );
+        }
+        setting.path().map(Some)
+    }
+}
+
+fn unless_zero<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}
+
+fn cores(setting: &Setting) -> Result<Vec<usize>, ConfigError> {
+    let invalid = || {
+        setting.error(format!(
+            "write 1 to {CORES_MAX} CPU numbers, as a list with ranges such as 0,2,4-7"
+        ))
+    };
+    let cpu = |text: &str| {
+        text.trim()
+            .parse::<u16>()
+            .map(usize::from)
+            .map_err(|_| invalid())
+    };
+    let mut cores = Vec::new();
+    for part in setting.value.split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let range = cpu(first)?..=cpu(last)?;
+        if range.is_empty() {
+            return Err(invalid());
+        }
+        cores.extend(range);
+        if cores.len() > CORES_MAX {
+            return Err(invalid());
+        }
+    }
+    Ok(cores)
+}

@@ -1,0 +1,413 @@
+use std::io;
+use std::path::Path;
+
+use super::keys::{self, KEYS};
+use super::message::Warning;
+use super::*;
+
+const BASE: &str = "dataDir=/d\nclientPort=2181\nadmin.enableServer=false\n";
+
+struct Memory<'a>(&'a [(&'a str, &'a str)]);
+
+impl Files for Memory<'_> {
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = self.0.iter().find(|(name, _)| Path::new(name) == path);
+        file.map(|(_, text)| text.as_bytes().to_vec())
+            .ok_or(io::ErrorKind::NotFound.into())
+    }
+}
+
+type Outcome = Result<(Config, Vec<String>), String>;
+
+fn run(text: &str, flags: &Flags, others: &[(&str, &str)]) -> Outcome {
+    let files = [&[("zoo.cfg", text)], others].concat();
+    let (config, warnings) =
+        load(Path::new("zoo.cfg"), flags, &Memory(&files)).map_err(|error| error.to_string())?;
+    Ok((config, warnings.iter().map(Warning::to_string).collect()))
+}
+
+fn with(lines: &str, others: &[(&str, &str)]) -> Outcome {
+    run(&format!("{BASE}{lines}"), &Flags::default(), others)
+}
+
+#[track_caller]
+fn quiet(outcome: Outcome) -> Config {
+    let (config, warnings) = outcome.unwrap();
+    assert_eq!(warnings, [""; 0]);
+    config
+}
+
+#[track_caller]
+fn warns(outcome: Outcome, part: &str) -> Config {
+    let (config, warnings) = outcome.unwrap();
+    assert!(
+        matches!(&warnings[..], [only] if only.contains(part)),
+        "{warnings:?}"
+    );
+    config
+}
+
+#[track_caller]
+fn fails(outcome: Outcome, part: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.contains(part), "{error}");
+}
+
+fn address(host: Option<&str>, port: u16) -> Option<ClientAddress> {
+    Some(ClientAddress {
+        host: host.map(str::to_owned),
+        port,
+    })
+}
+
+#[test]
+fn the_shipped_file_starts_without_warnings() {
+    let config = quiet(run(
+        include_str!("../../conf/zoo.cfg"),
+        &Flags::default(),
+        &[],
+    ));
+    assert_eq!(config.client_address, address(Some("127.0.0.1"), 2181));
+    assert!(config.words.allows("mntr") && !config.words.allows("dump"));
+}
+
+#[test]
+fn absent_keys_leave_the_defaults() {
+    let expected = Config {
+        client_address: address(None, 2181),
+        ..Config::new("/d".into())
+    };
+    assert_eq!(quiet(with("", &[])), expected);
+    assert!(expected.words.allows("srvr") && !expected.words.allows("ruok"));
+}
+
+#[test]
+fn every_key_reaches_its_field() {
+    let lines = "dataLogDir=/l datadir.autocreate=false db.autocreate=FALSE clientPortAddress=[::1] \
+        clientPortListenBacklog=7 clientTcpKeepAlive=true tickTime=0100 minSessionTimeout=-1 \
+        maxSessionTimeout=900 maxClientCnxns=0 maxCnxns=010 nio.sessionlessCnxnTimeout=11 \
+        globalOutstandingLimit=12 jute.maxbuffer=0x400000 4lw.commands.whitelist=ruok,* skipACL=yes \
+        DigestAuthenticationProvider.superDigest=su:aa= enforceQuota=true extendedTypesEnabled=true \
+        digest.enabled=false znode.container.checkIntervalMs=13 znode.container.maxPerMinute=14 \
+        znode.container.maxNeverUsedIntervalMs=15 snapCount=16 snapSizeLimitInKb=-1 preAllocSize=100 \
+        maxBatchSize=0 forceSync=no fsync.warningthresholdms=17 autopurge.snapRetainCount=18 \
+        autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 testingonly.initialZxid=4294967280";
+    let (config, warnings) = with(&lines.replace(' ', "\n"), &[("/d/myid", "5\n")]).unwrap();
+    let ms = Duration::from_millis;
+    let expected = Config {
+        data_dir: "/d".into(),
+        data_log_dir: "/l".into(),
+        create_dirs: false,
+        create_store: false,
+        client_address: address(Some("::1"), 2181),
+        listen_backlog: Some(7),
+        client_keepalive: true,
+        my_id: Some(5),
+        tick: ms(100),
+        session_timeout_min: ms(200),
+        session_timeout_max: ms(900),
+        connections_per_address_max: None,
+        connections_max: Some(8),
+        handshake_timeout: ms(11),
+        outstanding_max: 12,
+        frame_bytes_max: 4 << 20,
+        words: Whitelist::All,
+        skip_acl: true,
+        super_digest: Some("su:aa=".into()),
+        enforce_quota: true,
+        ttl_nodes: true,
+        txn_digests: false,
+        reap_interval: ms(13),
+        reap_per_minute_max: 14,
+        reap_unused_after: Some(ms(15)),
+        snap_count: 16,
+        snap_log_bytes: None,
+        segment_bytes: 102_400,
+        batch_txns_max: usize::MAX,
+        force_sync: false,
+        slow_sync: ms(17),
+        snapshots_kept: 18,
+        purge: Purge::Every(ms(7_200_000)),
+        cores: Some(vec![0, 0, 2, 3, 4]),
+        initial_counter: 0xffff_fff0,
+    };
+    assert_eq!(config, expected);
+    assert_eq!(warnings.len(), 2, "{warnings:?}");
+}
+
+#[test]
+fn files_as_people_save_them_read_alike() {
+    for text in [
+        format!("\u{feff}{BASE}"),
+        BASE.replace('\n', "\r\n"),
+        BASE.replace('\n', "\r"),
+        BASE.replace('\n', " \u{a0}\t\n\n  ").replace('=', " = "),
+        BASE.replace('=', ": "),
+        BASE.replace("2181", "21\\\r\n   81"),
+        format!("# from C:\\users\\me\nclientPort=1\n{}\\", BASE.trim_end()),
+    ] {
+        assert_eq!(
+            quiet(run(&text, &Flags::default(), &[])),
+            quiet(with("", &[])),
+            "{text:?}"
+        );
+    }
+    assert_eq!(
+        quiet(with("dataDir=/é\\u00e9", &[])).data_dir,
+        Path::new("/éé")
+    );
+    fails(with("dataDir=C:\\users", &[]), "zoo.cfg:4: \\u");
+}
+
+#[test]
+fn sources_rank_as_in_zookeeper() {
+    let flags = Flags {
+        server_jvmflags: "-Xmx1g -Dzookeeper.snapCount=10 -Dzookeeper.maxCnxns=1 -Dzookeeper.log.dir=x -Dfoo".into(),
+        jvmflags: "-Dzookeeper.snapCount=20\n-Dzookeeper.maxBatchSize=2 -Djute.maxbuffer=2048 -DskipACL=yes".into(),
+        defines: ["zookeeper.maxBatchSize=3", "zookeeper.preAllocSize=4", "ringkeeper.cores=1"].map(String::from).into(),
+    };
+    let config = quiet(run(
+        &format!("{BASE}preAllocSize=5\njute.maxbuffer=4096"),
+        &flags,
+        &[],
+    ));
+    assert_eq!(
+        (
+            config.connections_max,
+            config.snap_count,
+            config.batch_txns_max
+        ),
+        (Some(1), 20, 3)
+    );
+    assert_eq!((config.segment_bytes, config.frame_bytes_max), (5120, 2048));
+    assert_eq!((config.skip_acl, config.cores), (false, Some(vec![1])));
+
+    let flag = |text: &str| {
+        run(
+            BASE,
+            &Flags {
+                jvmflags: text.into(),
+                ..Flags::default()
+            },
+            &[],
+        )
+    };
+    assert_eq!(
+        warns(flag("-Dzookeeper.tickTime=1"), "zoo.cfg")
+            .tick
+            .as_millis(),
+        3000
+    );
+    fails(
+        flag("-Dzookeeper.snapCount=x"),
+        "JVMFLAGS: zookeeper.snapCount=\"x\"",
+    );
+    fails(flag("-Dzookeeper.audit.enable=true"), "audit");
+}
+
+#[test]
+fn errors_name_place_key_value_and_remedy() {
+    assert_eq!(
+        with("tickTime=2s", &[]).unwrap_err(),
+        "zoo.cfg:4: tickTime=\"2s\": write a whole number of milliseconds, from 1 to 2147483647, with no unit"
+    );
+    fails(with("tickTime=2 # ms", &[]), "a line of its own");
+    fails(with("tickTime=1\\n\u{1b}[2J", &[]), r"1\n\u{1b}[2J");
+    fails(
+        run("datadir=/d", &Flags::default(), &[]),
+        "correct this key to dataDir",
+    );
+    for line in "tickTime=0 tickTime=0x10 clientPort=65536 clientPortAddress=a:1 dataDir= jute.maxbuffer=1023 \
+        jute.maxbuffer=0x10000001 enforceQuota=yes minSessionTimeout=60001 maxSessionTimeout=5999 \
+        ringkeeper.cores=0-64 ringkeeper.cores=3-1 ringkeeper.cores= server.x=h:1:2 server.1=h:1:1 server.1=h".split(' ') {
+        fails(with(line, &[]), &format!("zoo.cfg:4: {}", line.replace('=', "=\"")));
+    }
+}
+
+#[test]
+fn doubtful_settings_warn() {
+    for (line, part) in [
+        ("ticktime=1", "mean tickTime?"),
+        ("maxClientCnxn=1", "mean maxClientCnxns?"),
+        ("sever.2=h:1:2", "mean server.2?"),
+        ("purgeInterval=1", "mean autopurge.purgeInterval?"),
+        ("zookeeper.forceSync=no", "mean forceSync?"),
+        ("forceSync=false", "taken as yes"),
+        ("skipACL=true", "taken as no"),
+        (
+            "admin.enableServer=true\nadmin.serverPort=1",
+            "no AdminServer",
+        ),
+        ("snapshot.compression.method=gz", "does not act"),
+        ("4lw.commands.whitelist=ruok mntr", "commas"),
+        ("dataLogDir=/l # fast disk", "a line of its own"),
+        ("autopurge.snapRetainCount=1", "using 3"),
+    ] {
+        let config = warns(with(line, &[]), part);
+        assert!(config.force_sync && !config.skip_acl && config.snapshots_kept == 3);
+    }
+    assert_eq!(keys::suggest("colour"), None);
+    warns(
+        run(
+            "dataDir=/d\nadmin.enableServer=false",
+            &Flags::default(),
+            &[],
+        ),
+        "no client port",
+    );
+}
+
+#[test]
+fn security_settings_are_refused_unless_harmless() {
+    for line in "secureClientPort=2281 sslQuorum=true ssl.keyStore.location=k authProvider.1=a.B audit.enable=true \
+        enforce.auth.enabled=true enforce.auth.schemes=digest sessionRequireClientSASLAuth=true peerType=observer \
+        DigestAuthenticationProvider.digestAlg=SHA-256 DigestAuthenticationProvider.enabled=false group.1=1 oraclePath=o".split(' ') {
+        fails(with(line, &[]), "does not support");
+    }
+    for line in "sslQuorum=False audit.enable=false enforce.auth.enabled=false peerType=participant electionAlg=3 \
+        DigestAuthenticationProvider.digestAlg=SHA1 initLimit=5 serverCnxnFactory=a.Netty reconfigEnabled=false".split(' ') {
+        quiet(with(line, &[]));
+    }
+}
+
+#[test]
+fn secrets_are_never_shown() {
+    for line in [
+        "ssl.keyStore.password=hunter2",
+        "DigestAuthenticationProvider.superDigest=hunter2",
+        "DigestAuthenticationProvider.suprDigest=su:hunter2",
+        "tickTime=1\\\nssl.keyStore.password=hunter2",
+    ] {
+        assert!(
+            !format!("{:?}", with(line, &[])).contains("hunter2"),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn a_lone_member_serves() {
+    let lone = |line: &str, others: &[(&str, &str)]| {
+        run(
+            &format!("dataDir=/d\nadmin.enableServer=false\n{line}"),
+            &Flags::default(),
+            others,
+        )
+    };
+    let one = [
+        ("/d/myid", "\u{feff} 1 \r\n"),
+        ("dyn", "server.1=h:1:2;h:7\nversion=1"),
+    ];
+    assert_eq!(
+        quiet(lone("server.1=localhost:2888:3888;9", &[])).client_address,
+        address(None, 9)
+    );
+    let config = quiet(lone("server.1=[::1]:1:2:participant;[::1]:9", &one));
+    assert_eq!(
+        (config.my_id, config.client_address),
+        (Some(1), address(Some("::1"), 9))
+    );
+    assert_eq!(
+        quiet(lone("dynamicConfigFile=dyn", &one)).client_address,
+        address(Some("h"), 7)
+    );
+    warns(
+        with("server.1=h:1:2\nstandaloneEnabled=false", &one),
+        "runs standalone",
+    );
+    assert_eq!(
+        warns(with("", &[("/d/myid", "x")]), "not a server id").my_id,
+        None
+    );
+}
+
+#[test]
+fn other_memberships_are_refused() {
+    let one = [("/d/myid", "1"), ("dyn", "server.1=a:1:2\nserver.2=b:1:2")];
+    fails(with("server.1=a:1:2\nserver.2=b:1:2", &one), "2 voters");
+    fails(with("dynamicConfigFile=dyn", &one), "dyn:2: server.2");
+    fails(with("dynamicConfigFile=gone", &one), "cannot read");
+    fails(with("server.1=a:1:2:observer", &one), "observers");
+    fails(with("server.2=a:1:2", &one), "not listed");
+    fails(with("server.1=a:1:2;2182", &one), "*:2181 instead");
+    fails(with("server.1=a:1:2\nstandaloneEnabled=false", &[]), "myid");
+    fails(
+        with("server.1=a:1:2", &[("/d/myid", "")]),
+        "not a server id",
+    );
+    fails(
+        with(
+            "server.255=a:1:2\nextendedTypesEnabled=true",
+            &[("/d/myid", "255")],
+        ),
+        "up to 254",
+    );
+}
+
+#[test]
+fn only_a_server_section_turns_sasl_on() {
+    let jaas = |text, more: &str| {
+        with(
+            &format!("java.security.auth.login.config=j\n{more}"),
+            &[("j", text)],
+        )
+    };
+    for text in [
+        "",
+        "Server { };",
+        "// Server { m required; };",
+        "/* Server {\n m required; }; */",
+        r#"Client { m required p="\"}; Server {"; };"#,
+        "QuorumServer { m required; };",
+    ] {
+        quiet(jaas(text, ""));
+    }
+    for text in [
+        "Server{m required;};",
+        "\u{feff}\"Server\" /* c */\r\n{ m required; };",
+        r#"Client { m required u="a//b /*"; }; Server { m required; };"#,
+    ] {
+        fails(jaas(text, ""), "turns on SASL");
+    }
+    quiet(jaas("Server { m required; };", "sasl.serverconfig=Zk"));
+    fails(
+        jaas("Zk { m required; };", "sasl.serverconfig=Zk"),
+        "turns on SASL",
+    );
+    fails(
+        jaas("Client { m required; Server { m required; };", ""),
+        "not a JAAS file",
+    );
+    fails(
+        with("java.security.auth.login.config=gone", &[]),
+        "cannot read",
+    );
+}
+
+#[test]
+fn the_port_is_found_in_files_that_are_refused() {
+    let find =
+        |text| find_client_address(Path::new("z"), &Memory(&[("z", text), ("/d/myid", "2")])).ok();
+    assert_eq!(
+        find("clientPort=1\nsslQuorum=true\ntickTime=x\nserver.1=x"),
+        address(None, 1)
+    );
+    assert_eq!(
+        find("dataDir=/d\nserver.1=a:1:2;7\nserver.2=b:1:2:observer;b:8"),
+        address(Some("b"), 8)
+    );
+    assert_eq!(find("secureClientPort=1"), None);
+}
+
+#[test]
+fn every_key_is_listed_once_and_documented() {
+    let manual = include_str!("../../docs/configuration.md");
+    let mut seen = std::collections::BTreeSet::new();
+    for name in KEYS.iter().flat_map(|group| group.names) {
+        assert!(seen.insert(name), "{name} is listed twice");
+        assert!(
+            manual.contains(&format!("`{name}`")),
+            "{name} is not in the manual"
+        );
+    }
+}
