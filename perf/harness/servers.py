@@ -1,0 +1,201 @@
+"""Starts, watches and stops ringkeeper and ZooKeeper, both from the same kind of zoo.cfg."""
+
+import os
+import random
+import shlex
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+HOST = "127.0.0.1"
+NAMES = ("ringkeeper", "zookeeper")
+DEBIAN_CLASSPATH = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar"
+
+
+class Failure(Exception):
+    """Something that makes the run's result meaningless."""
+
+
+class Server:
+    """A standalone server on loopback, whose data outlives its process."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        directory: Path,
+        settings: Mapping[str, object] | None = None,
+    ) -> None:
+        self.name = name
+        self.port = free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.config = directory / "zoo.cfg"
+        self._log = directory / "server.log"
+        self._command = [*command, str(self.config)]
+        self._process: subprocess.Popen[bytes] | None = None
+        directory.mkdir(parents=True, exist_ok=True)
+        entries = {
+            "dataDir": directory / "data",
+            "clientPortAddress": HOST,
+            "clientPort": self.port,
+            "admin.enableServer": "false",
+            **(settings or {}),
+        }
+        self.config.write_text("".join(f"{key}={value}\n" for key, value in entries.items()))
+
+    def __enter__(self) -> "Server":
+        self.start()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            self.stop()
+        else:
+            self.kill()
+
+    @property
+    def pid(self) -> int:
+        if self._process is None or self._process.poll() is not None:
+            raise self._failure("is not running")
+        return self._process.pid
+
+    def start(self) -> None:
+        """Returns once the server is serving."""
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        try:
+            wait_until(self._is_serving, f"{self.name} to serve", seconds=120)
+        except BaseException:
+            self.kill()
+            raise
+
+    def stop(self) -> None:
+        """Sends SIGTERM, and fails if the server had died or does not end cleanly."""
+        if self._process is None:
+            return
+        self._process.terminate()
+        try:
+            status = self._process.wait(60)
+        except subprocess.TimeoutExpired:
+            raise self._failure("ignored SIGTERM") from None
+        finally:
+            self.kill()
+        # A JVM reports the signal that it obeyed.
+        if status != (143 if self.name == "ZooKeeper" else 0):
+            raise self._failure(f"ended with status {status}")
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    def word(self, word: str) -> str:
+        """The answer to a four-letter word."""
+        with socket.create_connection((HOST, self.port), timeout=5) as connection:
+            connection.sendall(word.encode())
+            with connection.makefile(encoding="utf-8") as answer:
+                return answer.read()
+
+    def version(self) -> str:
+        first_line = self.word("srvr").splitlines()[0]
+        return first_line.removeprefix("Zookeeper version: ").partition(",")[0]
+
+    def log_tail(self) -> str:
+        return "\n".join(self._log.read_text(errors="replace").splitlines()[-30:])
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def bytes_written(self) -> int:
+        return self._counter("io", "write_bytes")
+
+    def rss_mib(self) -> float:
+        return self._counter("status", "VmRSS") / 1024
+
+    def rss_peak_mib(self) -> float:
+        """The kernel's high-water mark, which no spike between two samples escapes."""
+        return self._counter("status", "VmHWM") / 1024
+
+    def reset_rss_peak(self) -> None:
+        Path(f"/proc/{self.pid}/clear_refs").write_text("5")
+
+    def _counter(self, file: str, key: str) -> int:
+        text = Path(f"/proc/{self.pid}/{file}").read_text()
+        return int(text.partition(f"\n{key}:")[2].split()[0])
+
+    def _is_serving(self) -> bool:
+        if self._process is None or self._process.poll() is not None:
+            raise self._failure("exited at start")
+        try:
+            return "Mode: standalone" in self.word("srvr")
+        except OSError:
+            return False
+
+    def _failure(self, what: str) -> Failure:
+        return Failure(f"{self.name} {what}. Its log ends:\n{self.log_tail()}")
+
+
+def ringkeeper(
+    binary: Path, directory: Path, settings: Mapping[str, object] | None = None
+) -> Server:
+    return Server("ringkeeper", [str(binary), "serve"], directory, settings)
+
+
+def zookeeper(directory: Path, settings: Mapping[str, object] | None = None) -> Server:
+    # ringkeeper reads these variables itself, so both servers get the same properties.
+    flags = " ".join(os.environ.get(name, "") for name in ("JVMFLAGS", "SERVER_JVMFLAGS"))
+    command = java("org.apache.zookeeper.server.quorum.QuorumPeerMain", shlex.split(flags))
+    return Server("ZooKeeper", command, directory, settings)
+
+
+def by_name(name: str, settings: Mapping[str, object]) -> Callable[[Path], Server]:
+    """Makes servers of one of the `NAMES`, each in the directory that it is given."""
+    if name == "zookeeper":
+        return lambda directory: zookeeper(directory, settings)
+    binary = ringkeeper_binary()
+    return lambda directory: ringkeeper(binary, directory, settings)
+
+
+def java(main: str, flags: Sequence[str] = (), jars: Sequence[str] = ()) -> list[str]:
+    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+    return ["java", quiet, *flags, "-cp", classpath(*jars), main]
+
+
+def classpath(*jars: str) -> str:
+    """ZooKeeper's classes, then `jars`."""
+    return ":".join([os.environ.get("ZOOKEEPER_CLASSPATH") or DEBIAN_CLASSPATH, *jars])
+
+
+def ringkeeper_binary() -> Path:
+    """RINGKEEPER_BIN where that is set, and otherwise a fresh release build."""
+    if named := os.environ.get("RINGKEEPER_BIN"):
+        return Path(named).resolve()
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPOSITORY, check=True)
+    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/ringkeeper"
+
+
+def free_port() -> int:
+    """A port below the ephemeral range, so that no client takes it while its server restarts."""
+    for port in random.sample(range(20_000, 32_000), 100):
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+            return port
+    raise Failure("found no free port on loopback")
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 30) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Failure(f"waited {seconds:g} s for {what}")
+        time.sleep(0.01)
