@@ -1,0 +1,323 @@
+//! One session's socket: frames requests, and matches each reply with the oldest of them.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use super::error::Error;
+use super::request::{self, Request};
+use crate::wire::codes::{Code, xid};
+use crate::wire::jute::{DecodeError, Reader};
+
+/// Nanoseconds on the pool's clock. Plain integers keep the work per request small.
+pub type Nanos = u64;
+
+pub fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos() as Nanos
+}
+
+/// The default `jute.maxbuffer`. A server answers a longer frame only by closing.
+const USUAL_FRAME_BYTES_MAX: usize = 0xf_ffff;
+/// Room for all of a reply but its value.
+const REPLY_OVERHEAD_BYTES: usize = 1024;
+/// The input buffer grows to this while reads keep filling it, and beyond only for one frame.
+const READ_BYTES_MAX: usize = 256 * 1024;
+
+pub struct Connection {
+    socket: TcpStream,
+    output: Vec<u8>,
+    output_sent: usize,
+    input: Vec<u8>,
+    input_len: usize,
+    reply_bytes_max: usize,
+    request_bytes_largest: usize,
+    /// The xid and sending time of each unanswered request.
+    pending: VecDeque<(i32, Nanos)>,
+    xid_last: i32,
+    ping_interval: Nanos,
+    sent_at: Nanos,
+    /// The server last spoke, or was given work when it had none.
+    progress_at: Nanos,
+}
+
+impl Connection {
+    /// Opens a session, waiting for it. From then on the socket never blocks.
+    pub fn open(
+        mut socket: TcpStream,
+        value_bytes: usize,
+        timeout: Duration,
+        now: Nanos,
+    ) -> Result<Self, Error> {
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(timeout))?;
+        let session_timeout = handshake(&mut socket).map_err(|error| match error {
+            Error::Io(error) if error.kind() == ErrorKind::WouldBlock => Error::Silent(timeout),
+            Error::Io(error) if is_hang_up(&error) => Error::Closed,
+            other => other,
+        })?;
+        socket.set_nonblocking(true)?;
+        Ok(Connection {
+            socket,
+            output: Vec::new(),
+            output_sent: 0,
+            input: vec![0; 4096],
+            input_len: 0,
+            reply_bytes_max: value_bytes.max(USUAL_FRAME_BYTES_MAX) + REPLY_OVERHEAD_BYTES,
+            request_bytes_largest: 0,
+            pending: VecDeque::new(),
+            xid_last: 0,
+            ping_interval: nanos(session_timeout / 3),
+            sent_at: now,
+            progress_at: now,
+        })
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        &self.socket
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    /// How long the server has owed a reply and sent nothing.
+    pub fn silence(&self, now: Nanos) -> Nanos {
+        if self.pending.is_empty() {
+            0
+        } else {
+            now - self.progress_at
+        }
+    }
+
+    #[inline]
+    pub fn queue(&mut self, request: Request<'_>, now: Nanos) {
+        // Negative xids have meanings of their own.
+        self.xid_last = self.xid_last.checked_add(1).unwrap_or(1);
+        let start = self.output.len();
+        request.encode(self.xid_last, &mut self.output);
+        self.request_bytes_largest = self
+            .request_bytes_largest
+            .max(self.output.len() - start - 4);
+        if self.pending.is_empty() {
+            self.progress_at = now;
+        }
+        self.pending.push_back((self.xid_last, now));
+        self.sent_at = now;
+    }
+
+    pub fn queue_ping_if_due(&mut self, now: Nanos) {
+        if now - self.sent_at >= self.ping_interval {
+            Request::Ping.encode(xid::PING, &mut self.output);
+            self.sent_at = now;
+        }
+    }
+
+    /// Sends what is queued, as far as one call takes it.
+    pub fn send(&mut self) -> Result<(), Error> {
+        if !self.has_unsent() {
+            return Ok(());
+        }
+        match self.socket.write(&self.output[self.output_sent..]) {
+            Ok(count) => self.output_sent += count,
+            Err(error) => return self.excuse(error),
+        }
+        // Waiting for half keeps the copying linear when large values leave in small pieces.
+        if self.output_sent >= self.output.len() / 2 {
+            self.output.drain(..self.output_sent);
+            self.output_sent = 0;
+        }
+        Ok(())
+    }
+
+    /// Reads once.
+    pub fn receive(&mut self) -> Result<(), Error> {
+        match self.socket.read(&mut self.input[self.input_len..]) {
+            Ok(0) => return Err(self.closed()),
+            Ok(count) => self.input_len += count,
+            Err(error) => return self.excuse(error),
+        }
+        Ok(())
+    }
+
+    /// Gives `on_reply` the code of each whole reply received, and when its request was sent.
+    #[inline]
+    pub fn take_replies(
+        &mut self,
+        now: Nanos,
+        mut on_reply: impl FnMut(Code, Nanos),
+    ) -> Result<(), Error> {
+        self.progress_at = now;
+        let mut unread = Reader::new(&self.input[..self.input_len]);
+        while let Some(mut reply) = next_frame(&mut unread, self.reply_bytes_max)? {
+            let (xid, _zxid, code) = (reply.int()?, reply.long()?, Code(reply.int()?));
+            if xid == xid::PING {
+                continue;
+            }
+            match self.pending.pop_front() {
+                Some((due, sent_at)) if due == xid => on_reply(code, sent_at),
+                _ => return Err(Error::OutOfTurn { xid }),
+            }
+        }
+
+        let (rest, capacity) = (unread.rest().len(), self.input.len());
+        if rest == capacity || (self.input_len == capacity && capacity < READ_BYTES_MAX) {
+            self.input.resize(2 * capacity, 0);
+        }
+        if rest < self.input_len {
+            self.input
+                .copy_within(self.input_len - rest..self.input_len, 0);
+            self.input_len = rest;
+        }
+        Ok(())
+    }
+
+    /// Waits for the server to close the socket, as it does after [`Request::Close`].
+    pub fn await_close(mut self) -> io::Result<()> {
+        self.socket.set_nonblocking(false)?;
+        io::copy(&mut self.socket, &mut io::sink()).map(drop)
+    }
+
+    fn excuse(&self, error: io::Error) -> Result<(), Error> {
+        match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::Interrupted => Ok(()),
+            _ if is_hang_up(&error) => Err(self.closed()),
+            _ => Err(error.into()),
+        }
+    }
+
+    fn closed(&self) -> Error {
+        match self.request_bytes_largest {
+            bytes if bytes > USUAL_FRAME_BYTES_MAX => Error::TooLarge { bytes },
+            _ => Error::Closed,
+        }
+    }
+}
+
+/// Returns the session timeout that the server chose.
+fn handshake(socket: &mut TcpStream) -> Result<Duration, Error> {
+    let mut bytes = Vec::new();
+    request::encode_handshake(&mut bytes);
+    socket.write_all(&bytes)?;
+
+    let mut len = [0; 4];
+    socket.read_exact(&mut len)?;
+    let len = u32::from_be_bytes(len) as usize;
+    if len > REPLY_OVERHEAD_BYTES {
+        return Err(DecodeError::Invalid("length").into());
+    }
+    bytes.resize(len, 0);
+    socket.read_exact(&mut bytes)?;
+
+    let mut reply = Reader::new(&bytes);
+    match (reply.int()?, reply.int()?) {
+        (_version, timeout_ms @ 1..) => Ok(Duration::from_millis(timeout_ms as u64)),
+        _ => Err(Error::Closed),
+    }
+}
+
+/// Takes a frame off `unread` if all of it is there.
+#[inline]
+fn next_frame<'a>(unread: &mut Reader<'a>, bytes_max: usize) -> Result<Option<Reader<'a>>, Error> {
+    let mut ahead = *unread;
+    let Ok(len) = ahead.u32() else {
+        return Ok(None);
+    };
+    if len as usize > bytes_max {
+        return Err(DecodeError::Invalid("length").into());
+    }
+    let Ok(frame) = ahead.take(len as usize) else {
+        return Ok(None);
+    };
+    *unread = ahead;
+    Ok(Some(Reader::new(frame)))
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::wire::jute::Writer;
+
+    /// A connection that blocks, and the server's end of it.
+    fn pair() -> (Connection, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (mut server, _) = listener.accept().unwrap();
+        let mut welcome = Vec::new();
+        welcome.sized(|out| _ = out.int(0).int(3000).long(1).bytes(&[0; 16]));
+        server.write_all(&welcome).unwrap();
+        let connection = Connection::open(socket, 0, Duration::from_secs(30), 0).unwrap();
+        connection.socket.set_nonblocking(false).unwrap();
+        (connection, server)
+    }
+
+    fn reply(xid: i32, code: Code, body_bytes: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        bytes.sized(|out| _ = out.int(xid).long(0).int(code.0).raw(&vec![0; body_bytes]));
+        bytes
+    }
+
+    #[test]
+    fn replies_are_matched_however_they_are_cut() {
+        let stream = [
+            reply(1, Code::OK, 9000),
+            reply(xid::PING, Code::OK, 0),
+            reply(2, Code::NO_NODE, 0),
+        ]
+        .concat();
+        for piece_bytes in [1, 7, 1000] {
+            let (mut connection, mut server) = pair();
+            server.set_nodelay(true).unwrap();
+            connection.queue(Request::Get { path: b"/a" }, 10);
+            connection.queue(Request::Get { path: b"/b" }, 20);
+            let mut seen = Vec::new();
+            for piece in stream.chunks(piece_bytes) {
+                server.write_all(piece).unwrap();
+                connection.receive().unwrap();
+                connection
+                    .take_replies(30, |code, at| seen.push((code, at)))
+                    .unwrap();
+            }
+            while connection.in_flight() > 0 {
+                connection.receive().unwrap();
+                connection
+                    .take_replies(30, |code, at| seen.push((code, at)))
+                    .unwrap();
+            }
+            assert_eq!(seen, [(Code::OK, 10), (Code::NO_NODE, 20)]);
+        }
+    }
+
+    #[test]
+    fn a_reply_out_of_turn_is_an_error() {
+        let (mut connection, mut server) = pair();
+        connection.queue(Request::Get { path: b"/a" }, 0);
+        connection.queue(Request::Get { path: b"/b" }, 0);
+        server.write_all(&reply(2, Code::OK, 0)).unwrap();
+        connection.receive().unwrap();
+        let result = connection.take_replies(0, |_, _| ());
+        assert!(matches!(result, Err(Error::OutOfTurn { xid: 2 })));
+    }
+
+    #[test]
+    fn an_idle_session_pings_at_a_third_of_its_timeout() {
+        let (mut connection, _server) = pair();
+        connection.queue_ping_if_due(nanos(Duration::from_millis(999)));
+        assert!(!connection.has_unsent());
+        connection.queue_ping_if_due(nanos(Duration::from_secs(1)));
+        assert!(connection.has_unsent());
+    }
+}

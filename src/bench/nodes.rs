@@ -1,0 +1,198 @@
+//! The run's own nodes: a randomly named root with numbered children.
+//!
+//! Removal goes by number and never lists the root, so it cannot take anyone else's node, and
+//! works when the listing would be too large for a reply.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::args::Args;
+use super::connection::Nanos;
+use super::error::Error;
+use super::pool::{Job, Pool};
+use super::request::Request;
+use crate::wire::codes::Code;
+
+/// Enough for more nodes than any server holds.
+const NAME_HEX_DIGITS: usize = 10;
+/// Deletes are small, and need not be as slow as a run of depth 1.
+const DELETE_DEPTH: u32 = 64;
+
+pub struct Nodes {
+    root: String,
+    /// The path of the child last asked for, rewritten in place.
+    path: Vec<u8>,
+    /// Children with lower numbers may exist.
+    count: u64,
+}
+
+impl Nodes {
+    pub fn create_root(pool: &mut Pool) -> Result<Nodes, Error> {
+        let nodes = Nodes::under(format!("/ringkeeper-bench-{:08x}", rand::random::<u32>()));
+        let path = nodes.root.as_bytes();
+        match call(pool, Request::Create { path, value: &[] })? {
+            Code::OK => Ok(nodes),
+            code => Err(Error::Refused {
+                action: "create a node under /",
+                code,
+            }),
+        }
+    }
+
+    pub fn under(root: String) -> Nodes {
+        let path = format!("{root}/{:NAME_HEX_DIGITS$}", 0).into_bytes();
+        Nodes {
+            root,
+            path,
+            count: 0,
+        }
+    }
+
+    pub fn root(&self) -> &str {
+        &self.root
+    }
+
+    #[inline]
+    pub fn path(&mut self, mut number: u64) -> &[u8] {
+        for digit in self.path.iter_mut().rev().take(NAME_HEX_DIGITS) {
+            *digit = b"0123456789abcdef"[number as usize % 16];
+            number /= 16;
+        }
+        &self.path
+    }
+
+    /// A path not used before, which `remove` will cover.
+    #[inline]
+    pub fn new_path(&mut self) -> &[u8] {
+        self.count += 1;
+        self.path(self.count - 1)
+    }
+
+    /// Creates the `--nodes` children, unless `stop` is set meanwhile.
+    pub fn populate(
+        &mut self,
+        pool: &mut Pool,
+        args: &Args,
+        value: &[u8],
+        stop: &AtomicBool,
+    ) -> Result<(), Error> {
+        let mut job = Populate {
+            nodes: self,
+            wanted: args.nodes.into(),
+            value,
+            stop,
+            refusal: None,
+        };
+        pool.run(&mut job, args.depth)?;
+        refused("create the nodes to work on", job.refusal)
+    }
+
+    /// Deletes the children, then the root. It may be repeated.
+    pub fn remove(&mut self, pool: &mut Pool) -> Result<(), Error> {
+        let mut job = Remove {
+            left: self.count,
+            nodes: self,
+            refusal: None,
+        };
+        pool.run(&mut job, DELETE_DEPTH)?;
+        refused("delete its children", job.refusal)?;
+        match call(
+            pool,
+            Request::Delete {
+                path: self.root.as_bytes(),
+            },
+        )? {
+            Code::OK | Code::NO_NODE => Ok(()),
+            Code::NOT_EMPTY => Err(Error::ForeignNodes),
+            code => refused("delete it", Some(code)),
+        }
+    }
+}
+
+fn refused(action: &'static str, refusal: Option<Code>) -> Result<(), Error> {
+    refusal.map_or(Ok(()), |code| Err(Error::Refused { action, code }))
+}
+
+struct Populate<'a> {
+    nodes: &'a mut Nodes,
+    wanted: u64,
+    value: &'a [u8],
+    stop: &'a AtomicBool,
+    refusal: Option<Code>,
+}
+
+impl Job for Populate<'_> {
+    fn next(&mut self, _now: Nanos) -> Option<Request<'_>> {
+        let go_on = self.nodes.count < self.wanted
+            && self.refusal.is_none()
+            && !self.stop.load(Ordering::Relaxed);
+        go_on.then(|| Request::Create {
+            path: self.nodes.new_path(),
+            value: self.value,
+        })
+    }
+
+    fn reply(&mut self, code: Code, _sent_at: Nanos, _now: Nanos) {
+        if code != Code::OK {
+            self.refusal.get_or_insert(code);
+        }
+    }
+}
+
+struct Remove<'a> {
+    nodes: &'a mut Nodes,
+    left: u64,
+    refusal: Option<Code>,
+}
+
+impl Job for Remove<'_> {
+    fn next(&mut self, _now: Nanos) -> Option<Request<'_>> {
+        self.left = self.left.checked_sub(1)?;
+        Some(Request::Delete {
+            path: self.nodes.path(self.left),
+        })
+    }
+
+    fn reply(&mut self, code: Code, _sent_at: Nanos, _now: Nanos) {
+        // A node is absent if its create failed or never arrived.
+        if code != Code::OK && code != Code::NO_NODE {
+            self.refusal.get_or_insert(code);
+        }
+    }
+}
+
+fn call(pool: &mut Pool, request: Request<'_>) -> Result<Code, Error> {
+    let mut job = Single {
+        request: Some(request),
+        code: Code::OK,
+    };
+    pool.run(&mut job, 1)?;
+    Ok(job.code)
+}
+
+struct Single<'a> {
+    request: Option<Request<'a>>,
+    code: Code,
+}
+
+impl Job for Single<'_> {
+    fn next(&mut self, _now: Nanos) -> Option<Request<'_>> {
+        self.request.take()
+    }
+
+    fn reply(&mut self, code: Code, _sent_at: Nanos, _now: Nanos) {
+        self.code = code;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_nothing_of_the_one_before() {
+        let mut nodes = Nodes::under("/r".to_owned());
+        assert_eq!(nodes.path(0xab_cdef_1234), b"/r/abcdef1234");
+        assert_eq!(nodes.new_path(), b"/r/0000000000");
+        assert_eq!(nodes.new_path(), b"/r/0000000001");
+    }
+}
