@@ -1,8 +1,27 @@
-//! A drop-in ZooKeeper server. `docs/architecture.md` maps the modules.
+//! A drop-in ZooKeeper server. `docs/architecture.md` maps the modules and their layers.
 
+mod acl;
 mod bench;
 mod cli;
+mod commands;
 mod config;
+mod connection;
+mod id;
+mod index;
+mod limits;
+mod metrics;
+mod pages;
+mod path;
+mod processor;
 mod runtime;
+mod session;
+mod state;
+mod store;
+mod time;
+mod tree;
+mod txn;
+mod watch;
+mod wire;
+mod zab;
 
 pub use cli::main;

@@ -1,0 +1,222 @@
+//! Who a connection is, and what an ACL lets it do.
+
+mod ip;
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha1::{Digest, Sha1};
+
+use crate::limits::IDENTITY_BYTES_MAX;
+use crate::wire::codes::Code;
+use crate::wire::jute::Writer;
+use crate::wire::records::{AclEntry, AclList};
+
+pub mod perm {
+    pub const READ: i32 = 1;
+    pub const WRITE: i32 = 2;
+    pub const CREATE: i32 = 4;
+    pub const DELETE: i32 = 8;
+    pub const ADMIN: i32 = 16;
+}
+
+/// The identities that a connection has proved.
+#[derive(Clone, Debug)]
+pub struct Identities {
+    address: IpAddr,
+    /// Each is `user:base64(sha1(user:password))`.
+    digests: Vec<String>,
+    is_super: bool,
+    /// `skipACL`
+    unchecked: bool,
+}
+
+impl Identities {
+    pub fn new(address: IpAddr, unchecked: bool) -> Identities {
+        Identities {
+            address: address.to_canonical(),
+            digests: Vec::new(),
+            is_super: false,
+            unchecked,
+        }
+    }
+
+    /// Handles an auth packet. The error says why it failed.
+    pub fn authenticate(
+        &mut self,
+        scheme: Option<&[u8]>,
+        secret: Option<&[u8]>,
+        super_digest: Option<&str>,
+    ) -> Result<(), &'static str> {
+        let secret = match (scheme, secret) {
+            (Some(b"ip"), _) => return Ok(()),
+            (Some(b"digest"), Some(secret)) => String::from_utf8_lossy(secret),
+            (Some(b"digest"), None) => return Err("it has no credentials"),
+            _ => return Err("its scheme is neither digest nor ip"),
+        };
+        let user = secret.split(':').next().unwrap_or_default();
+        let digest = format!(
+            "{user}:{}",
+            BASE64_STANDARD.encode(Sha1::digest(secret.as_bytes()))
+        );
+        if !self.digests.contains(&digest) {
+            if self.digests.iter().map(String::len).sum::<usize>() + digest.len()
+                > IDENTITY_BYTES_MAX
+            {
+                return Err("the connection's identities would pass 16 KiB");
+            }
+            self.is_super |= super_digest == Some(&digest);
+            self.digests.push(digest);
+        }
+        Ok(())
+    }
+
+    /// Whether `acl` grants any of `perms`.
+    #[inline]
+    pub fn allows(&self, acl: AclList<'_>, perms: i32) -> bool {
+        acl == AclList::OPEN
+            || self.is_super
+            || self.unchecked
+            || acl
+                .entries()
+                .any(|entry| entry.perms & perms != 0 && self.matches(entry))
+    }
+
+    #[inline]
+    pub fn require(&self, acl: AclList<'_>, perms: i32) -> Result<(), Code> {
+        if self.allows(acl, perms) {
+            Ok(())
+        } else {
+            Err(Code::NO_AUTH)
+        }
+    }
+
+    fn matches(&self, entry: AclEntry<'_>) -> bool {
+        match (entry.scheme, entry.id) {
+            (Some(b"world"), Some(b"anyone")) => true,
+            (Some(b"digest"), Some(id)) => self.digests.iter().any(|own| own.as_bytes() == id),
+            (Some(b"ip"), Some(id)) => {
+                ip::Network::parse(id).is_some_and(|net| net.contains(self.address))
+            }
+            _ => false,
+        }
+    }
+
+    /// The ACL to store for one that this connection sent: checked, without repeats, and with
+    /// scheme `auth` replaced by the connection's digests. It may take at most `bytes_max`.
+    #[inline]
+    pub fn resolve<'a>(&self, acl: AclList<'a>, bytes_max: usize) -> Result<Cow<'a, [u8]>, Code> {
+        if acl == AclList::OPEN {
+            return Ok(acl.0.into());
+        }
+        let mut seen = foldhash::HashSet::default();
+        let (mut count, mut out) = (0, vec![0; 4]);
+        let mut keep = |entry: AclEntry<'_>| {
+            entry.encode(&mut out);
+            count += 1;
+            if out.len() > bytes_max {
+                Err(Code::BAD_ARGUMENTS)
+            } else {
+                Ok(())
+            }
+        };
+        for entry in acl.entries().filter(|&entry| seen.insert(entry)) {
+            match (entry.scheme, entry.id) {
+                (Some(b"auth"), _) if !self.digests.is_empty() => {
+                    for digest in &self.digests {
+                        keep(AclEntry {
+                            scheme: Some(b"digest"),
+                            id: Some(digest.as_bytes()),
+                            ..entry
+                        })?;
+                    }
+                }
+                (Some(b"world"), Some(b"anyone")) => keep(entry)?,
+                (Some(b"digest"), Some(id)) if is_digest_id(id) => keep(entry)?,
+                (Some(b"ip"), Some(id)) if ip::Network::parse(id).is_some() => keep(entry)?,
+                // ZooKeeper trips over the null before it can call the ACL invalid.
+                (Some(b"world" | b"digest" | b"ip"), None) => return Err(Code::MARSHALLING),
+                _ => return Err(Code::INVALID_ACL),
+            }
+        }
+        out[..4].copy_from_slice(&i32::to_be_bytes(count));
+        if count == 0 {
+            Err(Code::INVALID_ACL)
+        } else {
+            Ok(out.into())
+        }
+    }
+
+    /// Writes `acl` as this connection may see it: without ADMIN, password hashes are hidden.
+    pub fn encode_visible(&self, acl: AclList<'_>, out: &mut Vec<u8>) {
+        if self.allows(acl, perm::ADMIN) {
+            out.raw(acl.0);
+            return;
+        }
+        out.count(acl.entries().count());
+        for entry in acl.entries() {
+            let id = entry.id.unwrap_or_default();
+            match id.iter().position(|&byte| byte == b':') {
+                Some(colon) if entry.scheme == Some(b"digest") => {
+                    AclEntry {
+                        id: Some(&[&id[..colon], b":x"].concat()),
+                        ..entry
+                    }
+                    .encode(out);
+                }
+                _ => entry.encode(out),
+            }
+        }
+    }
+
+    /// The reply to whoAmI.
+    pub fn encode_users(&self, out: &mut Vec<u8>) {
+        out.count(1 + usize::from(self.is_super) + self.digests.len());
+        out.bytes(b"ip")
+            .bytes(ip::java_text(self.address).as_bytes());
+        if self.is_super {
+            out.bytes(b"super").bytes(b"");
+        }
+        for digest in &self.digests {
+            out.bytes(b"digest")
+                .bytes(digest.split(':').next().unwrap_or_default().as_bytes());
+        }
+    }
+}
+
+/// Two parts as Java splits them, which drops empty parts at the end.
+fn is_digest_id(id: &[u8]) -> bool {
+    id.rsplit(|&byte| byte == b':')
+        .skip_while(|part| part.is_empty())
+        .count()
+        == 2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digest_is_zookeepers() {
+        let mut me = Identities::new([127, 0, 0, 1].into(), false);
+        let admin = "super:D/InIHSb7yEEbrWz8b9l71RjZJU=";
+        assert!(!me.allows(AclList::READ_ONLY, perm::WRITE));
+        me.authenticate(Some(b"digest"), Some(b"super:test"), Some(admin))
+            .unwrap();
+        assert_eq!(me.digests, [admin]);
+        assert!(me.allows(AclList::READ_ONLY, perm::WRITE));
+    }
+
+    #[test]
+    fn identities_are_bounded() {
+        let mut me = Identities::new([127, 0, 0, 1].into(), false);
+        let mut add =
+            |n: u32| me.authenticate(Some(b"digest"), Some(format!("u{n:03}:p").as_bytes()), None);
+        assert_eq!(
+            (0..1000).position(|n| add(n).is_err()),
+            Some(IDENTITY_BYTES_MAX / 33)
+        );
+        assert_eq!(add(0), Ok(()), "a repeat adds nothing");
+    }
+}

@@ -1,0 +1,193 @@
+//! A connection as its network shard sees it: bytes in become whole frames, replies queue to go
+//! out, and credit from the processor decides whether the socket is read.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::net::SocketAddr;
+
+use bytes::{Buf, Bytes};
+
+use crate::limits::BACKLOG_BYTES_MAX;
+
+/// What a shard tells the processor.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Inbound {
+    Opened(SocketAddr),
+    /// Whole frames, each with its length.
+    Frames(Bytes),
+    /// The connection began with four letters in place of a length.
+    Word([u8; 4]),
+    /// A frame's length is negative or over the limit. Nothing more will be read.
+    BadLength(i32),
+    /// The socket has taken this many bytes.
+    Sent(usize),
+    Closed,
+}
+
+/// What the processor tells a shard.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Outbound {
+    /// `credit` is how many bytes of frames the processor no longer holds.
+    Send { bytes: Bytes, credit: usize },
+    /// Once all is sent.
+    Close,
+    /// At once.
+    Abort,
+}
+
+#[derive(Default)]
+pub struct Connection {
+    /// The start of a frame. It grows with the bytes that arrive, not with the length announced.
+    partial: Vec<u8>,
+    seen_frame: bool,
+    reading_ended: bool,
+    /// Bytes of frames that the processor still holds.
+    backlog: usize,
+    unsent: VecDeque<Bytes>,
+}
+
+impl Connection {
+    pub fn wants_read(&self) -> bool {
+        !self.reading_ended && self.backlog <= BACKLOG_BYTES_MAX
+    }
+
+    pub fn wants_write(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    pub fn received(
+        &mut self,
+        fresh: &[u8],
+        frame_bytes_max: usize,
+        mut emit: impl FnMut(Inbound),
+    ) {
+        let mut joined = std::mem::take(&mut self.partial);
+        if !joined.is_empty() {
+            joined.extend_from_slice(fresh);
+        }
+        let bytes = if joined.is_empty() { fresh } else { &joined };
+        let (whole, bad_length) = whole_frames(bytes, frame_bytes_max);
+        if whole > 0 {
+            self.seen_frame = true;
+            self.backlog += whole;
+            emit(Inbound::Frames(Bytes::copy_from_slice(&bytes[..whole])));
+        }
+        if let Some(length) = bad_length {
+            self.reading_ended = true;
+            let is_word = !self.seen_frame && length.iter().all(u8::is_ascii_lowercase);
+            emit(if is_word {
+                Inbound::Word(length)
+            } else {
+                Inbound::BadLength(i32::from_be_bytes(length))
+            });
+        } else if whole == 0 && !joined.is_empty() {
+            self.partial = joined;
+        } else {
+            self.partial = bytes[whole..].to_vec();
+        }
+    }
+
+    pub fn queue(&mut self, bytes: Bytes, credit: usize) {
+        self.backlog -= credit;
+        if !bytes.is_empty() {
+            self.unsent.push_back(bytes);
+        }
+    }
+
+    /// Fills `slices` with what to write next, and returns the part of it that is used.
+    pub fn unsent<'a, 's>(&'a self, slices: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
+        let used = slices.len().min(self.unsent.len());
+        slices
+            .iter_mut()
+            .zip(&self.unsent)
+            .for_each(|(slice, bytes)| *slice = IoSlice::new(bytes));
+        &slices[..used]
+    }
+
+    pub fn sent(&mut self, mut len: usize) {
+        while let Some(bytes) = self.unsent.pop_front_if(|bytes| bytes.len() <= len) {
+            len -= bytes.len();
+        }
+        if let Some(bytes) = self.unsent.front_mut() {
+            bytes.advance(len);
+        }
+    }
+}
+
+/// How many bytes at the front are whole frames, and the bad length after them if there is one.
+fn whole_frames(bytes: &[u8], frame_bytes_max: usize) -> (usize, Option<[u8; 4]>) {
+    let mut whole = 0;
+    while let Some((&length, body)) = bytes[whole..].split_first_chunk() {
+        match u32::from_be_bytes(length) as usize {
+            len if len > frame_bytes_max => return (whole, Some(length)),
+            len if len > body.len() => break,
+            len => whole += 4 + len,
+        }
+    }
+    (whole, None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn feed<'a>(
+        connection: &mut Connection,
+        pieces: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Vec<Inbound> {
+        let mut heard = Vec::new();
+        pieces
+            .into_iter()
+            .for_each(|piece| connection.received(piece, 1 << 20, |event| heard.push(event)));
+        heard
+    }
+
+    #[test]
+    fn frames_survive_any_split() {
+        let stream = b"\0\0\0\x03abc\0\0\0\0\0\0\0\x05defgh";
+        for size in 1..=stream.len() {
+            let frames = feed(&mut Connection::default(), stream.chunks(size))
+                .into_iter()
+                .map(|event| {
+                    let Inbound::Frames(frames) = event else {
+                        panic!("{event:?}")
+                    };
+                    assert_eq!(whole_frames(&frames, 9), (frames.len(), None));
+                    frames
+                });
+            assert_eq!(frames.collect::<Vec<_>>().concat(), stream);
+        }
+    }
+
+    #[test]
+    fn an_announced_length_allocates_nothing() {
+        let mut connection = Connection::default();
+        assert_eq!(feed(&mut connection, [&b"\0\x0f\xff\xff"[..], b"x"]), []);
+        assert!(connection.partial.capacity() <= 16);
+    }
+
+    #[test]
+    fn only_the_first_length_can_be_a_word() {
+        assert_eq!(
+            feed(&mut Connection::default(), [&b"ru"[..], b"ok\n"]),
+            [Inbound::Word(*b"ruok")]
+        );
+        let heard = feed(&mut Connection::default(), [&b"\0\0\0\0ruok"[..]]);
+        assert_eq!(
+            heard,
+            [
+                Inbound::Frames(vec![0; 4].into()),
+                Inbound::BadLength(0x7275_6f6b)
+            ]
+        );
+    }
+
+    #[test]
+    fn reading_stops_until_credit_comes() {
+        let mut connection = Connection::default();
+        feed(&mut connection, [&vec![0; BACKLOG_BYTES_MAX + 4][..]]);
+        assert!(!connection.wants_read());
+        connection.queue(Bytes::new(), 4);
+        assert!(connection.wants_read() && !connection.wants_write());
+    }
+}

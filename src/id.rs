@@ -1,0 +1,99 @@
+//! Identifiers. Bare integers appear only in codecs.
+
+use std::fmt;
+
+/// A period with one leader.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub u32);
+
+/// A txn's place in history: its epoch, then a counter.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Zxid(pub u64);
+
+impl Zxid {
+    pub const ZERO: Zxid = Zxid(0);
+    /// The -1 that a reply carries when it belongs to no point in history.
+    pub const UNKNOWN: Zxid = Zxid(u64::MAX);
+
+    pub fn new(epoch: Epoch, counter: u32) -> Zxid {
+        Zxid(u64::from(epoch.0) << 32 | u64::from(counter))
+    }
+
+    pub fn epoch(self) -> Epoch {
+        Epoch((self.0 >> 32) as u32)
+    }
+
+    pub fn counter(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// `None` once the counter is spent: only a new epoch can continue.
+    pub fn next(self) -> Option<Zxid> {
+        Some(Zxid::new(self.epoch(), self.counter().checked_add(1)?))
+    }
+
+    /// Whether history can hold this zxid directly after `previous`.
+    pub fn follows(self, previous: Zxid) -> bool {
+        previous.next() == Some(self) || (self.epoch() > previous.epoch() && self.counter() <= 1)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId(pub u64);
+
+impl SessionId {
+    /// The author of txns that the server makes itself.
+    pub const NONE: SessionId = SessionId(0);
+}
+
+/// A client connection. The low byte names its network shard; an id is never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId(pub u64);
+
+impl ConnId {
+    pub fn new(shard: u8, serial: u64) -> ConnId {
+        ConnId(serial << 8 | u64::from(shard))
+    }
+
+    pub fn shard(self) -> usize {
+        usize::from(self.0 as u8)
+    }
+}
+
+/// Ties the files of one store together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct StoreId(pub u64);
+
+macro_rules! show_in_hex {
+    ($($id:ty),*) => {$(
+        impl fmt::Display for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:#x}", self.0)
+            }
+        }
+
+        impl fmt::Debug for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    )*};
+}
+
+show_in_hex!(Zxid, SessionId, StoreId);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_has_no_gaps_inside_an_epoch() {
+        let zxid = |epoch, counter| Zxid::new(Epoch(epoch), counter);
+        assert!(zxid(1, 8).follows(zxid(1, 7)));
+        assert!(zxid(4, 1).follows(zxid(1, 7)));
+        assert!(!zxid(1, 9).follows(zxid(1, 7)));
+        assert!(!zxid(1, 7).follows(zxid(1, 7)));
+        assert!(!zxid(2, 2).follows(zxid(1, 7)));
+        assert_eq!(zxid(1, u32::MAX).next(), None);
+    }
+}

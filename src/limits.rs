@@ -1,0 +1,60 @@
+//! Fixed bounds on the request path. `docs/limits.md` says what happens at each.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Read from one socket before the next has its turn.
+pub const READ_BYTES_MAX: usize = 64 * KIB;
+
+/// One connection's requests that are neither answered nor proposed. Above it the socket is not read.
+pub const BACKLOG_BYTES_MAX: usize = 256 * KIB;
+
+/// One connection's unsent replies and events. Above it the connection is paused.
+pub const UNSENT_BYTES_PAUSE: usize = 256 * KIB;
+
+/// Added to a connection while it is paused. Above it the connection is closed.
+pub const OVERDRAFT_BYTES_MAX: usize = 64 * MIB;
+
+/// Unsent to all connections together. Above it all are paused, and stalled ones are closed.
+pub const UNSENT_BYTES_TOTAL_MAX: usize = 512 * MIB;
+
+/// How long a connection may accept no byte while the total above is passed.
+pub const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(1);
+
+/// The reply to one multiRead, whose request can name a large value thousands of times.
+pub const MULTI_READ_BYTES_MAX: usize = 64 * MIB;
+
+/// Reads queued behind one connection's writes. They must be answered, paused or not, before a
+/// later write applies, so that many of the largest values have to fit in the overdraft.
+pub const QUEUED_READS_MAX: usize = 48;
+
+/// Work done for one connection before the next has its turn, in requests or nodes visited.
+pub const TURN_WORK_MAX: usize = 2048;
+
+/// Work done for all connections before replies go out and sockets are read again.
+pub const PASS_WORK_MAX: usize = 4 * TURN_WORK_MAX;
+
+/// Bytes of a request or reply that count as one unit of work.
+pub const WORK_BYTES: usize = 512;
+
+/// Txns proposed and not yet applied. Above it writes wait.
+pub const IN_FLIGHT_BYTES_MAX: usize = 32 * MIB;
+
+/// One write to the log, unless a single txn is larger.
+pub const BATCH_BYTES_MAX: usize = MIB;
+
+/// Writes that the log device holds at once.
+pub const LOG_WRITES_MAX: usize = 4;
+
+/// The identities that one connection may collect with auth packets.
+pub const IDENTITY_BYTES_MAX: usize = 16 * KIB;
+
+/// How long a closing connection may go without accepting any of its last bytes.
+pub const LINGER: Duration = Duration::from_secs(10);
+
+/// The largest txn: what ZooKeeper reads back by default, `jute.maxbuffer` twice over.
+pub fn txn_bytes_max(frame_bytes_max: usize) -> usize {
+    2 * frame_bytes_max
+}

@@ -1,0 +1,107 @@
+//! A slab in copy-on-write pages: it grows without moving, and a clone is a cheap frozen copy.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+/// Small, since the first write to a shared page copies it.
+const PAGE: usize = 64;
+/// Pages are grouped so that a clone touches one pointer per 16,384 slots.
+const BOOK: usize = 256;
+
+type Page<T> = Arc<[Option<T>; PAGE]>;
+type Book<T> = Arc<[Option<Page<T>>; BOOK]>;
+
+/// The slots, without the means to allocate. This is all that a frozen view needs.
+#[derive(Clone)]
+pub struct Pages<T>(Vec<Book<T>>);
+
+impl<T: Clone> Pages<T> {
+    #[inline]
+    pub fn get(&self, slot: u32) -> Option<&T> {
+        let slot = slot as usize;
+        self.0.get(slot / PAGE / BOOK)?[slot / PAGE % BOOK].as_ref()?[slot % PAGE].as_ref()
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        // Slots are handed out from zero, so the pages that exist have no hole between them.
+        let pages = self.0.iter().flat_map(|book| book.iter().flatten());
+        let slots = (0..).zip(pages.flat_map(|page| page.iter()));
+        slots.filter_map(|(slot, value)| value.is_some().then_some(slot))
+    }
+
+    #[inline]
+    fn cell(&mut self, slot: u32) -> &mut Option<T> {
+        let slot = slot as usize;
+        if slot / PAGE / BOOK == self.0.len() {
+            self.0.push(Arc::new([const { None }; BOOK]));
+        }
+        let page = &mut Arc::make_mut(&mut self.0[slot / PAGE / BOOK])[slot / PAGE % BOOK];
+        let page = page.get_or_insert_with(|| Arc::new([const { None }; PAGE]));
+        &mut Arc::make_mut(page)[slot % PAGE]
+    }
+}
+
+impl<T: Clone> Index<u32> for Pages<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, slot: u32) -> &T {
+        self.get(slot).expect("the slot is live")
+    }
+}
+
+pub struct Slab<T> {
+    pages: Pages<T>,
+    free: Vec<u32>,
+    len: usize,
+}
+
+impl<T> Default for Slab<T> {
+    fn default() -> Self {
+        Slab {
+            pages: Pages(Vec::new()),
+            free: Vec::new(),
+            len: 0,
+        }
+    }
+}
+
+impl<T: Clone> Slab<T> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn pages(&self) -> &Pages<T> {
+        &self.pages
+    }
+
+    pub fn insert(&mut self, value: T) -> u32 {
+        let fresh = || u32::try_from(self.len).expect("fewer than 2^32 slots");
+        let slot = self.free.pop().unwrap_or_else(fresh);
+        *self.pages.cell(slot) = Some(value);
+        self.len += 1;
+        slot
+    }
+
+    pub fn remove(&mut self, slot: u32) -> T {
+        self.free.push(slot);
+        self.len -= 1;
+        self.pages.cell(slot).take().expect("the slot is live")
+    }
+}
+
+impl<T: Clone> Index<u32> for Slab<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, slot: u32) -> &T {
+        &self.pages[slot]
+    }
+}
+
+impl<T: Clone> IndexMut<u32> for Slab<T> {
+    #[inline]
+    fn index_mut(&mut self, slot: u32) -> &mut T {
+        self.pages.cell(slot).as_mut().expect("the slot is live")
+    }
+}

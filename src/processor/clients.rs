@@ -1,0 +1,264 @@
+//! All connections: who is admitted, whose turn it is, and what is ready to send.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Effect;
+use super::client::{Client, Outbox, Phase};
+use crate::acl::Identities;
+use crate::config::Config;
+use crate::connection::Outbound;
+use crate::id::{ConnId, SessionId};
+use crate::limits::{
+    BACKLOG_BYTES_MAX, OVERDRAFT_BYTES_MAX, STALL_UNDER_PRESSURE, UNSENT_BYTES_TOTAL_MAX,
+};
+use crate::time::{Now, Throttle, warn_throttled};
+
+/// Room for a few replies, so that a busy connection's buffer seldom has to grow.
+const OUTBOX_BYTES_KEPT: usize = 16 * 1024;
+
+#[derive(Default)]
+pub struct Clients {
+    pub all: HashMap<ConnId, Box<Client>>,
+    pub queues: Queues,
+    pub by_session: HashMap<SessionId, ConnId>,
+    per_address: HashMap<IpAddr, usize>,
+    /// Requests in all pipelines.
+    pub outstanding: usize,
+    /// Bytes that the shards hold for all connections.
+    at_shards: usize,
+    /// Closed connections whose watches are still to be removed.
+    pub departed: VecDeque<ConnId>,
+    refusals: Throttle,
+    evictions: Throttle,
+}
+
+/// Apart from the connections themselves, so that one can be queued while it is borrowed.
+#[derive(Default)]
+pub struct Queues {
+    pub ready: VecDeque<ConnId>,
+    pub waiting: Vec<ConnId>,
+    to_flush: Vec<ConnId>,
+}
+
+impl Queues {
+    #[inline]
+    pub fn schedule(&mut self, client: &mut Client) {
+        if !std::mem::replace(&mut client.scheduled, true) {
+            self.ready.push_back(client.conn);
+        }
+    }
+
+    pub fn wait(&mut self, client: &mut Client) {
+        if !std::mem::replace(&mut client.waiting, true) {
+            self.waiting.push(client.conn);
+        }
+    }
+
+    #[inline]
+    pub fn flush_later(&mut self, client: &mut Client) {
+        if !std::mem::replace(&mut client.outbox.listed, true) {
+            self.to_flush.push(client.conn);
+        }
+    }
+
+    /// Ends a connection once what it has been told is sent.
+    pub fn close(&mut self, client: &mut Client) {
+        client.phase = Phase::Done;
+        self.flush_later(client);
+    }
+}
+
+impl Clients {
+    pub fn admit(
+        &mut self,
+        conn: ConnId,
+        peer: SocketAddr,
+        config: &Config,
+        now: Now,
+        effects: &mut Vec<Effect>,
+    ) {
+        let address = peer.ip().to_canonical();
+        let from_address = self.per_address.get(&address).copied().unwrap_or(0);
+        let limits = [
+            ("maxCnxns", config.connections_max, self.all.len()),
+            (
+                "maxClientCnxns",
+                config.connections_per_address_max,
+                from_address,
+            ),
+        ];
+        if let Some((key, _, open)) = limits
+            .iter()
+            .find(|(_, max, open)| max.is_some_and(|max| *open >= max))
+        {
+            warn_throttled!(
+                self.refusals,
+                now,
+                "refusing {peer}: {open} connections are open, the most that {key} allows"
+            );
+            return effects.push(Effect::Client(conn, Outbound::Abort));
+        }
+        self.per_address.insert(address, from_address + 1);
+        let client = Client {
+            conn,
+            peer,
+            identities: Identities::new(address, config.skip_acl),
+            phase: Phase::Greeting {
+                deadline: now.elapsed + config.handshake_timeout,
+            },
+            session: SessionId::NONE,
+            timeout: config.handshake_timeout,
+            backlog: VecDeque::new(),
+            input_ended: false,
+            pipeline: VecDeque::new(),
+            queued_reads: 0,
+            outbox: Outbox::default(),
+            scheduled: false,
+            waiting: false,
+        };
+        self.all.insert(conn, Box::new(client));
+    }
+
+    pub fn remove(&mut self, conn: ConnId) {
+        let Some(client) = self.all.remove(&conn) else {
+            return;
+        };
+        self.outstanding -= client.pipeline.len();
+        self.at_shards -= client.outbox.at_shard;
+        self.departed.push_back(conn);
+        if self.by_session.get(&client.session) == Some(&conn) {
+            self.by_session.remove(&client.session);
+        }
+        let address = client.peer.ip().to_canonical();
+        let others = self.per_address.remove(&address).expect("it was admitted") - 1;
+        if others > 0 {
+            self.per_address.insert(address, others);
+        }
+    }
+
+    pub fn close_session(&mut self, session: SessionId) {
+        if let Some(client) = self
+            .by_session
+            .remove(&session)
+            .and_then(|conn| self.all.get_mut(&conn))
+        {
+            self.queues.close(client);
+        }
+    }
+
+    pub fn note_sent(&mut self, conn: ConnId, len: usize, now: Now) {
+        let Some(client) = self.all.get_mut(&conn) else {
+            return;
+        };
+        client.outbox.sent(len, now.elapsed);
+        self.at_shards -= len;
+        if !client.outbox.is_paused() && (!client.backlog.is_empty() || client.queued_reads > 0) {
+            self.queues.schedule(client);
+        }
+    }
+
+    /// Whether so much is unsent that no connection may add to it.
+    pub fn are_congested(&self) -> bool {
+        self.at_shards >= UNSENT_BYTES_TOTAL_MAX
+    }
+
+    /// Gives every waiting connection another turn.
+    pub fn wake_waiting(&mut self) {
+        for conn in std::mem::take(&mut self.queues.waiting) {
+            if let Some(client) = self.all.get_mut(&conn) {
+                client.waiting = false;
+                self.queues.schedule(client);
+            }
+        }
+    }
+
+    /// Hands each connection's new bytes to its shard, in one piece.
+    pub fn flush(&mut self, now: Now, effects: &mut Vec<Effect>) {
+        let mut to_flush = std::mem::take(&mut self.queues.to_flush);
+        for conn in to_flush.drain(..) {
+            let Some(client) = self.all.get_mut(&conn) else {
+                continue;
+            };
+            let outbox = &mut client.outbox;
+            outbox.listed = false;
+            if outbox.is_overdrawn() {
+                let why =
+                    format!("it went on for over {OVERDRAFT_BYTES_MAX} bytes without reading them");
+                self.evict(conn, &why, now, effects);
+                continue;
+            }
+            if !outbox.bytes.is_empty() || outbox.credit >= BACKLOG_BYTES_MAX / 4 {
+                if outbox.at_shard == 0 {
+                    outbox.progress_at = now.elapsed;
+                }
+                let bytes = match outbox.bytes.capacity() {
+                    ..=OUTBOX_BYTES_KEPT => bytes::Bytes::copy_from_slice(&outbox.bytes),
+                    _ => std::mem::take(&mut outbox.bytes).into_boxed_slice().into(),
+                };
+                outbox.bytes.clear();
+                outbox.at_shard += bytes.len();
+                self.at_shards += bytes.len();
+                let credit = std::mem::take(&mut outbox.credit);
+                effects.push(Effect::Client(conn, Outbound::Send { bytes, credit }));
+            }
+            if client.phase == Phase::Done {
+                effects.push(Effect::Client(conn, Outbound::Close));
+                self.remove(conn);
+            }
+        }
+        self.queues.to_flush = to_flush;
+    }
+
+    /// Closes connections that never shook hands, or that have stopped reading.
+    pub fn evict_stalled(&mut self, now: Now, effects: &mut Vec<Effect>) {
+        let congested = self.are_congested();
+        let stalled = |client: &Client| {
+            let outbox = &client.outbox;
+            let patience = if congested {
+                STALL_UNDER_PRESSURE
+            } else {
+                client.timeout
+            };
+            let blocked = outbox.is_paused() || (congested && outbox.at_shard > 0);
+            let overdue = |deadline: Duration| deadline <= now.elapsed;
+            match client.phase {
+                Phase::Greeting { deadline } if overdue(deadline) => {
+                    Some(("no handshake came", client.timeout))
+                }
+                _ if blocked && overdue(outbox.progress_at + patience) => {
+                    Some(("it read nothing", patience))
+                }
+                _ => None,
+            }
+        };
+        let mut evicted: Vec<_> = self
+            .all
+            .values()
+            .filter_map(|client| Some((client.conn, stalled(client)?)))
+            .collect();
+        evicted.sort_unstable();
+        for (conn, (what, time)) in evicted {
+            self.evict(
+                conn,
+                &format!("{what} for {} ms", time.as_millis()),
+                now,
+                effects,
+            );
+        }
+    }
+
+    fn evict(&mut self, conn: ConnId, why: &str, now: Now, effects: &mut Vec<Effect>) {
+        let (peer, unsent) = (self.all[&conn].peer, self.all[&conn].outbox.unsent());
+        warn_throttled!(
+            self.evictions,
+            now,
+            "closing {peer}, with {unsent} bytes unsent: {why}"
+        );
+        self.remove(conn);
+        effects.push(Effect::Client(conn, Outbound::Abort));
+    }
+}

@@ -1,0 +1,396 @@
+//! Turns a write into a txn. The checks run in ZooKeeper's order, so the same error wins.
+//!
+//! A failed write becomes an error txn: its reply then waits its turn like any other, and cannot
+//! reveal a change that is still in flight.
+
+use std::borrow::Cow;
+use std::io::Write as _;
+
+use super::pending::{Pending, Shadow};
+use crate::acl::{Identities, perm};
+use crate::config::Config;
+use crate::limits::txn_bytes_max;
+use crate::path;
+use crate::tree::quota::Excess;
+use crate::tree::{Meta, Owner, StoredStat, Tree};
+use crate::txn::{Change, CreateKind, Multi, Txn, TxnHeader};
+use crate::wire::codes::{Code, op};
+use crate::wire::jute::Writer;
+use crate::wire::records::{AclList, PathList};
+use crate::wire::request::{Create, CreateMode, Update, Write};
+
+/// The making of one txn.
+pub struct Prepare<'a> {
+    pub tree: &'a Tree,
+    pub pending: &'a mut Pending,
+    pub config: &'a Config,
+    pub header: TxnHeader,
+    /// Where the txn goes, after its length.
+    pub out: &'a mut Vec<u8>,
+    /// A quota that the write passed, for the log.
+    pub excess: Option<Excess>,
+}
+
+/// Who asks for a write.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub identities: &'a Identities,
+    pub session_is_live: bool,
+}
+
+impl Author<'_> {
+    fn require_session(self) -> Result<(), Code> {
+        require(self.session_is_live, Code::SESSION_EXPIRED)
+    }
+}
+
+impl Prepare<'_> {
+    #[inline]
+    pub fn update(&mut self, update: &Update<'_>, author: Author<'_>) {
+        let result = match update {
+            Update::One(write) => self.operation(*write, author, Self::emit),
+            Update::Multi(writes) => self.multi(writes, author),
+            Update::MalformedMulti => Err(Code::MARSHALLING),
+            Update::Reconfig => Err(Code::RECONFIG_DISABLED),
+            Update::CloseSession => {
+                unreachable!("a close may take several txns, and has its own path")
+            }
+        };
+        if let Err(code) = result {
+            self.emit(Change::Error(code));
+        }
+    }
+
+    pub fn create_session(&mut self, timeout_ms: i32) {
+        self.emit(Change::CreateSession { timeout_ms });
+    }
+
+    /// Closes `header.session`, which owns exactly `ephemerals`.
+    pub fn close_session(&mut self, ephemerals: &[Vec<u8>]) {
+        let mut list = Vec::new();
+        list.count(ephemerals.len());
+        for path in ephemerals {
+            self.remove(path);
+            list.bytes(path);
+        }
+        self.emit(Change::CloseSession {
+            ephemerals: PathList(&list),
+        });
+    }
+
+    /// Deletes childless nodes that are known to exist.
+    pub fn delete_all(&mut self, paths: &[Vec<u8>]) {
+        let mut list = Vec::new();
+        list.count(paths.len());
+        for path in paths {
+            self.remove(path);
+            Multi::encode_entry(
+                &Change::Delete {
+                    path,
+                    reaped: false,
+                },
+                &mut list,
+            );
+        }
+        self.emit(Change::Multi(Multi(&list)));
+    }
+
+    /// Deletes a childless container or TTL node that is known to exist.
+    pub fn reap(&mut self, path: &[u8]) {
+        self.remove(path);
+        self.emit(Change::Delete { path, reaped: true });
+    }
+
+    #[inline]
+    fn emit(&mut self, change: Change<'_>) {
+        let has_digest = self.config.txn_digests && !matches!(change, Change::Error(_));
+        let txn = Txn {
+            header: self.header,
+            change,
+            digest: has_digest.then(|| self.pending.digest()),
+        };
+        self.out.sized(|out| txn.encode(out));
+    }
+
+    fn body_bytes_max(&self) -> usize {
+        txn_bytes_max(self.config.frame_bytes_max) - Txn::OVERHEAD_BYTES
+    }
+
+    fn multi(&mut self, writes: &[Write<'_>], author: Author<'_>) -> Result<(), Code> {
+        let mut list = Vec::new();
+        list.count(writes.len());
+        self.pending.begin();
+        let failure = writes.iter().enumerate().find_map(|(at, &write)| {
+            // ZooKeeper 3.8.0 cannot read a create2 inside a multi. Only the reply differs.
+            let write = match write {
+                Write::Create(
+                    create @ Create {
+                        op: op::CREATE2, ..
+                    },
+                ) => Write::Create(Create {
+                    op: op::CREATE,
+                    ..create
+                }),
+                other => other,
+            };
+            let result = self.operation(write, author, |_, change| {
+                Multi::encode_entry(&change, &mut list)
+            });
+            let result = result
+                .and_then(|()| require(list.len() <= self.body_bytes_max(), Code::BAD_ARGUMENTS));
+            result.err().map(|code| (at, code))
+        });
+        match failure {
+            None => self.pending.keep(),
+            Some((failed, code)) => {
+                self.pending.roll_back(self.header.zxid);
+                require(code != Code::MARSHALLING, code)?;
+                list.truncate(4);
+                let before = std::iter::repeat_n(Code::OK, failed);
+                let codes = before
+                    .chain([code])
+                    .chain(std::iter::repeat(Code::RUNTIME_INCONSISTENCY));
+                codes
+                    .take(writes.len())
+                    .for_each(|code| Multi::encode_entry(&Change::Error(code), &mut list));
+            }
+        }
+        self.emit(Change::Multi(Multi(&list)));
+        Ok(())
+    }
+
+    /// Checks one operation. If it passes, records its effect and hands its change to `done`.
+    #[inline]
+    fn operation(
+        &mut self,
+        write: Write<'_>,
+        author: Author<'_>,
+        done: impl FnOnce(&mut Self, Change<'_>),
+    ) -> Result<(), Code> {
+        let who = author.identities;
+        let zxid = self.header.zxid;
+        match write {
+            Write::Create(create) => return self.create(create, author, done),
+            Write::Delete { path, version } => {
+                author.require_session()?;
+                let (path, parent) = with_parent(path)?;
+                require(!path::is_built_in(path), Code::BAD_ARGUMENTS)?;
+                who.require(self.node(parent)?.acl(), perm::DELETE)?;
+                let meta = self.node(path)?.meta;
+                next_version(meta.stored.version, version)?;
+                require(meta.children == 0, Code::NOT_EMPTY)?;
+                self.remove(path);
+                done(
+                    self,
+                    Change::Delete {
+                        path,
+                        reaped: false,
+                    },
+                );
+            }
+            Write::SetData {
+                path,
+                data,
+                version,
+            } => {
+                author.require_session()?;
+                let path = valid(path)?;
+                let node = self.node(path)?;
+                who.require(node.acl(), perm::WRITE)?;
+                let data_len = data.map_or(0, <[u8]>::len);
+                self.check_quota(path, 0, data_len as i64 - node.data_len as i64)?;
+                let version = next_version(node.meta.stored.version, version)?;
+                let meta = node.meta.with_data(path, data, version, &self.header);
+                self.pending.put(
+                    zxid,
+                    path,
+                    Some(node.meta),
+                    Some(Shadow {
+                        meta,
+                        data_len,
+                        acl: node.acl,
+                    }),
+                );
+                done(
+                    self,
+                    Change::SetData {
+                        path,
+                        data,
+                        version,
+                    },
+                );
+            }
+            Write::SetAcl { path, acl, version } => {
+                author.require_session()?;
+                let path = valid(path)?;
+                let acl = self.resolve_acl(who, acl, path.len())?;
+                let node = self.node(path)?;
+                who.require(node.acl(), perm::ADMIN)?;
+                let version = next_version(node.meta.stored.aversion, version)?;
+                let changed = shadow(node.meta.with_aversion(version), &acl, node.data_len);
+                self.pending.put(zxid, path, Some(node.meta), Some(changed));
+                done(
+                    self,
+                    Change::SetAcl {
+                        path,
+                        acl: AclList(&acl),
+                        version,
+                    },
+                );
+            }
+            Write::Check { path, version } => {
+                author.require_session()?;
+                let path = valid(path)?;
+                let node = self.node(path)?;
+                who.require(node.acl(), perm::READ)?;
+                done(
+                    self,
+                    Change::Check {
+                        path,
+                        version: next_version(node.meta.stored.version, version)?,
+                    },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn create(
+        &mut self,
+        create: Create<'_>,
+        author: Author<'_>,
+        done: impl FnOnce(&mut Self, Change<'_>),
+    ) -> Result<(), Code> {
+        let mode = CreateMode::from_flags(create.flags).ok_or(Code::BAD_ARGUMENTS)?;
+        require(self.config.ttl_nodes || !mode.ttl, Code::UNIMPLEMENTED)?;
+        let ttl_fits = match create.op {
+            op::CREATE_TTL => mode.ttl && (1..=Owner::TTL_MS_MAX).contains(&create.ttl),
+            _ => !mode.ttl,
+        };
+        require(ttl_fits, Code::BAD_ARGUMENTS)?;
+        author.require_session()?;
+        let (path, parent_path) = with_parent(create.path)?;
+        let (data, data_len) = (create.data, create.data.map_or(0, <[u8]>::len));
+        let acl = self.resolve_acl(author.identities, create.acl, path.len() + data_len)?;
+        let parent = self.node(parent_path)?;
+        author.identities.require(parent.acl(), perm::CREATE)?;
+
+        let mut path = Cow::Borrowed(path);
+        let cversion = parent.meta.stored.cversion;
+        if mode.sequential {
+            write!(path.to_mut(), "{cversion:010}").expect("memory takes any write");
+        }
+        let path = valid(Some(&path))?;
+        require(self.node(path).is_err(), Code::NODE_EXISTS)?;
+        require(
+            parent.meta.stored.owner.session().is_none(),
+            Code::NO_CHILDREN_FOR_EPHEMERALS,
+        )?;
+        self.check_quota(path, 1, data_len as i64)?;
+
+        let kind = match create.op {
+            op::CREATE_CONTAINER => CreateKind::Container,
+            op::CREATE_TTL => CreateKind::Ttl(create.ttl),
+            code => CreateKind::Plain {
+                ephemeral: mode.ephemeral,
+                with_stat: code == op::CREATE2,
+            },
+        };
+        let (zxid, parent_cversion) = (self.header.zxid, cversion.wrapping_add(1));
+        let meta = parent.meta.with_child_created(parent_cversion, zxid);
+        self.pending.put(
+            zxid,
+            parent_path,
+            Some(parent.meta),
+            Some(Shadow { meta, ..parent }),
+        );
+        let meta = Meta::new(path, data, StoredStat::created(&self.header, kind));
+        self.pending
+            .put(zxid, path, None, Some(shadow(meta, &acl, data_len)));
+        done(
+            self,
+            Change::Create {
+                path,
+                data,
+                acl: AclList(&acl),
+                kind,
+                parent_cversion,
+            },
+        );
+        Ok(())
+    }
+
+    fn remove(&mut self, path: &[u8]) {
+        let (parent_path, _) = path::split(path).expect("a node's path");
+        let [node, parent] =
+            [path, parent_path].map(|path| self.node(path).expect("known to exist"));
+        let zxid = self.header.zxid;
+        let meta = parent.meta.with_child_deleted(zxid);
+        self.pending.put(
+            zxid,
+            parent_path,
+            Some(parent.meta),
+            Some(Shadow { meta, ..parent }),
+        );
+        self.pending.put(zxid, path, Some(node.meta), None);
+    }
+
+    #[inline]
+    fn node(&self, path: &[u8]) -> Result<Shadow, Code> {
+        self.pending.get(self.tree, path).ok_or(Code::NO_NODE)
+    }
+
+    /// Scheme `auth` can multiply an ACL, so it gets only the room that the rest of the txn leaves.
+    fn resolve_acl<'l>(
+        &self,
+        who: &Identities,
+        acl: AclList<'l>,
+        other_bytes: usize,
+    ) -> Result<Cow<'l, [u8]>, Code> {
+        // Lengths, flags, a sequence number and a TTL.
+        const FIELD_BYTES_MAX: usize = 32;
+        who.resolve(acl, self.body_bytes_max() - other_bytes - FIELD_BYTES_MAX)
+    }
+
+    /// As in ZooKeeper, usage is that of the committed tree.
+    #[inline]
+    fn check_quota(&mut self, path: &[u8], count: i64, bytes: i64) -> Result<(), Code> {
+        if self.config.enforce_quota
+            && let Some(excess) = self.tree.quota_excess(path, count, bytes)
+        {
+            return require(!self.excess.insert(excess).hard, Code::QUOTA_EXCEEDED);
+        }
+        Ok(())
+    }
+}
+
+fn shadow(meta: Meta, acl: &[u8], data_len: usize) -> Shadow {
+    Shadow {
+        meta,
+        acl: (AclList(acl) != AclList::OPEN).then(|| acl.into()),
+        data_len,
+    }
+}
+
+fn require(holds: bool, otherwise: Code) -> Result<(), Code> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn valid(path: Option<&[u8]>) -> Result<&[u8], Code> {
+    path.filter(|path| path::is_valid(path))
+        .ok_or(Code::BAD_ARGUMENTS)
+}
+
+/// A path and its parent's. This is all the checking that create and delete start with.
+fn with_parent(path: Option<&[u8]>) -> Result<(&[u8], &[u8]), Code> {
+    let path = path.ok_or(Code::MARSHALLING)?;
+    let (parent, _) = path::split(path)
+        .filter(|_| !path.contains(&0))
+        .ok_or(Code::BAD_ARGUMENTS)?;
+    Ok((path, parent))
+}
+
+fn next_version(current: i32, expected: i32) -> Result<i32, Code> {
+    require(expected == -1 || expected == current, Code::BAD_VERSION)?;
+    Ok(current.wrapping_add(1))
+}

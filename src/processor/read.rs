@@ -1,0 +1,214 @@
+//! Answers from the committed tree, and the watches that they set.
+
+use crate::acl::{Identities, perm};
+use crate::id::{ConnId, SessionId, Zxid};
+use crate::limits::MULTI_READ_BYTES_MAX;
+use crate::tree::{Node, NodeId, Tree};
+use crate::watch::{Modes, Watches};
+use crate::wire::codes::{Code, EventKind, op};
+use crate::wire::jute::Writer;
+use crate::wire::records::PathList;
+use crate::wire::reply;
+use crate::wire::request::{self, Read, SetWatches};
+
+/// The answering of one read.
+pub struct Reading<'a> {
+    pub tree: &'a Tree,
+    pub watches: &'a mut Watches,
+    pub conn: ConnId,
+    pub session: SessionId,
+    pub identities: &'a Identities,
+    /// Nodes visited, beyond what the size of the reply shows.
+    pub work: usize,
+    /// Set when a multiRead's reply would pass its limit.
+    pub too_large: bool,
+}
+
+impl Reading<'_> {
+    /// Writes the reply, after any events that the read turns up.
+    #[inline]
+    pub fn answer(
+        &mut self,
+        xid: i32,
+        zxid: Zxid,
+        read: Result<Read<'_>, Code>,
+        out: &mut Vec<u8>,
+    ) {
+        if let Ok(Read::SetWatches(watches)) = read {
+            self.restore_watches(watches, out);
+        }
+        let start = out.len();
+        reply::reply(out, xid, zxid, |out| self.body(read?, out));
+        if self.too_large {
+            out.truncate(start);
+        }
+    }
+
+    #[inline]
+    fn body(&mut self, read: Read<'_>, out: &mut Vec<u8>) -> Result<(), Code> {
+        let tree = self.tree;
+        match read {
+            Read::Exists { path, watch } => {
+                let node = self.readable(path, perm::READ);
+                if node == Err(Code::NO_NODE) && path.contains(&0) {
+                    return Err(Code::BAD_ARGUMENTS);
+                }
+                // A missing node is watched too, for its creation.
+                self.watch(watch && node != Err(Code::NO_AUTH), path, Modes::DATA);
+                tree[node?].stat().encode(out);
+            }
+            Read::GetData { path, watch } => {
+                let node = &tree[self.readable(path, perm::READ)?];
+                self.watch(watch, path, Modes::DATA);
+                node.stat().encode(out.nullable(node.data()));
+            }
+            Read::GetChildren {
+                path,
+                watch,
+                with_stat,
+            } => {
+                let node = &tree[self.readable(path, perm::READ)?];
+                self.watch(watch, path, Modes::CHILD);
+                out.u32(node.meta.children);
+                tree.children(node)
+                    .for_each(|child| _ = out.bytes(child.name()));
+                self.work += node.meta.children as usize / 8;
+                if with_stat {
+                    node.stat().encode(out);
+                }
+            }
+            Read::GetAcl { path } => {
+                let node = &tree[self.readable(path, perm::READ | perm::ADMIN)?];
+                self.identities.encode_visible(tree.acl(node), out);
+                node.stat().encode(out);
+            }
+            Read::CountDescendants { path } => match self.readable(path, perm::READ)? {
+                // ZooKeeper counts paths with this prefix, and among them the root's other name.
+                NodeId::ROOT => _ = out.count(tree.len() - usize::from(!path.is_empty())),
+                top => {
+                    let count = tree.subtree(top).count();
+                    self.work += count;
+                    out.count(count - 1);
+                }
+            },
+            Read::GetEphemerals { prefix } => {
+                let means_all = |prefix: &[u8]| matches!(trim(prefix), b"" | b"/");
+                let prefix = prefix
+                    .filter(|prefix| !means_all(prefix))
+                    .unwrap_or_default();
+                let paths = tree
+                    .ephemerals(self.session)
+                    .map(|id| tree.path(id))
+                    .inspect(|_| self.work += 1);
+                let paths: Vec<_> = paths.filter(|path| path.starts_with(prefix)).collect();
+                paths
+                    .iter()
+                    .fold(out.count(paths.len()), |out, path| out.bytes(path));
+            }
+            Read::Multi(body) => self.multi(body, out)?,
+            // On a quorum of one, whatever has been acknowledged is already applied here.
+            Read::Sync { path } => {
+                _ = out.nullable(
+                    path.map(String::from_utf8_lossy)
+                        .as_deref()
+                        .map(str::as_bytes),
+                )
+            }
+            Read::WhoAmI => self.identities.encode_users(out),
+            Read::AddWatch { path, mode } => {
+                let modes = [Modes::PERSISTENT, Modes::RECURSIVE].get(mode as usize);
+                let modes = *modes.ok_or(Code::MARSHALLING)?;
+                self.watch(path.is_some(), path.unwrap_or_default(), modes);
+                out.int(Code::OK.0);
+            }
+            Read::CheckWatches { path, kind, remove } => {
+                let modes = Modes::of_watcher_type(kind).ok_or(Code::MARSHALLING)?;
+                let path = path.filter(|path| self.watches.contains(self.conn, path, modes));
+                let path = path.ok_or(Code::NO_WATCHER)?;
+                if remove {
+                    self.watches.remove(self.conn, path, modes);
+                }
+            }
+            Read::Ping | Read::SetWatches(_) => {}
+        }
+        Ok(())
+    }
+
+    fn multi(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<(), Code> {
+        let start = out.len();
+        for read in request::decode_multi_read(body).map_err(|_| Code::MARSHALLING)? {
+            let at = out.len();
+            let code = if matches!(read, Read::GetData { .. }) {
+                op::GET_DATA
+            } else {
+                op::GET_CHILDREN
+            };
+            if let Err(error) = self.body(read, reply::multi_result(out, code)) {
+                out.truncate(at);
+                reply::multi_error(out, error);
+            }
+            self.too_large = out.len() - start > MULTI_READ_BYTES_MAX;
+            if self.too_large {
+                break;
+            }
+        }
+        reply::multi_end(out);
+        Ok(())
+    }
+
+    /// Fires what the client missed while it was away, and sets the rest again.
+    fn restore_watches(&mut self, lists: SetWatches<'_>, out: &mut Vec<u8>) {
+        let is_news = |zxid: Zxid| zxid.0 as i64 > lists.last_zxid_seen;
+        let mut restore =
+            |paths: PathList<'_>, modes, missed: &dyn Fn(Option<&Node>) -> Option<EventKind>| {
+                for path in paths.iter() {
+                    self.work += 1;
+                    match missed(self.tree.find(path).map(|id| &self.tree[id])) {
+                        Some(kind) => reply::event(out, Zxid::UNKNOWN, kind, path),
+                        None => self.watch(true, path, modes),
+                    }
+                }
+            };
+        restore(lists.data, Modes::DATA, &|node| match node {
+            Some(node) => is_news(node.meta.stored.mzxid).then_some(EventKind::DataChanged),
+            None => Some(EventKind::Deleted),
+        });
+        restore(lists.exist, Modes::DATA, &|node| {
+            node.map(|_| EventKind::Created)
+        });
+        restore(lists.child, Modes::CHILD, &|node| match node {
+            Some(node) => is_news(node.meta.stored.pzxid).then_some(EventKind::ChildrenChanged),
+            None => Some(EventKind::Deleted),
+        });
+        restore(lists.persistent, Modes::PERSISTENT, &|_| None);
+        restore(lists.recursive, Modes::RECURSIVE, &|_| None);
+    }
+
+    #[inline]
+    fn readable(&self, path: &[u8], perms: i32) -> Result<NodeId, Code> {
+        let id = self.tree.find(path).ok_or(Code::NO_NODE)?;
+        self.identities
+            .require(self.tree.acl(&self.tree[id]), perms)?;
+        Ok(id)
+    }
+
+    #[inline]
+    fn watch(&mut self, wanted: bool, path: &[u8], modes: Modes) {
+        if wanted {
+            self.watches.add(self.conn, path, modes);
+        }
+    }
+}
+
+/// Java's `trim`, which takes control characters for blanks.
+fn trim(text: &[u8]) -> &[u8] {
+    let start = text
+        .iter()
+        .position(|&byte| byte > b' ')
+        .unwrap_or(text.len());
+    let end = text
+        .iter()
+        .rposition(|&byte| byte > b' ')
+        .map_or(start, |last| last + 1);
+    &text[start..end]
+}

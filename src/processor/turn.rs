@@ -1,0 +1,319 @@
+//! One connection's turn: its requests in order, for as long as the limits allow.
+//!
+//! A write is proposed at once. A read is answered at once unless the connection has a write in
+//! flight; then it queues, and is answered after that write applies and before the next does.
+
+use std::time::Duration;
+
+use bytes::Buf;
+
+use super::client::{Client, Phase, Queued, Slot};
+use super::clients::Queues;
+use super::prepare::Author;
+use super::proposals::Origin;
+use super::read::Reading;
+use super::{Core, Processor};
+use crate::id::{ConnId, Zxid};
+use crate::limits::{MULTI_READ_BYTES_MAX, QUEUED_READS_MAX, TURN_WORK_MAX, WORK_BYTES};
+use crate::time::warn_throttled;
+use crate::wire::codes::{Code, op, xid};
+use crate::wire::jute::{Reader, Writer};
+use crate::wire::reply;
+use crate::wire::request::{self, Header, Read, Route, Update};
+
+/// Why a turn ends before the requests do.
+enum Stop {
+    /// Until one of this connection's own writes applies, or its socket takes more.
+    Blocked,
+    /// Until there is room that all connections share.
+    NoRoom,
+}
+
+impl Processor {
+    /// Returns the work done.
+    pub(super) fn take_turn(&mut self, conn: ConnId) -> usize {
+        if let Some(Phase::Greeting { .. }) = self.clients.all.get(&conn).map(|client| client.phase)
+        {
+            self.greet(conn);
+        }
+        let congested = self.clients.are_congested();
+        let Some(client) = self.clients.all.get_mut(&conn) else {
+            return 0;
+        };
+        let (core, queues) = (&mut self.core, &mut self.clients.queues);
+        client.scheduled = false;
+        if congested {
+            queues.wait(client);
+            return 0;
+        }
+        let others = self.clients.outstanding - client.pipeline.len();
+        let mut work = core.answer_queued(client, queues);
+        while client.phase == Phase::Open
+            && let Some((mut frames, arrived)) = client.backlog.pop_front()
+        {
+            let mut input = Reader::new(&frames);
+            let mut stop = None;
+            while stop.is_none() && client.phase == Phase::Open && work < TURN_WORK_MAX {
+                let mut rest = input;
+                let Ok(frame) = rest.bytes() else { break };
+                // As in ZooKeeper, the limit holds back only connections that already have their share.
+                let held = !client.pipeline.is_empty()
+                    && others + client.pipeline.len() >= core.config.outstanding_max;
+                let result = if held {
+                    Err(Stop::Blocked)
+                } else {
+                    core.take(client, queues, frame, arrived)
+                };
+                match result {
+                    Ok(done) => (work, input) = (work + done, rest),
+                    Err(why) => stop = Some(why),
+                }
+            }
+            frames.advance(frames.len() - input.rest().len());
+            if !frames.is_empty() {
+                client.backlog.push_front((frames, arrived));
+                match stop {
+                    Some(Stop::Blocked) => {}
+                    Some(Stop::NoRoom) => queues.wait(client),
+                    None => queues.schedule(client),
+                }
+                break;
+            }
+        }
+        let awaits_commit =
+            !client.pipeline.is_empty() || matches!(client.phase, Phase::Joining { .. });
+        if client.input_ended && client.backlog.is_empty() && !awaits_commit {
+            queues.close(client);
+        }
+        self.clients.outstanding = others + client.pipeline.len();
+        queues.flush_later(client);
+        work + 1
+    }
+}
+
+impl Core {
+    /// Takes in one request, and returns the work that it cost.
+    #[inline]
+    fn take(
+        &mut self,
+        client: &mut Client,
+        queues: &mut Queues,
+        frame: &[u8],
+        arrived: Duration,
+    ) -> Result<usize, Stop> {
+        if client.outbox.is_paused() {
+            return Err(Stop::Blocked);
+        }
+        let request = Header::decode(frame).ok();
+        let route = request
+            .as_ref()
+            .map_or(Route::Refused, |(header, _)| Route::of(header.op));
+        let mut work = 1 + frame.len() / WORK_BYTES;
+        if let (Route::Write, Some((header, body))) = (route, request)
+            && let Ok(update) = Update::decode(header.op, body)
+        {
+            self.submit(client, header.xid, &update, arrived)?;
+            client.outbox.credit += 4 + frame.len();
+        } else if client.pipeline.is_empty() {
+            work += self.answer(client, queues, frame, arrived);
+        } else if matches!(route, Route::Read | Route::Write)
+            && client.queued_reads < QUEUED_READS_MAX
+        {
+            client.queued_reads += 1;
+            client.pipeline.push_back(Slot {
+                arrived,
+                request: Queued::Local(frame.into()),
+            });
+        } else {
+            // What changes or ends the connection must not overtake, or be overtaken.
+            return Err(Stop::Blocked);
+        }
+        self.metrics.packets_received += 1;
+        Ok(work)
+    }
+
+    #[inline]
+    fn submit(
+        &mut self,
+        client: &mut Client,
+        cxid: i32,
+        update: &Update<'_>,
+        arrived: Duration,
+    ) -> Result<(), Stop> {
+        if !self.proposals.has_room() {
+            return Err(Stop::NoRoom);
+        }
+        let origin = Origin {
+            session: client.session,
+            cxid,
+            conn: Some(client.conn),
+        };
+        let session_is_live = self.expiry.is_live(client.session);
+        if let Update::CloseSession = update {
+            client.phase = Phase::Leaving;
+            // Otherwise its expiry is under way, and will end this connection too.
+            if session_is_live {
+                self.close_session(origin);
+            }
+        } else {
+            let author = Author {
+                identities: &client.identities,
+                session_is_live,
+            };
+            self.propose(origin, |prepare| prepare.update(update, author));
+        }
+        let multi_ops = update.multi_create_ops();
+        client.pipeline.push_back(Slot {
+            arrived,
+            request: Queued::Write { multi_ops },
+        });
+        Ok(())
+    }
+
+    /// Answers the reads at the front of the pipeline. Those ahead of a write cannot be put off
+    /// for a pause, or they would see that write.
+    #[inline]
+    pub(super) fn answer_queued(&mut self, client: &mut Client, queues: &mut Queues) -> usize {
+        let mut work = 0;
+        while client.queued_reads > 0
+            && client.phase != Phase::Done
+            && (client.writes_in_flight() > 0 || !client.outbox.is_paused())
+            && let Some(Slot {
+                arrived,
+                request: Queued::Local(frame),
+            }) = client
+                .pipeline
+                .pop_front_if(|slot| matches!(slot.request, Queued::Local(_)))
+        {
+            client.queued_reads -= 1;
+            work += self.answer(client, queues, &frame, arrived);
+        }
+        work
+    }
+
+    /// Answers a request that takes no txn.
+    #[inline]
+    fn answer(
+        &mut self,
+        client: &mut Client,
+        queues: &mut Queues,
+        frame: &[u8],
+        arrived: Duration,
+    ) -> usize {
+        client.outbox.credit += 4 + frame.len();
+        let Ok((header, body)) = Header::decode(frame) else {
+            self.refuse(
+                client,
+                queues,
+                format_args!("a frame of {} bytes holds no request", frame.len()),
+            );
+            return 0;
+        };
+        self.note_reply(arrived);
+        let read = match Route::of(header.op) {
+            Route::Read
+                if self.expiry.is_live(client.session) || client.phase == Phase::Leaving =>
+            {
+                Read::decode(header.op, &mut Reader::new(body)).map_err(|_| Code::MARSHALLING)
+            }
+            Route::Read => Err(Code::SESSION_EXPIRED),
+            // Only a write that could not be decoded comes this way.
+            Route::Write => Err(Code::MARSHALLING),
+            Route::Auth => return self.authenticate(client, queues, header, body),
+            Route::Refused => {
+                client.outbox.push(|out| {
+                    reply::reply(out, header.xid, Zxid::UNKNOWN, |_| Err(Code::UNIMPLEMENTED))
+                });
+                self.refuse(
+                    client,
+                    queues,
+                    format_args!("opcode {} is not one for a client to send", header.op),
+                );
+                return 0;
+            }
+        };
+        let xid = if matches!(read, Ok(Read::Ping)) {
+            xid::PING
+        } else {
+            header.xid
+        };
+        let mut reading = Reading {
+            tree: &self.state.tree,
+            watches: &mut self.watches,
+            conn: client.conn,
+            session: client.session,
+            identities: &client.identities,
+            work: 0,
+            too_large: false,
+        };
+        let bytes = client
+            .outbox
+            .push(|out| reading.answer(xid, self.state.zxid, read, out));
+        let work = reading.work + bytes / WORK_BYTES;
+        if reading.too_large {
+            self.refuse(
+                client,
+                queues,
+                format_args!("the reply to its multiRead would pass {MULTI_READ_BYTES_MAX} bytes"),
+            );
+            return TURN_WORK_MAX;
+        }
+        work
+    }
+
+    fn authenticate(
+        &mut self,
+        client: &mut Client,
+        queues: &mut Queues,
+        header: Header,
+        body: &[u8],
+    ) -> usize {
+        let Ok(auth) = request::Auth::decode(header.op, body) else {
+            self.refuse(client, queues, format_args!("its auth packet is malformed"));
+            return 0;
+        };
+        let result = match auth {
+            request::Auth::Add { scheme, secret } => {
+                client
+                    .identities
+                    .authenticate(scheme, secret, self.config.super_digest.as_deref())
+            }
+            request::Auth::Sasl => Ok(()),
+        };
+        client.outbox.push(|out| {
+            reply::reply(out, header.xid, Zxid::ZERO, |out| {
+                // A null token is what ZooKeeper sends when it has no SASL set up.
+                if header.op == op::SASL {
+                    out.nullable(None);
+                }
+                result.map_err(|_| Code::AUTH_FAILED)
+            });
+        });
+        if let Err(why) = result {
+            self.refuse(
+                client,
+                queues,
+                format_args!("its auth packet failed: {why}"),
+            );
+        }
+        0
+    }
+
+    pub(super) fn refuse(
+        &mut self,
+        client: &mut Client,
+        queues: &mut Queues,
+        why: std::fmt::Arguments<'_>,
+    ) {
+        warn_throttled!(self.refusals, self.now, "closing {}: {why}", client.peer);
+        queues.close(client);
+    }
+
+    #[inline]
+    pub(super) fn note_reply(&mut self, arrived: Duration) {
+        self.metrics.packets_sent += 1;
+        self.metrics
+            .latency
+            .record(self.now.elapsed.saturating_sub(arrived));
+    }
+}

@@ -1,0 +1,152 @@
+//! Txns that the server makes itself: closing sessions, and reaping containers and TTL nodes.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Core;
+use super::proposals::Origin;
+use crate::config::Config;
+use crate::limits::PASS_WORK_MAX;
+use crate::time::Now;
+use crate::tree::{Meta, NodeId, Owner};
+
+/// A path's length, and the type and length of the multi entry around it.
+const DELETE_OVERHEAD_BYTES: usize = 12;
+/// When many sessions expire together, clients get a turn after this much.
+const CLOSE_BYTES_PER_PASS: usize = 64 * 1024;
+
+/// A sweep over the reapable nodes, spread over ticks.
+pub struct Reaper {
+    next_sweep_at: Duration,
+    /// The last node looked at, while a sweep is under way.
+    cursor: Option<NodeId>,
+    next_delete_at: Duration,
+}
+
+impl Reaper {
+    pub fn new(config: &Config, now: Now) -> Reaper {
+        Reaper {
+            next_sweep_at: now.elapsed + config.reap_interval,
+            cursor: None,
+            next_delete_at: Duration::ZERO,
+        }
+    }
+}
+
+impl Core {
+    /// Proposes the end of a session. If its ephemerals are too many for one txn, deletes some
+    /// and comes back once that has applied.
+    pub(super) fn close_session(&mut self, origin: Origin) {
+        self.expiry.forget(origin.session);
+        let (tree, pending) = (&self.state.tree, &self.proposals.pending);
+        let committed = tree.ephemerals(origin.session).map(|id| tree.path(id));
+        let owned = committed
+            .chain(pending.ephemerals(origin.session).map(<[u8]>::to_vec))
+            .filter(|path| {
+                pending
+                    .get(tree, path)
+                    .is_some_and(|node| node.meta.stored.owner.session() == Some(origin.session))
+            });
+        let (mut paths, mut bytes, mut is_all) = (BTreeSet::new(), 0, true);
+        for path in owned {
+            bytes += DELETE_OVERHEAD_BYTES + path.len();
+            if bytes > self.config.frame_bytes_max && !paths.is_empty() {
+                is_all = false;
+                break;
+            }
+            paths.insert(path);
+        }
+        let paths = Vec::from_iter(paths);
+        if is_all {
+            self.propose(origin, |prepare| prepare.close_session(&paths));
+        } else {
+            self.propose(Origin::SERVER, |prepare| prepare.delete_all(&paths));
+            self.closing.push_back((self.proposals.last, origin));
+        }
+    }
+
+    /// Goes on with large closes, and starts those of expired sessions. Returns whether it
+    /// stopped only to let others have a turn.
+    pub(super) fn close_due_sessions(&mut self) -> bool {
+        let start = self.proposals.fresh_bytes();
+        while self.proposals.has_room() {
+            if self.proposals.fresh_bytes() - start > CLOSE_BYTES_PER_PASS {
+                return true;
+            }
+            let origin = match self
+                .closing
+                .pop_front_if(|(after, _)| *after <= self.state.zxid)
+            {
+                Some((_, origin)) => origin,
+                None => match self.expiry.pop_expired(self.now) {
+                    Some(session) => {
+                        tracing::debug!("session {session} has expired");
+                        Origin {
+                            session,
+                            ..Origin::SERVER
+                        }
+                    }
+                    None => break,
+                },
+            };
+            self.close_session(origin);
+        }
+        false
+    }
+
+    pub(super) fn reap(&mut self, since_last_tick: Duration) {
+        let now = self.now.elapsed;
+        if self.reaper.cursor.is_none() && now >= self.reaper.next_sweep_at {
+            self.reaper.next_sweep_at = now + self.config.reap_interval;
+            self.reaper.cursor = Some(NodeId::ROOT);
+        }
+        // Deletes are spread evenly. An idle reaper saves up no more than one tick's worth.
+        self.reaper.next_delete_at = self
+            .reaper
+            .next_delete_at
+            .max(now.saturating_sub(since_last_tick));
+        for _ in 0..PASS_WORK_MAX {
+            if self.reaper.next_delete_at > now || !self.proposals.has_room() {
+                return;
+            }
+            let tree = &self.state.tree;
+            self.reaper.cursor = self
+                .reaper
+                .cursor
+                .and_then(|last| tree.reapable_after(last));
+            let Some(id) = self.reaper.cursor else { return };
+            if !self.is_spent(&tree[id].meta) {
+                continue;
+            }
+            let path = tree.path(id);
+            if self
+                .proposals
+                .pending
+                .get(tree, &path)
+                .is_some_and(|node| self.is_spent(&node.meta))
+            {
+                self.propose(Origin::SERVER, |prepare| prepare.reap(&path));
+                self.reaper.next_delete_at +=
+                    Duration::from_secs(60) / self.config.reap_per_minute_max.max(1);
+            }
+        }
+    }
+
+    fn is_spent(
+        &self,
+        Meta {
+            stored, children, ..
+        }: &Meta,
+    ) -> bool {
+        let idle_ms = self.now.wall_ms.saturating_sub(stored.mtime);
+        let unused_too_long = self
+            .config
+            .reap_unused_after
+            .is_some_and(|limit| idle_ms > limit.as_millis() as i64);
+        *children == 0
+            && match stored.owner {
+                Owner::CONTAINER => stored.cversion > 0 || unused_too_long,
+                owner => owner.ttl_ms().is_some_and(|ttl| idle_ms > ttl),
+            }
+    }
+}

@@ -1,0 +1,90 @@
+//! Why a server stops.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+
+    #[error("{0:?} does not exist and datadir.autocreate is false; create it, or mount its volume")]
+    NoDirectory(PathBuf),
+
+    #[error(
+        "{0:?} is in use by another server; stop that one, or give this one its own dataDir and dataLogDir"
+    )]
+    Locked(PathBuf),
+
+    #[error(
+        "{0:?} holds ZooKeeper's data, which this release cannot import; \
+         use other directories, or move it away to start empty"
+    )]
+    ZooKeeperData(PathBuf),
+
+    #[error(
+        "cannot listen on {address}: {source}; free that port, or change clientPort and clientPortAddress"
+    )]
+    Listen { address: String, source: io::Error },
+
+    #[error(
+        "ringkeeper.cores names CPU {cpu}, but this process may use only {allowed:?}; correct it or leave it out"
+    )]
+    Cores { cpu: usize, allowed: Vec<usize> },
+
+    #[error(
+        "io_uring is not available ({0}); in Docker, use a seccomp profile that allows io_uring_setup, \
+         io_uring_enter and io_uring_register; on a host, use Linux 5.8 or later with sysctl kernel.io_uring_disabled=0"
+    )]
+    IoUring(String),
+
+    #[error(
+        "the memlock limit of {limit} bytes is below the {needed} that io_uring needs; raise it with \
+         `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `--ulimit memlock=-1` in Docker"
+    )]
+    MemLock { limit: u64, needed: u64 },
+
+    #[error(
+        "cannot write the log to {path:?}: {source}; stopping, since a failed write may have lost data; check the device, then restart"
+    )]
+    LogWrite { path: PathBuf, source: io::Error },
+
+    #[error("cannot {action}: {source}")]
+    System {
+        action: &'static str,
+        source: io::Error,
+    },
+}
+
+impl ServeError {
+    /// As ZooKeeper's: 2 for the configuration, 3 for the data directories.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Cores { .. } => 2,
+            Self::Store(_)
+            | Self::NoDirectory(_)
+            | Self::Locked(_)
+            | Self::ZooKeeperData(_)
+            | Self::LogWrite { .. } => 3,
+            Self::Listen { .. } | Self::IoUring(_) | Self::MemLock { .. } | Self::System { .. } => {
+                1
+            }
+        }
+    }
+}
+
+pub trait Context<T> {
+    /// Names what a failed system call was for.
+    fn context(self, action: &'static str) -> Result<T, ServeError>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &'static str) -> Result<T, ServeError> {
+        self.map_err(|source| ServeError::System {
+            action,
+            source: source.into(),
+        })
+    }
+}

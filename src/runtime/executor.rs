@@ -1,0 +1,243 @@
+//! One pinned executor, and the loop that gives its roles their turns.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::mpsc;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use glommio::LocalExecutorBuilder;
+use glommio::io::{PollState, PollableFd};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::clock::Clock;
+use super::error::{Context, ServeError};
+use super::log::Log;
+use super::placement::Placement;
+use super::post::{self, Ends, Message, Post};
+use super::shard::Shard;
+use super::{background, log, machine, shard};
+use crate::processor::{Effect, Input, Processor};
+use crate::store::keeper::Keeper;
+
+/// How late a timer may be. Ticks are all that an idle server wakes for.
+const TICK_MAX: Duration = Duration::from_millis(100);
+/// About one durable write on a fast device: a waiting client finds the core awake.
+const SPIN: Duration = Duration::from_micros(200);
+/// Registered with three rings, so it counts threefold against the usual 8 MiB memlock limit.
+const LOG_BUFFER_BYTES: usize = 2 << 20;
+
+/// The roles that one executor is to run.
+#[derive(Default)]
+pub struct Roles {
+    pub shard: Option<shard::Setup>,
+    pub processor: Option<Processor>,
+    pub log: Option<log::Setup>,
+    pub keeper: Option<Keeper>,
+}
+
+/// A panic would otherwise end one executor, and leave the rest serving without it.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// Starts every executor. Each sends to `outcome` if it ends; the first to do so ends the server.
+pub fn spawn_all(
+    placement: &Placement,
+    roles: Vec<Roles>,
+    clock: Clock,
+    tick_time: Duration,
+    outcome: &mpsc::Sender<Result<(), ServeError>>,
+) -> Result<(), ServeError> {
+    let tick = TICK_MAX.min(tick_time / 2).max(Duration::from_millis(1));
+    for (index, (roles, ends)) in roles
+        .into_iter()
+        .zip(post::mesh(placement.cpus.len()))
+        .enumerate()
+    {
+        let cpu = placement.cpus[index];
+        let has_requests =
+            roles.shard.is_some() || roles.processor.is_some() || roles.log.is_some();
+        // Spinning on a CPU that another executor needs only delays what it is waiting for.
+        let is_alone = placement.cpus.iter().filter(|&&other| other == cpu).count() == 1;
+        let builder = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu))
+            .io_memory(if roles.log.is_some() {
+                LOG_BUFFER_BYTES
+            } else {
+                0
+            })
+            .spin_before_park(if has_requests && is_alone {
+                SPIN
+            } else {
+                Duration::ZERO
+            });
+        let thread = std::thread::Builder::new().name(placement.roles_of(index)[0].into());
+        let (placement, outcome) = (placement.clone(), outcome.clone());
+        let body = move || match builder.make() {
+            Err(error) => _ = outcome.send(Err(machine::executor_error(error))),
+            Ok(executor) => executor.run(async {
+                _ = outcome.send(run(placement, roles, ends, clock, tick).await);
+                // Writes may still be in flight from this executor's buffers.
+                std::future::pending().await
+            }),
+        };
+        thread.spawn(body).context("start a thread")?;
+    }
+    Ok(())
+}
+
+async fn run(
+    placement: Placement,
+    roles: Roles,
+    ends: Ends,
+    clock: Clock,
+    tick: Duration,
+) -> Result<(), ServeError> {
+    let post = Post::connect(placement, ends).await;
+    let ticked = Rc::new(Cell::new(false));
+    let ticker = {
+        let (post, ticked) = (Rc::clone(&post), Rc::clone(&ticked));
+        async move {
+            loop {
+                glommio::timer::sleep(tick).await;
+                ticked.set(true);
+                post.bell.ring();
+                post.keeper_bell.ring();
+            }
+        }
+    };
+    glommio::spawn_local(ticker).detach();
+
+    let always_ready = eventfd(0, EventfdFlags::CLOEXEC).context("make an eventfd")?;
+    let mut turns = Turns {
+        shard: roles.shard.map(Shard::new).transpose()?,
+        processor: roles.processor,
+        log: roles.log.map(|setup| Log::new(setup, &post)).transpose()?,
+        inputs: Vec::new(),
+        always_ready: PollableFd::new(always_ready).context("poll an eventfd")?,
+        nudge: PollState::default(),
+        post: Rc::clone(&post),
+        ticked,
+        clock,
+    };
+    let failure = poll_fn(|cx| {
+        turns
+            .pass(cx)
+            .err()
+            .map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+    });
+    match roles.keeper {
+        Some(keeper) => {
+            failure
+                .or(glommio::spawn_local(background::run(keeper, post, clock)))
+                .await
+        }
+        None => failure.await,
+    }
+}
+
+struct Turns {
+    shard: Option<Shard>,
+    processor: Option<Processor>,
+    log: Option<Log>,
+    inputs: Vec<Input>,
+    always_ready: PollableFd<OwnedFd>,
+    nudge: PollState,
+    post: Rc<Post>,
+    ticked: Rc<Cell<bool>>,
+    clock: Clock,
+}
+
+impl Turns {
+    /// Sockets are read just before a batch is cut, and the batch goes to the device before the
+    /// replies go to the sockets, so that the device works while they are sent.
+    fn pass(&mut self, cx: &mut task::Context<'_>) -> Result<(), ServeError> {
+        let post = &*self.post;
+        post.bell.ignore();
+        let now = self.clock.now();
+        let ticked = self.ticked.take();
+        if let Some(shard) = &mut self.shard {
+            shard.send(post, now);
+            shard.receive(post, now)?;
+            if ticked {
+                shard.tick(now)?;
+            }
+        }
+        if let Some(log) = &mut self.log {
+            log.collect(post, cx)?;
+        }
+        let mut more = false;
+        if let Some(processor) = &mut self.processor {
+            post.processor.take_into(&mut self.inputs);
+            let inputs = self.inputs.drain(..).chain(ticked.then_some(Input::Tick));
+            more = processor.step(now, inputs, |effect| post.send(route(effect)));
+        }
+        let submitted = self
+            .log
+            .as_mut()
+            .map_or(Ok(false), |log| log.submit(post, cx))?;
+        if let Some(shard) = &mut self.shard {
+            if !submitted {
+                shard.send(post, now);
+            }
+            shard.await_readiness(cx)?;
+        }
+        more |= post.flush() || !post.shard.is_empty() || !post.processor.is_empty();
+        post.bell.listen(cx.waker());
+        // glommio submits IO only when no task is runnable. So the way to come straight back, but
+        // by way of the reactor, is to wait for something that is always ready.
+        while more && let Poll::Ready(result) = self.always_ready.poll_writable(cx, &mut self.nudge)
+        {
+            result.context("poll an eventfd")?;
+        }
+        Ok(())
+    }
+}
+
+fn route(effect: Effect) -> Message {
+    match effect {
+        Effect::Client(conn, outbound) => {
+            Message::Shard(conn.shard(), shard::Message::Client(conn, outbound))
+        }
+        Effect::Append(txns) => Message::Log(log::Message::Append(txns)),
+        Effect::MarkSnapshot => Message::Log(log::Message::MarkSnapshot),
+        Effect::Keeper(request) => Message::Keeper(request),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    /// Runs itself again, as the process that panics.
+    #[test]
+    fn a_panic_on_an_executor_aborts_the_process() {
+        const CHILD: &str = "RINGKEEPER_TEST_PANIC";
+        if std::env::var_os(CHILD).is_some() {
+            abort_on_panic();
+            _ = LocalExecutorBuilder::default()
+                .spawn(|| async { panic!("planted") })
+                .unwrap()
+                .join();
+            return;
+        }
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let output = child
+            .args(["--nocapture", "a_panic_on_an_executor"])
+            .env(CHILD, "1")
+            .output()
+            .unwrap();
+        assert_eq!(output.status.signal(), Some(signal_hook::consts::SIGABRT));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("planted"));
+    }
+}

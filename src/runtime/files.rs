@@ -1,0 +1,106 @@
+//! The store's [`Disk`], on a real file system.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::num::NonZeroU64;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::fs::Advice;
+
+use super::clock::retry_while;
+use crate::store::{Disk, DiskError};
+
+pub struct Files;
+
+/// Runs `operation`, and names the path in its error.
+pub fn attempt<T>(
+    action: &'static str,
+    path: &Path,
+    operation: impl FnOnce() -> io::Result<T>,
+) -> Result<T, DiskError> {
+    operation().map_err(|source| DiskError {
+        action,
+        path: path.into(),
+        source,
+    })
+}
+
+/// Znodes hold secrets, so files are for the server's user alone.
+pub fn open_private(path: &Path, truncate: bool) -> io::Result<File> {
+    OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(truncate)
+        .mode(0o600)
+        .open(path)
+}
+
+/// Takes the exclusive `flock`, giving a process that was just killed time to let go.
+pub fn lock(file: &File) -> io::Result<()> {
+    retry_while(ErrorKind::WouldBlock, || Ok(file.try_lock()?))
+}
+
+/// Nothing is read twice, and a cached page would slow the direct write that replaces it.
+fn drop_cached(file: &File, offset: u64, len: usize) -> io::Result<()> {
+    NonZeroU64::new(len as u64).map_or(Ok(()), |len| {
+        Ok(rustix::fs::fadvise(
+            file,
+            offset,
+            Some(len),
+            Advice::DontNeed,
+        )?)
+    })
+}
+
+impl Disk for Files {
+    fn list(&self, dir: &Path) -> Result<Vec<String>, DiskError> {
+        attempt("list", dir, || {
+            fs::read_dir(dir)?
+                .map(|entry| Ok(entry?.file_name().to_string_lossy().into()))
+                .collect()
+        })
+    }
+
+    fn len(&self, file: &Path) -> Result<u64, DiskError> {
+        attempt("examine", file, || Ok(fs::metadata(file)?.len()))
+    }
+
+    fn read(&self, file: &Path, offset: u64, len: usize) -> Result<Vec<u8>, DiskError> {
+        attempt("read", file, || {
+            let (file, mut bytes) = (File::open(file)?, vec![0; len]);
+            file.read_exact_at(&mut bytes, offset)?;
+            drop_cached(&file, offset, len).map(|()| bytes)
+        })
+    }
+
+    fn write(&self, file: &Path, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
+        attempt("write", file, || {
+            let file = open_private(file, offset == 0)?;
+            file.write_all_at(bytes, offset)?;
+            file.sync_data()?;
+            drop_cached(&file, offset, bytes.len())
+        })
+    }
+
+    fn sync(&self, path: &Path) -> Result<(), DiskError> {
+        attempt("sync", path, || File::open(path)?.sync_all())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Result<(), DiskError> {
+        attempt("rename", from, || fs::rename(from, to))
+    }
+
+    fn remove(&self, file: &Path) -> Result<(), DiskError> {
+        attempt("remove", file, || fs::remove_file(file))
+    }
+
+    /// The writer's `flock` lasts as long as its open file, which each write in flight holds.
+    fn settle(&self, segment: &Path) -> Result<(), DiskError> {
+        attempt(
+            "wait for an earlier server's last writes to",
+            segment,
+            || lock(&File::open(segment)?),
+        )
+    }
+}

@@ -1,0 +1,264 @@
+//! Drives the log writer: O_DIRECT and O_DSYNC writes through io_uring.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Instant;
+
+use glommio::io::{DmaFile, OpenOptions, PollableFd};
+use rustix::fs::{FlockOperation, OFlags, flock};
+
+use super::error::{Context, ServeError};
+use super::post::{self, Post};
+use crate::processor::Input;
+use crate::store::Layout;
+use crate::store::keeper::Request;
+use crate::store::log::{LogWriter, Segment, SegmentNumber, Ticket, Write};
+use crate::txn::Txns;
+
+pub enum Message {
+    Append(Txns),
+    MarkSnapshot,
+    Spare(Segment),
+    Stop,
+}
+
+pub struct Setup {
+    pub writer: LogWriter,
+    pub layout: Layout,
+    pub direct: bool,
+    pub synced: bool,
+    /// Readable once the server is to stop.
+    pub stop: UnixStream,
+}
+
+type Operation<T> = Pin<Box<dyn Future<Output = Result<T, ServeError>>>>;
+
+pub struct Log {
+    writer: LogWriter,
+    layout: Layout,
+    direct: bool,
+    synced: bool,
+    messages: Vec<Message>,
+    opening: VecDeque<Operation<SegmentFile>>,
+    /// The segment being written, then the spares.
+    files: VecDeque<Rc<SegmentFile>>,
+    writes: Vec<(Ticket, Instant, Operation<()>)>,
+    phase: Phase,
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Writing,
+    /// Txns not yet submitted were never acknowledged, and are dropped.
+    Draining,
+    Stopped,
+}
+
+impl Log {
+    pub fn new(
+        Setup {
+            writer,
+            layout,
+            direct,
+            synced,
+            stop,
+        }: Setup,
+        post: &Rc<Post>,
+    ) -> Result<Log, ServeError> {
+        let (stop, post) = (
+            PollableFd::new(stop).context("watch for signals")?,
+            Rc::clone(post),
+        );
+        let await_stop = async move {
+            _ = stop.readable().await;
+            post.send(post::Message::Log(Message::Stop));
+        };
+        glommio::spawn_local(await_stop).detach();
+        Ok(Log {
+            writer,
+            layout,
+            direct,
+            synced,
+            messages: Vec::new(),
+            opening: VecDeque::new(),
+            files: VecDeque::new(),
+            writes: Vec::new(),
+            phase: Phase::Writing,
+        })
+    }
+
+    /// Reports what has become durable.
+    pub fn collect(&mut self, post: &Post, cx: &mut task::Context<'_>) -> Result<(), ServeError> {
+        let mut at = 0;
+        while let Some((ticket, started, write)) = self.writes.get_mut(at) {
+            if write.as_mut().poll(cx)?.is_pending() {
+                at += 1;
+                continue;
+            }
+            self.writer.complete(*ticket, started.elapsed());
+            drop(self.writes.swap_remove(at));
+        }
+        while let Some(durable) = self.writer.pop_durable() {
+            if let Some((segment, follows)) = durable.started {
+                post.send(post::Message::Keeper(Request::Started { segment, follows }));
+            }
+            post.send(post::Message::Processor(Input::Durable(durable)));
+        }
+        Ok(())
+    }
+
+    /// Takes in new txns and queues the writes that are due. Returns whether there were any.
+    pub fn submit(&mut self, post: &Post, cx: &mut task::Context<'_>) -> Result<bool, ServeError> {
+        self.take_messages(post);
+        while let Some(opening) = self.opening.front_mut()
+            && let Poll::Ready(file) = opening.as_mut().poll(cx)?
+        {
+            self.opening.pop_front();
+            self.writer.add_spare(file.segment);
+            self.files.push_back(Rc::new(file));
+        }
+        let before = self.writes.len();
+        while self.phase == Phase::Writing
+            && let Some(write) = self.writer.next_write()
+        {
+            let file = self.file_of(write.segment);
+            let ticket = write.ticket;
+            self.writes.push((
+                ticket,
+                Instant::now(),
+                Box::pin(async move { file.write(write).await }),
+            ));
+        }
+        let submitted = self.writes.len() > before;
+        if submitted {
+            // A write is queued by its first poll.
+            self.collect(post, cx)?;
+        }
+        if let (Phase::Draining, Some(end)) = (&self.phase, self.writer.end()) {
+            self.phase = Phase::Stopped;
+            post.send(post::Message::Keeper(Request::Seal(end)));
+        }
+        Ok(submitted)
+    }
+
+    fn take_messages(&mut self, post: &Post) {
+        post.log.take_into(&mut self.messages);
+        for message in self.messages.drain(..) {
+            match message {
+                Message::Append(txns) => self.writer.append(txns),
+                Message::MarkSnapshot => self.writer.mark_snapshot(),
+                Message::Spare(segment) => {
+                    let path = self.layout.segment(segment.number);
+                    self.opening.push_back(Box::pin(SegmentFile::open(
+                        segment,
+                        path,
+                        self.direct,
+                        self.synced,
+                    )));
+                }
+                Message::Stop => self.phase = Phase::Draining,
+            }
+        }
+    }
+
+    /// Earlier segments close once their last writes let go of them.
+    fn file_of(&mut self, number: SegmentNumber) -> Rc<SegmentFile> {
+        while self
+            .files
+            .pop_front_if(|file| file.segment.number < number)
+            .is_some()
+        {}
+        Rc::clone(&self.files[0])
+    }
+}
+
+struct SegmentFile {
+    segment: Segment,
+    path: PathBuf,
+    handle: Handle,
+}
+
+enum Handle {
+    Direct(DmaFile),
+    /// Without O_DIRECT, plain writes on the helper thread. None can outlive the process.
+    Buffered(Arc<File>),
+}
+
+impl SegmentFile {
+    async fn open(
+        segment: Segment,
+        path: PathBuf,
+        direct: bool,
+        synced: bool,
+    ) -> Result<SegmentFile, ServeError> {
+        let flags = if synced {
+            OFlags::DSYNC.bits() as i32
+        } else {
+            0
+        };
+        let opened = async {
+            if !direct {
+                return Ok(Handle::Buffered(
+                    File::options()
+                        .write(true)
+                        .custom_flags(flags)
+                        .open(&path)?
+                        .into(),
+                ));
+            }
+            let file = OpenOptions::new()
+                .write(true)
+                .custom_flags(flags)
+                .dma_open(&path)
+                .await?;
+            // A write can outlive kill -9. It then holds this lock, which the next start waits for.
+            flock(&file, FlockOperation::NonBlockingLockShared)?;
+            Ok(Handle::Direct(file))
+        };
+        match opened.await {
+            Ok(handle) => Ok(SegmentFile {
+                segment,
+                path,
+                handle,
+            }),
+            Err(source) => Err(ServeError::LogWrite { path, source }),
+        }
+    }
+
+    async fn write(&self, write: Write) -> Result<(), ServeError> {
+        let written = match &self.handle {
+            Handle::Direct(file) => {
+                let mut buffer = file.alloc_dma_buffer(write.len);
+                write.fill(buffer.as_bytes_mut());
+                file.write_at(buffer, write.offset)
+                    .await
+                    .map_err(io::Error::from)
+            }
+            Handle::Buffered(file) => {
+                let (file, offset, mut buffer) =
+                    (Arc::clone(file), write.offset, vec![0; write.len]);
+                write.fill(&mut buffer);
+                glommio::executor()
+                    .spawn_blocking(move || file.write_at(&buffer, offset))
+                    .await
+            }
+        };
+        let source = match written {
+            Ok(len) if len == write.len => return Ok(()),
+            Ok(len) => io::Error::other(format!("only {len} of {} bytes were written", write.len)),
+            Err(error) => error,
+        };
+        Err(ServeError::LogWrite {
+            path: self.path.clone(),
+            source,
+        })
+    }
+}

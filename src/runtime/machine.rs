@@ -1,0 +1,146 @@
+//! What the kernel, the limits and the log's device allow.
+
+use std::fs::{self, OpenOptions};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+
+use glommio::{GlommioError, LocalExecutorBuilder, ReactorErrorKind};
+use rustix::fs::OFlags;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::ServeError;
+use super::files::attempt;
+use crate::store::StoreError;
+use crate::store::log::BLOCK_BYTES_MIN;
+
+/// Kept back from clients, so that the log and snapshots can always open their files.
+const RESERVED_DESCRIPTORS: u64 = 128;
+const TMPFS_MAGIC: u64 = 0x0102_1994;
+
+/// Starts and drops an executor, so that a machine that cannot run one is told so before any
+/// file is touched.
+pub fn check_io_uring() -> Result<(), ServeError> {
+    raise(Resource::Memlock);
+    let probe = LocalExecutorBuilder::default()
+        .io_memory(0)
+        .spawn(|| async {});
+    probe.and_then(|probe| probe.join()).map_err(executor_error)
+}
+
+pub fn executor_error(error: GlommioError<()>) -> ServeError {
+    match error {
+        GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(limit, needed)) => {
+            ServeError::MemLock { limit, needed }
+        }
+        other => ServeError::IoUring(
+            other
+                .to_string()
+                .split(". ")
+                .next()
+                .unwrap_or_default()
+                .into(),
+        ),
+    }
+}
+
+/// How many client sockets may be open.
+pub fn client_descriptors() -> AtomicUsize {
+    let limit = raise(Resource::Nofile);
+    AtomicUsize::new((limit - RESERVED_DESCRIPTORS.min(limit * 3 / 4)) as usize)
+}
+
+/// Lifts a soft limit to the hard one, as the JVM does for files, and returns the limit in force.
+fn raise(resource: Resource) -> u64 {
+    let Rlimit { maximum, .. } = getrlimit(resource);
+    // A refusal leaves the soft limit, which is then the one that counts.
+    _ = setrlimit(
+        resource,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+    getrlimit(resource).current.unwrap_or(u32::MAX.into())
+}
+
+pub struct LogDevice {
+    /// Writes of this size and alignment disturb no neighbour.
+    pub block: u64,
+    pub direct: bool,
+}
+
+impl LogDevice {
+    /// `dir` must hold the lock file.
+    pub fn under(dir: &Path) -> Result<LogDevice, StoreError> {
+        let (device, kind) = attempt("examine", dir, || {
+            Ok((fs::metadata(dir)?.dev(), rustix::fs::statfs(dir)?.f_type))
+        })?;
+        let opens = OpenOptions::new()
+            .read(true)
+            .custom_flags(OFlags::DIRECT.bits() as i32)
+            .open(dir.join("lock"));
+        // tmpfs takes the flag and ignores it.
+        let direct = opens.is_ok() && kind as u64 != TMPFS_MAGIC;
+        if !direct {
+            tracing::warn!(
+                "the file system of {dir:?} ({}) has no O_DIRECT; the log goes through the page cache, \
+                 and is only as durable as that file system: put dataLogDir on ext4 or XFS",
+                file_system_name(device)
+            );
+        }
+        // A partition's queue is its disk's.
+        let sizes = ["queue", "../queue"].map(|queue| {
+            fs::read_to_string(format!(
+                "/sys/dev/block/{}/{queue}/physical_block_size",
+                numbers(device)
+            ))
+        });
+        let physical = sizes
+            .into_iter()
+            .find_map(|size| size.ok()?.trim().parse().ok())
+            .unwrap_or(0);
+        Ok(LogDevice {
+            block: BLOCK_BYTES_MIN.max(physical).next_power_of_two(),
+            direct,
+        })
+    }
+}
+
+fn numbers(device: u64) -> String {
+    format!(
+        "{}:{}",
+        rustix::fs::major(device),
+        rustix::fs::minor(device)
+    )
+}
+
+fn file_system_name(device: u64) -> String {
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let mount = mounts
+        .lines()
+        .find(|line| line.split(' ').nth(2) == Some(&numbers(device)));
+    mount
+        .and_then(|line| line.split_once(" - ")?.1.split(' ').next())
+        .unwrap_or("unknown")
+        .into()
+}
+
+/// The lines of `envi` that mean something without a JVM.
+pub fn environment() -> Vec<(&'static str, String)> {
+    let system = rustix::system::uname();
+    let text = |text: &std::ffi::CStr| text.to_string_lossy().into_owned();
+    vec![
+        ("host.name", text(system.nodename())),
+        ("os.name", text(system.sysname())),
+        ("os.arch", text(system.machine())),
+        ("os.version", text(system.release())),
+        (
+            "user.dir",
+            std::env::current_dir()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+        ),
+    ]
+}

@@ -1,0 +1,270 @@
+//! The background role: spare segments, snapshots, purge, and the manifest that they all change.
+//!
+//! Work comes in short steps, most urgent first, so a large snapshot never keeps the log waiting
+//! for a segment. A failed write is fatal, except for lack of space in a file not yet relied on.
+
+mod purge;
+mod spares;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+
+use self::purge::Purger;
+pub use self::purge::Verdict;
+use self::spares::Spares;
+use super::log::{Link, Segment, SegmentNumber};
+use super::manifest::{Listed, Manifest, Usage};
+use super::snapshot::SnapshotWriter;
+use super::{Disk, DiskError, Layout};
+use crate::config::Config;
+use crate::id::{Epoch, Zxid};
+use crate::state::FrozenState;
+use crate::time::{Now, Throttle, warn_throttled};
+
+/// One for the next roll, and one in case it is slow to replace.
+const SPARES: usize = 2;
+const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
+
+/// The files that recovery found.
+pub struct Inventory {
+    pub(super) manifest: Manifest,
+    pub(super) snapshots: BTreeMap<Zxid, Verdict>,
+}
+
+pub enum Request {
+    /// The state must be committed, and durable in the log.
+    Snapshot(FrozenState),
+    SaveEpoch(Epoch),
+    /// A segment's first write is durable.
+    Started {
+        segment: SegmentNumber,
+        follows: Zxid,
+    },
+    /// The log has stopped for good.
+    Seal(Link),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Report {
+    /// Pre-written and durably listed.
+    Spare(Segment),
+    /// `bytes` is absent if there was no room for it.
+    SnapshotEnded {
+        bytes: Option<u64>,
+    },
+    EpochSaved(Epoch),
+    Sealed,
+}
+
+/// One step of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    SaveManifest,
+    Spare,
+    Purge,
+    Snapshot,
+}
+
+pub struct Keeper {
+    layout: Layout,
+    manifest: Manifest,
+    /// With `forceSync=no`, the first segment that may hold writes not yet synced.
+    unsynced_from: Option<SegmentNumber>,
+    spares: Spares,
+    spare_retry_at: Duration,
+    purger: Purger,
+    snapshot: Option<SnapshotWriter>,
+    /// What may be reported once the manifest is saved.
+    unsaved: Vec<Report>,
+    reports: Vec<Report>,
+    sealed: bool,
+    full_warnings: Throttle,
+}
+
+impl Keeper {
+    pub fn new(
+        disk: &dyn Disk,
+        layout: Layout,
+        Inventory {
+            mut manifest,
+            snapshots,
+        }: Inventory,
+        config: &Config,
+        segment_bytes: u64,
+        rng: SmallRng,
+    ) -> Result<Keeper, DiskError> {
+        Ok(Keeper {
+            spares: Spares::gather(disk, &layout, &mut manifest, segment_bytes, rng)?,
+            spare_retry_at: Duration::ZERO,
+            purger: Purger::new(config, snapshots),
+            unsynced_from: (!config.force_sync).then_some(manifest.next_segment),
+            layout,
+            manifest,
+            snapshot: None,
+            unsaved: Vec::new(),
+            reports: Vec::new(),
+            sealed: false,
+            full_warnings: Throttle::default(),
+        })
+    }
+
+    pub fn request(&mut self, request: Request) {
+        match request {
+            Request::Snapshot(state) => {
+                self.snapshot = Some(SnapshotWriter::new(self.manifest.store, state))
+            }
+            Request::SaveEpoch(epoch) => {
+                (self.manifest.accepted_epoch, self.manifest.current_epoch) = (epoch, epoch);
+                self.unsaved.push(Report::EpochSaved(epoch));
+            }
+            // Saved along with the spare that replaces it.
+            Request::Started { segment, follows } => self.manifest.note_started(segment, follows),
+            Request::Seal(end) => {
+                self.manifest.seal(end);
+                self.sealed = true;
+                self.unsaved.push(Report::Sealed);
+            }
+        }
+    }
+
+    pub fn take_reports(&mut self) -> Vec<Report> {
+        std::mem::take(&mut self.reports)
+    }
+
+    pub fn next_job(&self, now: Now) -> Option<Job> {
+        let spares = self
+            .manifest
+            .segments
+            .iter()
+            .rev()
+            .take_while(|listed| listed.usage == Usage::Spare);
+        if !self.unsaved.is_empty() {
+            Some(Job::SaveManifest)
+        } else if self.sealed {
+            None
+        } else if spares.count() < SPARES && now.elapsed >= self.spare_retry_at {
+            Some(Job::Spare)
+        } else if self.purger.is_due(now) {
+            Some(Job::Purge)
+        } else {
+            self.snapshot.as_ref().map(|_| Job::Snapshot)
+        }
+    }
+
+    pub fn run(&mut self, job: Job, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+        match job {
+            Job::SaveManifest => self.save_manifest(disk),
+            Job::Spare => self.make_spare(disk, now),
+            Job::Purge => self.purge(disk, now),
+            Job::Snapshot => self.write_snapshot(disk, now),
+        }
+    }
+
+    fn save_manifest(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
+        self.sync_log(disk)?;
+        self.manifest.save(disk, &self.layout)?;
+        self.reports.append(&mut self.unsaved);
+        Ok(())
+    }
+
+    /// The manifest and snapshots vouch for the log, so with `forceSync=no` it is synced first.
+    fn sync_log(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
+        let Some(from) = &mut self.unsynced_from else {
+            return Ok(());
+        };
+        for Listed { segment, usage } in &self.manifest.segments {
+            if segment.number >= *from {
+                disk.sync(&self.layout.segment(segment.number))?;
+                if *usage != Usage::Spare {
+                    *from = segment.number;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn make_spare(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+        match self.spares.step(disk, &self.layout, &mut self.manifest) {
+            Ok(None) => {}
+            Ok(Some(segment)) => {
+                self.manifest.segments.push(Listed {
+                    segment,
+                    usage: Usage::Spare,
+                });
+                self.unsaved.push(Report::Spare(segment));
+            }
+            Err(error) if error.is_full() => {
+                warn_throttled!(
+                    self.full_warnings,
+                    now,
+                    "{error}; writes will wait once the log is full: free some space"
+                );
+                self.spare_retry_at = now.elapsed + FULL_DISK_RETRY;
+                self.purger.hurry();
+                self.spares.abandon(disk, &self.layout)?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn purge(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+        let Some(oldest) = self
+            .purger
+            .step(disk, &self.layout, self.manifest.store, now)?
+        else {
+            return Ok(());
+        };
+        let first_kept = self.manifest.first_needed_after(oldest);
+        if first_kept == 0 {
+            return Ok(());
+        }
+        let unlisted: Vec<_> = self.manifest.segments.drain(..first_kept).collect();
+        self.manifest.log_start = self.manifest.segments[0].follows().expect("it is started");
+        self.manifest.starts_empty = false;
+        self.save_manifest(disk)?;
+        let mut files = unlisted
+            .iter()
+            .map(|listed| self.layout.segment(listed.segment.number));
+        files.try_for_each(|file| self.spares.recycle(disk, file))
+    }
+
+    fn write_snapshot(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+        self.sync_log(disk)?;
+        let Some(writer) = &mut self.snapshot else {
+            return Ok(());
+        };
+        let bytes = match writer.step(disk, &self.layout) {
+            Ok(None) => return Ok(()),
+            Ok(Some(bytes)) => {
+                tracing::debug!("wrote snapshot {} of {bytes} bytes", writer.zxid);
+                self.purger.note_written(writer.zxid);
+                Some(bytes)
+            }
+            Err(error) if error.is_full() => {
+                warn_throttled!(
+                    self.full_warnings,
+                    now,
+                    "{error}; giving up this snapshot: free some space"
+                );
+                self.purger.hurry();
+                remove_if_present(disk, &self.layout.unfinished_snapshot())?;
+                None
+            }
+            Err(error) => return Err(error),
+        };
+        self.snapshot = None;
+        self.reports.push(Report::SnapshotEnded { bytes });
+        Ok(())
+    }
+}
+
+fn remove_if_present(disk: &dyn Disk, file: &std::path::Path) -> Result<(), DiskError> {
+    disk.remove(file)
+        .or_else(|error| match error.source.kind() {
+            std::io::ErrorKind::NotFound => Ok(()),
+            _ => Err(error),
+        })
+}

@@ -1,0 +1,55 @@
+//! Where each file lives and what it is called.
+
+use std::path::{Path, PathBuf};
+
+use super::log::SegmentNumber;
+use crate::id::Zxid;
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub snapshot_dir: PathBuf,
+    pub log_dir: PathBuf,
+}
+
+impl Layout {
+    pub fn new(data_dir: &Path, data_log_dir: &Path) -> Layout {
+        Layout {
+            snapshot_dir: data_dir.join("ringkeeper"),
+            log_dir: data_log_dir.join("ringkeeper"),
+        }
+    }
+
+    /// One copy in each directory, in the order in which they are written.
+    pub fn manifests(&self) -> [(&Path, &'static str); 2] {
+        [
+            (&self.log_dir, "manifest.1"),
+            (&self.snapshot_dir, "manifest.2"),
+        ]
+    }
+
+    pub fn segment(&self, number: SegmentNumber) -> PathBuf {
+        self.log_dir.join(format!("log.{}", number.0))
+    }
+
+    pub fn snapshot(&self, zxid: Zxid) -> PathBuf {
+        self.snapshot_dir.join(format!("snapshot.{:x}", zxid.0))
+    }
+
+    pub fn unfinished_segment(&self) -> PathBuf {
+        self.log_dir.join("log.tmp")
+    }
+
+    pub fn unfinished_snapshot(&self) -> PathBuf {
+        self.snapshot_dir.join("snapshot.tmp")
+    }
+
+    pub fn segment_named(name: &str) -> Option<SegmentNumber> {
+        let number: u64 = name.strip_prefix("log.")?.parse().ok()?;
+        (name == format!("log.{number}") && number < u64::MAX).then_some(SegmentNumber(number))
+    }
+
+    pub fn snapshot_named(name: &str) -> Option<Zxid> {
+        let zxid = u64::from_str_radix(name.strip_prefix("snapshot.")?, 16).ok()?;
+        (name == format!("snapshot.{zxid:x}")).then_some(Zxid(zxid))
+    }
+}

@@ -1,0 +1,184 @@
+//! The bytes of segment headers and batches.
+
+use crate::id::{StoreId, Zxid};
+use crate::store::preamble::{self, Magic};
+use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
+
+/// Every batch starts at a multiple of this, whatever the device's block.
+pub const BLOCK_BYTES_MIN: u64 = 4096;
+
+/// The size of new segments: as configured, but with room for the largest txn.
+pub fn segment_bytes(configured: u64, txn_bytes_max: usize, block: u64) -> u64 {
+    let largest_batch = (BatchHeader::BYTES + 4 + txn_bytes_max) as u64;
+    configured
+        .max(block + largest_batch)
+        .next_multiple_of(block)
+}
+
+/// Counts from 1 and is never reused, though the file behind it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SegmentNumber(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub number: SegmentNumber,
+    /// Random, and unknown to clients: neither their data nor recycled bytes can pass for a batch.
+    pub salt: u64,
+    pub size: u64,
+}
+
+/// A place in the log. Field order is log order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub segment: SegmentNumber,
+    pub offset: u64,
+}
+
+impl Position {
+    fn encode(self, out: &mut Vec<u8>) -> &mut Vec<u8> {
+        out.u64(self.segment.0).u64(self.offset)
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Decoded<Position> {
+        Ok(Position {
+            segment: SegmentNumber(input.u64()?),
+            offset: input.u64()?,
+        })
+    }
+}
+
+/// The end of the chain, which whatever is written next must name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Link {
+    pub position: Position,
+    /// The header checksum of the last batch.
+    pub crc: u32,
+    pub zxid: Zxid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentHeader {
+    pub block: u64,
+    /// Where the segment before this one ends.
+    pub previous: Link,
+    /// How far the log was durable when this header was submitted.
+    pub durable: Position,
+}
+
+impl SegmentHeader {
+    pub const BYTES: usize = 92;
+    const MAGIC: Magic = *b"RKLG";
+
+    pub fn encode(&self, store: StoreId, segment: Segment) -> Vec<u8> {
+        let mut out = preamble::open(Self::MAGIC, store);
+        out.u64(segment.number.0)
+            .u64(segment.salt)
+            .u64(segment.size)
+            .u32(self.block as u32);
+        self.previous
+            .position
+            .encode(&mut out)
+            .u32(self.previous.crc)
+            .u64(self.previous.zxid.0);
+        self.durable.encode(&mut out);
+        preamble::close(out)
+    }
+
+    pub fn decode(bytes: &[u8], store: StoreId, segment: Segment) -> Decoded<SegmentHeader> {
+        let input = &mut preamble::verify_own(Self::MAGIC, store, bytes)?;
+        if [input.u64()?, input.u64()?, input.u64()?]
+            != [segment.number.0, segment.salt, segment.size]
+        {
+            return Err(DecodeError::Invalid("segment identity"));
+        }
+        let block = u64::from(input.u32()?);
+        if block == 0 || !block.is_multiple_of(BLOCK_BYTES_MIN) {
+            return Err(DecodeError::Invalid("block size"));
+        }
+        let position = Position::decode(input)?;
+        let previous = Link {
+            position,
+            crc: input.u32()?,
+            zxid: Zxid(input.u64()?),
+        };
+        Ok(SegmentHeader {
+            block,
+            previous,
+            durable: Position::decode(input)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchHeader {
+    pub body_len: u32,
+    pub body_crc: u32,
+    pub previous_crc: u32,
+    pub previous_zxid: Zxid,
+    pub last_zxid: Zxid,
+    /// How far the log was durable when this batch was submitted.
+    pub durable: Position,
+}
+
+impl BatchHeader {
+    pub const BYTES: usize = 76;
+    const MAGIC: Magic = *b"RKBT";
+
+    pub fn encode(&self, segment: Segment, offset: u64) -> Vec<u8> {
+        let mut out = Vec::with_capacity(Self::BYTES);
+        out.raw(&Self::MAGIC)
+            .raw(identity(segment, offset).as_flattened());
+        out.u32(self.body_len)
+            .u32(self.body_crc)
+            .u32(self.previous_crc);
+        out.u64(self.previous_zxid.0).u64(self.last_zxid.0);
+        self.durable.encode(&mut out);
+        preamble::close(out)
+    }
+
+    pub fn decode(bytes: &[u8], segment: Segment, offset: u64) -> Decoded<BatchHeader> {
+        let input = &mut preamble::verify(Self::MAGIC, bytes)?;
+        if input.take(24)? != identity(segment, offset).as_flattened() {
+            return Err(DecodeError::Invalid("segment identity"));
+        }
+        Ok(BatchHeader {
+            body_len: input.u32()?,
+            body_crc: input.u32()?,
+            previous_crc: input.u32()?,
+            previous_zxid: Zxid(input.u64()?),
+            last_zxid: Zxid(input.u64()?),
+            durable: Position::decode(input)?,
+        })
+    }
+
+    /// The chain once this batch, encoded as `bytes` and placed at `at`, is part of it.
+    pub fn link(&self, bytes: &[u8], at: Position, block: u64) -> Link {
+        let crc = u32::from_be_bytes(*bytes.last_chunk().expect("a whole header"));
+        let offset = at.offset + padded_len(self.body_len as usize, block);
+        Link {
+            position: Position { offset, ..at },
+            crc,
+            zxid: self.last_zxid,
+        }
+    }
+}
+
+/// The space that a batch takes. It shares no block with another, so none is written twice.
+pub fn padded_len(body_len: usize, block: u64) -> u64 {
+    ((BatchHeader::BYTES + body_len) as u64).next_multiple_of(block)
+}
+
+pub fn body_crc<'a>(
+    segment: Segment,
+    offset: u64,
+    parts: impl IntoIterator<Item = &'a [u8]>,
+) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(identity(segment, offset).as_flattened());
+    parts.into_iter().for_each(|part| crc.update(part));
+    crc.finalize()
+}
+
+fn identity(segment: Segment, offset: u64) -> [[u8; 8]; 3] {
+    [segment.number.0, segment.salt, offset].map(u64::to_be_bytes)
+}

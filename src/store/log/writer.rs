@@ -1,0 +1,256 @@
+//! Group commit: which bytes go where, and when they count as durable.
+//!
+//! A write is cut at once when the device is idle. Otherwise txns gather until it is, or until
+//! the batch is full. Writes may finish in any order; only their unbroken prefix is durable.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::format::{self, BatchHeader, Link, Position, Segment, SegmentHeader, SegmentNumber};
+use crate::id::{StoreId, Zxid};
+use crate::limits::LOG_WRITES_MAX;
+use crate::txn::{self, Txns};
+
+#[derive(Clone, Copy, Debug)]
+pub struct WriterSettings {
+    pub block: u64,
+    pub batch_txns_max: usize,
+    /// A batch of this size, and one of the largest txn, must fit in an empty segment.
+    pub batch_bytes_max: usize,
+    /// Whether a finished write is durable. If not, no batch may claim that anything is.
+    pub synced: bool,
+}
+
+pub struct LogWriter {
+    store: StoreId,
+    settings: WriterSettings,
+    /// The segment being filled. There is none after a start or a roll.
+    segment: Option<Segment>,
+    spares: VecDeque<Segment>,
+    /// The end of what has been submitted.
+    tip: Link,
+    durable: Position,
+    /// All but the last are full.
+    drafts: VecDeque<Draft>,
+    in_flight: VecDeque<InFlight>,
+    /// Of the first write in flight.
+    first_ticket: u64,
+}
+
+#[derive(Default)]
+struct Draft {
+    parts: Vec<Bytes>,
+    txns: usize,
+    bytes: usize,
+    last_zxid: Zxid,
+    /// A snapshot falls just before this batch.
+    after_snapshot: bool,
+}
+
+struct InFlight {
+    end: Position,
+    report: Durable,
+    done: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(u64);
+
+/// One block-aligned write for the device.
+pub struct Write {
+    pub ticket: Ticket,
+    pub segment: SegmentNumber,
+    pub offset: u64,
+    pub len: usize,
+    headers: Vec<u8>,
+    parts: Vec<Bytes>,
+}
+
+impl Write {
+    /// Sets all `len` bytes of `buffer`, padding included: it may hold someone else's old data.
+    pub fn fill(&self, mut buffer: &mut [u8]) {
+        for part in [&self.headers[..]]
+            .into_iter()
+            .chain(self.parts.iter().map(|part| &part[..]))
+        {
+            buffer
+                .split_off_mut(..part.len())
+                .expect("len covers every part")
+                .copy_from_slice(part);
+        }
+        buffer.fill(0);
+    }
+}
+
+/// A batch that is durable, with everything before it.
+#[derive(Clone, Copy, Debug)]
+pub struct Durable {
+    pub zxid: Zxid,
+    pub txns: usize,
+    pub bytes: usize,
+    pub took: Duration,
+    /// The segment that this batch began, and the txn before it.
+    pub started: Option<(SegmentNumber, Zxid)>,
+}
+
+impl LogWriter {
+    /// Continues a log that is sealed at `end`.
+    pub fn new(store: StoreId, end: Link, settings: WriterSettings) -> LogWriter {
+        LogWriter {
+            store,
+            settings,
+            segment: None,
+            spares: VecDeque::new(),
+            tip: end,
+            durable: end.position,
+            drafts: VecDeque::from([Draft::default()]),
+            in_flight: VecDeque::new(),
+            first_ticket: 0,
+        }
+    }
+
+    /// The segment must be listed in the manifest already.
+    pub fn add_spare(&mut self, segment: Segment) {
+        self.spares.push_back(segment);
+    }
+
+    pub fn append(&mut self, Txns(bytes): Txns) {
+        let WriterSettings {
+            batch_txns_max,
+            batch_bytes_max,
+            ..
+        } = self.settings;
+        let mut draft = self.drafts.pop_back().expect("one draft is always open");
+        let (mut start, mut end) = (0, 0);
+        for (zxid, txn) in txn::framed(&bytes) {
+            let len = 4 + txn.len();
+            if draft.txns > 0
+                && (draft.txns >= batch_txns_max || draft.bytes + len > batch_bytes_max)
+            {
+                draft.parts.push(bytes.slice(start..end));
+                self.drafts.push_back(std::mem::take(&mut draft));
+                start = end;
+            }
+            (draft.txns, draft.bytes, draft.last_zxid) = (draft.txns + 1, draft.bytes + len, zxid);
+            end += len;
+        }
+        draft.parts.push(bytes.slice(start..));
+        self.drafts.push_back(draft);
+    }
+
+    /// Lets later txns start a new segment, if this one is at least half used by then.
+    pub fn mark_snapshot(&mut self) {
+        if self.drafts.back().is_some_and(|draft| draft.txns > 0) {
+            self.drafts.push_back(Draft::default());
+        }
+        self.drafts
+            .back_mut()
+            .expect("one draft is always open")
+            .after_snapshot = true;
+    }
+
+    /// The next write to submit, if one is due.
+    pub fn next_write(&mut self) -> Option<Write> {
+        let draft = self.drafts.front().filter(|draft| draft.txns > 0)?;
+        let is_full = self.drafts.len() > 1 || draft.txns >= self.settings.batch_txns_max;
+        if self.in_flight.len() >= if is_full { LOG_WRITES_MAX } else { 1 } {
+            return None;
+        }
+        let block = self.settings.block;
+        let used = self.tip.position.offset;
+        let current = self.segment.filter(|segment| {
+            let roll = draft.after_snapshot && used >= segment.size / 2 && !self.spares.is_empty();
+            !roll && used + format::padded_len(draft.bytes, block) <= segment.size
+        });
+        let segment = current.or_else(|| self.spares.pop_front())?;
+        let draft = self.drafts.pop_front()?;
+        if self.drafts.is_empty() {
+            self.drafts.push_back(Draft::default());
+        }
+        Some(self.cut(draft, segment))
+    }
+
+    fn cut(&mut self, draft: Draft, segment: Segment) -> Write {
+        let (block, previous, durable) = (self.settings.block, self.tip, self.durable);
+        let starts = self.segment.replace(segment) != Some(segment);
+        let mut headers = Vec::new();
+        if starts {
+            headers = SegmentHeader {
+                block,
+                previous,
+                durable,
+            }
+            .encode(self.store, segment);
+            headers.resize(block as usize, 0);
+        }
+        let offset = if starts { 0 } else { previous.position.offset };
+        let at = Position {
+            segment: segment.number,
+            offset: offset + headers.len() as u64,
+        };
+        let header = BatchHeader {
+            body_len: draft.bytes as u32,
+            body_crc: format::body_crc(
+                segment,
+                at.offset,
+                draft.parts.iter().map(|part| &part[..]),
+            ),
+            previous_crc: previous.crc,
+            previous_zxid: previous.zxid,
+            last_zxid: draft.last_zxid,
+            durable,
+        };
+        headers.extend(header.encode(segment, at.offset));
+        self.tip = header.link(&headers, at, block);
+        assert!(
+            self.tip.position.offset <= segment.size,
+            "a batch fits in an empty segment"
+        );
+
+        let len = (self.tip.position.offset - offset) as usize;
+        let ticket = Ticket(self.first_ticket + self.in_flight.len() as u64);
+        let started = starts.then_some((segment.number, previous.zxid));
+        let report = Durable {
+            zxid: draft.last_zxid,
+            txns: draft.txns,
+            bytes: len,
+            took: Duration::ZERO,
+            started,
+        };
+        self.in_flight.push_back(InFlight {
+            end: self.tip.position,
+            report,
+            done: false,
+        });
+        Write {
+            ticket,
+            segment: segment.number,
+            offset,
+            len,
+            headers,
+            parts: draft.parts,
+        }
+    }
+
+    /// The device has finished a write, whole.
+    pub fn complete(&mut self, ticket: Ticket, took: Duration) {
+        let write = &mut self.in_flight[(ticket.0 - self.first_ticket) as usize];
+        (write.done, write.report.took) = (true, took);
+    }
+
+    pub fn pop_durable(&mut self) -> Option<Durable> {
+        let write = self.in_flight.pop_front_if(|write| write.done)?;
+        self.first_ticket += 1;
+        if self.settings.synced {
+            self.durable = write.end;
+        }
+        Some(write.report)
+    }
+
+    /// Where the log ends, while no write is in flight.
+    pub fn end(&self) -> Option<Link> {
+        self.in_flight.is_empty().then_some(self.tip)
+    }
+}

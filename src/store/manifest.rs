@@ -1,0 +1,245 @@
+//! The manifest: which segments make up the log, and the epochs. It is kept in two copies.
+//!
+//! Nothing acts on a change before both copies hold it, so either one alone is safe to start from.
+
+use std::path::Path;
+
+use super::log::{Link, Position, Segment, SegmentNumber};
+use super::preamble::{self, FORMAT_VERSION, Magic};
+use super::{Disk, DiskError, Layout, StoreError};
+use crate::id::{Epoch, StoreId, Zxid};
+use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
+
+const MAGIC: Magic = *b"RKMF";
+/// Room for a million segments. A larger file is not a manifest.
+const BYTES_MAX: u64 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Manifest {
+    pub store: StoreId,
+    /// Rises with each save, and says which copy is newer.
+    pub generation: u64,
+    pub accepted_epoch: Epoch,
+    pub current_epoch: Epoch,
+    /// The log holds every txn after this one.
+    pub log_start: Zxid,
+    /// The state at `log_start` is a new tree, so the log alone is enough.
+    pub starts_empty: bool,
+    pub next_segment: SegmentNumber,
+    /// In log order: those in use, then the spares.
+    pub segments: Vec<Listed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub segment: Segment,
+    pub usage: Usage,
+}
+
+/// What is known to be durable in a segment. The segment itself may be further on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Spare,
+    /// Its header is durable, and its txns come after `follows`.
+    Started {
+        follows: Zxid,
+    },
+    /// It ends at `end` for good, whatever bytes lie beyond.
+    Sealed {
+        follows: Zxid,
+        end: u64,
+    },
+}
+
+impl Listed {
+    pub fn follows(&self) -> Option<Zxid> {
+        match self.usage {
+            Usage::Spare => None,
+            Usage::Started { follows } | Usage::Sealed { follows, .. } => Some(follows),
+        }
+    }
+
+    /// How far this entry proves that the log was durable.
+    pub fn durable(&self) -> Position {
+        let at = |offset| Position {
+            segment: self.segment.number,
+            offset,
+        };
+        match self.usage {
+            Usage::Spare => Position::default(),
+            Usage::Started { .. } => at(1),
+            Usage::Sealed { end, .. } => at(end),
+        }
+    }
+}
+
+impl Manifest {
+    pub fn new(store: StoreId, log_start: Zxid) -> Manifest {
+        Manifest {
+            store,
+            generation: 0,
+            accepted_epoch: log_start.epoch(),
+            current_epoch: log_start.epoch(),
+            log_start,
+            starts_empty: true,
+            next_segment: SegmentNumber(1),
+            segments: Vec::new(),
+        }
+    }
+
+    /// The place in `segments` from which the log reaches every txn after `zxid`.
+    pub fn first_needed_after(&self, zxid: Zxid) -> usize {
+        let reaches = |listed: &Listed| listed.follows().is_some_and(|follows| follows <= zxid);
+        self.segments.iter().rposition(reaches).unwrap_or(0)
+    }
+
+    pub fn note_started(&mut self, number: SegmentNumber, follows: Zxid) {
+        let listed = self
+            .segments
+            .iter_mut()
+            .rfind(|listed| listed.segment.number == number);
+        if let Some(listed) = listed.filter(|listed| listed.usage == Usage::Spare) {
+            listed.usage = Usage::Started { follows };
+        }
+    }
+
+    /// Ends the log at `end` and unlists all later segments. Writing goes on only in a segment
+    /// with a new number and salt, so whatever is cut off here can never come back.
+    pub fn seal(&mut self, end: Link) {
+        self.segments
+            .retain(|listed| listed.segment.number <= end.position.segment);
+        if let Some(last) = self.segments.last_mut() {
+            let follows = last.follows().expect("the log ends in a started segment");
+            last.usage = Usage::Sealed {
+                follows,
+                end: end.position.offset,
+            };
+        }
+    }
+
+    pub fn save(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
+        self.generation += 1;
+        let bytes = self.encode();
+        layout.manifests().into_iter().try_for_each(|(dir, name)| {
+            let unfinished = dir.join(format!("{name}.tmp"));
+            disk.write(&unfinished, 0, &bytes)?;
+            disk.rename(&unfinished, &dir.join(name))?;
+            disk.sync(dir)
+        })
+    }
+
+    /// The newer whole copy, or `None` where neither directory holds anything of a store.
+    pub fn load(disk: &dyn Disk, layout: &Layout) -> Result<Option<Manifest>, StoreError> {
+        let mut copies = Vec::new();
+        let (mut used, mut unused) = (None, None);
+        for (dir, name) in layout.manifests() {
+            let names = disk.list(dir)?;
+            let is_store_file = |name: &String| {
+                layout
+                    .manifests()
+                    .iter()
+                    .any(|(_, manifest)| name == manifest)
+                    || Layout::segment_named(name).is_some()
+                    || Layout::snapshot_named(name).is_some()
+            };
+            *if names.iter().any(is_store_file) {
+                &mut used
+            } else {
+                &mut unused
+            } = Some(dir);
+            if names.iter().any(|other| other == name) {
+                copies.extend(Self::load_copy(disk, &dir.join(name))?);
+            }
+        }
+        let Some(used) = used else { return Ok(None) };
+        if matches!(&copies[..], [first, second] if first.store != second.store) {
+            return Err(StoreError::Foreign(layout.snapshot_dir.clone()));
+        }
+        let newest = copies.into_iter().max_by_key(|copy| copy.generation);
+        match (newest, unused) {
+            (None, _) => Err(StoreError::NoManifest(used.into())),
+            // A store that has never had a segment was cut short while it was being made.
+            (Some(newest), Some(empty)) if newest.next_segment > SegmentNumber(1) => {
+                Err(StoreError::HalfMissing {
+                    empty: empty.into(),
+                    other: used.into(),
+                })
+            }
+            (newest, _) => Ok(newest),
+        }
+    }
+
+    fn load_copy(disk: &dyn Disk, path: &Path) -> Result<Option<Manifest>, StoreError> {
+        let bytes = disk.read(path, 0, disk.len(path)?.min(BYTES_MAX) as usize)?;
+        let decoded =
+            preamble::verify(MAGIC, &bytes).and_then(|mut fields| Ok((fields.u32()?, fields)));
+        let manifest = match decoded {
+            Ok((FORMAT_VERSION, fields)) => Self::decode(fields),
+            Ok((version, _)) => {
+                return Err(StoreError::Version {
+                    path: path.into(),
+                    version,
+                });
+            }
+            Err(cause) => Err(cause),
+        };
+        Ok(manifest
+            .inspect_err(|cause| tracing::warn!("passing over {path:?}: {cause}"))
+            .ok())
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut out = preamble::open(MAGIC, self.store);
+        out.u64(self.generation)
+            .u32(self.accepted_epoch.0)
+            .u32(self.current_epoch.0);
+        out.u64(self.log_start.0)
+            .bool(self.starts_empty)
+            .u64(self.next_segment.0);
+        out.count(self.segments.len());
+        for Listed { segment, usage } in &self.segments {
+            out.u64(segment.number.0)
+                .u64(segment.salt)
+                .u64(segment.size);
+            match *usage {
+                Usage::Spare => out.int(0),
+                Usage::Started { follows } => out.int(1).u64(follows.0),
+                Usage::Sealed { follows, end } => out.int(2).u64(follows.0).u64(end),
+            };
+        }
+        preamble::close(out)
+    }
+
+    fn decode(mut input: Reader<'_>) -> Decoded<Manifest> {
+        let listed = |input: &mut Reader<'_>| {
+            let number = SegmentNumber(input.u64()?);
+            let segment = Segment {
+                number,
+                salt: input.u64()?,
+                size: input.u64()?,
+            };
+            let usage = match input.int()? {
+                0 => Usage::Spare,
+                1 => Usage::Started {
+                    follows: Zxid(input.u64()?),
+                },
+                2 => Usage::Sealed {
+                    follows: Zxid(input.u64()?),
+                    end: input.u64()?,
+                },
+                _ => return Err(DecodeError::Invalid("segment state")),
+            };
+            Ok(Listed { segment, usage })
+        };
+        Ok(Manifest {
+            store: StoreId(input.u64()?),
+            generation: input.u64()?,
+            accepted_epoch: Epoch(input.u32()?),
+            current_epoch: Epoch(input.u32()?),
+            log_start: Zxid(input.u64()?),
+            starts_empty: input.bool()?,
+            next_segment: SegmentNumber(input.u64()?),
+            segments: Reader::new(input.list(listed)?).items(listed).collect(),
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! From the files to the state: the newest whole snapshot, then the log.
+//!
+//! Nothing is written until everything has been read, so a refused store is left as it was found.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use super::keeper::{Inventory, Verdict};
+use super::log::{self, Link, LogReader};
+use super::manifest::{Manifest, Usage};
+use super::schedule::Growth;
+use super::{Disk, Layout, StoreError, snapshot};
+use crate::id::{Epoch, StoreId, Zxid};
+use crate::state::{Divergence, State};
+use crate::txn::Txn;
+use crate::wire::jute::Reader;
+
+/// Each start begins a segment. A snapshot after this many lets purge reclaim them.
+const SEGMENTS_REPLAYED_MAX: usize = 3;
+
+/// The store to make if there is none.
+pub struct NewStore {
+    pub id: StoreId,
+    pub start: Zxid,
+}
+
+pub struct Recovered {
+    pub state: State,
+    pub store: StoreId,
+    pub epoch: Epoch,
+    /// Where the log is now sealed.
+    pub end: Link,
+    pub inventory: Inventory,
+    pub growth: Growth,
+    pub snapshot_bytes: u64,
+    pub summary: Summary,
+}
+
+/// What was recovered, for the start-up log.
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub snapshot: Option<Zxid>,
+    pub txns: u64,
+    /// Where the log ended, if the last run did not seal it.
+    pub unsealed_end: Option<(PathBuf, u64)>,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.snapshot {
+            Some(zxid) => write!(f, "snapshot {zxid} and {} logged txns", self.txns),
+            None => write!(f, "{} logged txns", self.txns),
+        }
+    }
+}
+
+pub fn recover(
+    disk: &dyn Disk,
+    layout: &Layout,
+    new: Option<NewStore>,
+) -> Result<Recovered, StoreError> {
+    let mut manifest = match (Manifest::load(disk, layout)?, new) {
+        (Some(manifest), _) => manifest,
+        (None, Some(new)) => Manifest::new(new.id, new.start),
+        (None, None) => return Err(StoreError::Absent(layout.log_dir.clone())),
+    };
+    let names = disk.list(&layout.snapshot_dir)?;
+    let named = names.iter().filter_map(|name| Layout::snapshot_named(name));
+    let verdict = |zxid| {
+        if zxid < manifest.log_start {
+            Verdict::Unusable
+        } else {
+            Verdict::Unread
+        }
+    };
+    let mut snapshots: BTreeMap<_, _> = named.map(|zxid| (zxid, verdict(zxid))).collect();
+    let (mut state, snapshot_bytes) = load_base(disk, layout, &manifest, &mut snapshots)?;
+    let mut summary = Summary {
+        snapshot: snapshot_bytes.map(|_| state.zxid),
+        ..Summary::default()
+    };
+
+    let (unneeded, needed) = manifest
+        .segments
+        .split_at(manifest.first_needed_after(state.zxid));
+    for listed in unneeded {
+        if log::check_size(disk, layout, listed.segment).is_err() {
+            let path = layout.segment(listed.segment.number);
+            tracing::warn!("{path:?} is missing or short; a snapshot covers it, so no txn is lost");
+        }
+    }
+    let unsealed = || {
+        needed
+            .iter()
+            .filter(|listed| !matches!(listed.usage, Usage::Sealed { .. }))
+    };
+    for listed in unsealed() {
+        log::check_size(disk, layout, listed.segment)?;
+        disk.settle(&layout.segment(listed.segment.number))?;
+    }
+
+    let mut reader = LogReader::new(disk, layout, &manifest, state.zxid);
+    let mut growth = replay(&mut reader, layout, &mut state)?;
+    let (end, entered) = (reader.tip(), reader.entered);
+    // A snapshot is published only once the log holds its zxid, so even a damaged one is a mark.
+    if let Some((&zxid, _)) = snapshots
+        .last_key_value()
+        .filter(|(zxid, _)| **zxid > end.zxid)
+    {
+        return Err(StoreError::LogBehind {
+            path: layout.snapshot(zxid),
+            log_end: end.zxid,
+        });
+    }
+
+    summary.txns = growth.txns;
+    if entered.len() > SEGMENTS_REPLAYED_MAX {
+        growth.txns = u64::MAX;
+    }
+    // What was read may be only in the device's cache, and is about to be shown to clients.
+    for listed in unsealed().filter(|listed| listed.segment.number <= end.position.segment) {
+        let path = layout.segment(listed.segment.number);
+        disk.sync(&path)?;
+        let is_last = listed.segment.number == end.position.segment;
+        summary.unsealed_end = is_last.then_some((path, end.position.offset));
+    }
+    for (segment, follows) in entered {
+        manifest.note_started(segment.number, follows);
+    }
+    manifest.seal(end);
+    manifest.save(disk, layout)?;
+
+    Ok(Recovered {
+        state,
+        store: manifest.store,
+        epoch: manifest.current_epoch,
+        end,
+        inventory: Inventory {
+            manifest,
+            snapshots,
+        },
+        growth,
+        snapshot_bytes: snapshot_bytes.unwrap_or(0),
+        summary,
+    })
+}
+
+/// The newest state that the log can continue, with its snapshot's size if it came from one.
+fn load_base(
+    disk: &dyn Disk,
+    layout: &Layout,
+    manifest: &Manifest,
+    snapshots: &mut BTreeMap<Zxid, Verdict>,
+) -> Result<(State, Option<u64>), StoreError> {
+    for (&zxid, verdict) in snapshots.range_mut(manifest.log_start..).rev() {
+        let loaded = snapshot::load(disk, layout, manifest.store, zxid);
+        *verdict = Verdict::of(&loaded);
+        if let Ok((state, bytes)) = loaded {
+            return Ok((state, Some(bytes)));
+        }
+    }
+    if !manifest.starts_empty {
+        return Err(StoreError::NoSnapshot {
+            dir: layout.snapshot_dir.clone(),
+            log_start: manifest.log_start,
+        });
+    }
+    Ok((
+        State {
+            zxid: manifest.log_start,
+            ..State::default()
+        },
+        None,
+    ))
+}
+
+fn replay(
+    reader: &mut LogReader<'_>,
+    layout: &Layout,
+    state: &mut State,
+) -> Result<Growth, StoreError> {
+    let (base, mut growth) = (state.zxid, Growth::default());
+    let mut first_mismatch = None;
+    while let Some(batch) = reader.next()? {
+        let corrupt = |cause: &dyn fmt::Display| StoreError::Corrupt {
+            path: layout.segment(batch.position.segment),
+            offset: batch.position.offset,
+            cause: cause.to_string(),
+        };
+        let mut body = Reader::new(batch.body);
+        while !body.rest().is_empty() {
+            let bytes = body.bytes().map_err(|cause| corrupt(&cause))?;
+            let txn = Txn::decode(bytes).map_err(|cause| corrupt(&cause))?;
+            let zxid = txn.header.zxid;
+            if zxid <= base {
+                continue;
+            }
+            if !zxid.follows(state.zxid) {
+                return Err(corrupt(&format_args!(
+                    "txn {zxid} does not follow txn {}",
+                    state.zxid
+                )));
+            }
+            match state.apply(&txn, &mut ()) {
+                // The bytes are those that were acknowledged, so there is nothing better to load.
+                Err(mismatch @ Divergence::Digest(_)) => {
+                    first_mismatch = first_mismatch.or(Some(mismatch))
+                }
+                result => result.map_err(|cause| corrupt(&cause))?,
+            }
+            growth = Growth {
+                txns: growth.txns + 1,
+                bytes: growth.bytes + bytes.len() as u64,
+            };
+        }
+    }
+    if let Some(mismatch) = first_mismatch {
+        tracing::error!("{mismatch}");
+    }
+    Ok(growth)
+}

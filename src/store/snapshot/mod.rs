@@ -1,0 +1,6 @@
+//! Snapshots: ZooKeeper's stream of sessions, ACLs and nodes, in checksummed blocks.
+
+mod file;
+mod stream;
+
+pub use file::{SnapshotReader, SnapshotWriter, load};

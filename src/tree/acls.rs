@@ -1,0 +1,69 @@
+//! Each distinct ACL is stored once, for as long as a node uses it.
+
+use std::sync::Arc;
+
+use crate::index::Index;
+use crate::pages::{Pages, Slab};
+use crate::wire::records::AclList;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AclId(pub u32);
+
+impl AclId {
+    /// Nearly every node has the open ACL, so it needs no entry and no count.
+    pub const OPEN: AclId = AclId(u32::MAX);
+}
+
+#[derive(Clone)]
+pub struct Interned {
+    pub list: Arc<[u8]>,
+    users: u32,
+}
+
+#[derive(Default)]
+pub struct Acls {
+    slots: Slab<Interned>,
+    index: Index,
+}
+
+impl Acls {
+    pub fn pages(&self) -> &Pages<Interned> {
+        self.slots.pages()
+    }
+
+    /// `None` is the open ACL.
+    #[inline]
+    pub fn get(&self, id: AclId) -> Option<&Arc<[u8]>> {
+        (id != AclId::OPEN).then(|| &self.slots[id.0].list)
+    }
+
+    pub fn acquire(&mut self, acl: AclList<'_>) -> AclId {
+        if acl == AclList::OPEN {
+            return AclId::OPEN;
+        }
+        let slot = self
+            .index
+            .find(acl.0, |slot| *self.slots[slot].list == *acl.0);
+        let slot = slot.unwrap_or_else(|| {
+            let slot = self.slots.insert(Interned {
+                list: acl.0.into(),
+                users: 0,
+            });
+            self.index.insert(acl.0, slot);
+            slot
+        });
+        self.slots[slot].users += 1;
+        AclId(slot)
+    }
+
+    pub fn release(&mut self, id: AclId) {
+        if id == AclId::OPEN {
+            return;
+        }
+        self.slots[id.0].users -= 1;
+        if self.slots[id.0].users == 0 {
+            let unused = self.slots.remove(id.0);
+            self.index.remove(&*unused.list, id.0);
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! One znode: its stored metadata, its bytes and its links.
+
+use std::sync::Arc;
+
+use super::acls::AclId;
+use crate::id::{SessionId, Zxid};
+use crate::path;
+use crate::txn::{CreateKind, TxnHeader};
+use crate::wire::records::Stat;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub(super) u32);
+
+impl NodeId {
+    pub const ROOT: NodeId = NodeId(0);
+
+    /// The root is nobody's child or sibling, so in a link it stands for none.
+    pub(super) fn link(self) -> Option<NodeId> {
+        (self != NodeId::ROOT).then_some(self)
+    }
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub meta: Meta,
+    pub(super) acl: AclId,
+    pub(super) parent: NodeId,
+    pub(super) first_child: NodeId,
+    pub(super) next: NodeId,
+    pub(super) previous: NodeId,
+    pub(super) content: Content,
+}
+
+impl Node {
+    pub fn name(&self) -> &[u8] {
+        self.content.name()
+    }
+
+    pub fn data(&self) -> Option<&[u8]> {
+        self.content.data()
+    }
+
+    pub fn data_len(&self) -> usize {
+        self.data().map_or(0, <[u8]>::len)
+    }
+
+    #[inline]
+    pub fn stat(&self) -> Stat {
+        let Meta {
+            stored, children, ..
+        } = self.meta;
+        Stat {
+            czxid: stored.czxid,
+            mzxid: stored.mzxid,
+            ctime: stored.ctime,
+            mtime: stored.mtime,
+            version: stored.version,
+            // Only creates are stored; each one whose child is gone stands for a delete too.
+            cversion: stored
+                .cversion
+                .wrapping_mul(2)
+                .wrapping_sub(children as i32),
+            aversion: stored.aversion,
+            ephemeral_owner: stored.owner.session().map_or(0, |session| session.0),
+            data_length: self.data_len() as u32,
+            num_children: children,
+            pzxid: stored.pzxid,
+        }
+    }
+}
+
+/// Name and data in one allocation, which frozen views share.
+#[derive(Clone)]
+pub(super) struct Content {
+    bytes: Arc<[u8]>,
+    name_len: u32,
+    null: bool,
+}
+
+impl Content {
+    pub fn new(name: &[u8], data: Option<&[u8]>) -> Content {
+        let len = name.len() + data.map_or(0, <[u8]>::len);
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, len).collect();
+        let (head, tail) = Arc::get_mut(&mut bytes)
+            .expect("just made")
+            .split_at_mut(name.len());
+        head.copy_from_slice(name);
+        tail.copy_from_slice(data.unwrap_or_default());
+        Content {
+            bytes,
+            name_len: name.len() as u32,
+            null: data.is_none(),
+        }
+    }
+
+    fn name(&self) -> &[u8] {
+        &self.bytes[..self.name_len as usize]
+    }
+
+    fn data(&self) -> Option<&[u8]> {
+        (!self.null).then(|| &self.bytes[self.name_len as usize..])
+    }
+
+    pub fn set_data(&mut self, data: Option<&[u8]>) {
+        let old = Arc::get_mut(&mut self.bytes).map(|bytes| &mut bytes[self.name_len as usize..]);
+        match (old, data) {
+            (Some(old), Some(new)) if !self.null && old.len() == new.len() => {
+                old.copy_from_slice(new);
+            }
+            _ => *self = Content::new(self.name(), data),
+        }
+    }
+}
+
+/// The part of a node that writes check and change. Prepare and apply both step it with these
+/// methods, which is why they reach the same digest.
+#[derive(Clone, Copy, Debug)]
+pub struct Meta {
+    pub stored: StoredStat,
+    pub children: u32,
+    /// The CRC of path and data, kept so that a new child does not re-read its parent's data.
+    content_crc: u32,
+    digest: u32,
+    /// ZooKeeper leaves everything below `/zookeeper` out of the digest.
+    in_digest: bool,
+}
+
+impl Meta {
+    pub fn new(path: &[u8], data: Option<&[u8]>, stored: StoredStat) -> Meta {
+        let below_zookeeper = path
+            .strip_prefix(path::ZOOKEEPER)
+            .is_some_and(|p| p.starts_with(b"/"));
+        let content_crc = content_crc(path, data);
+        Meta {
+            stored,
+            children: 0,
+            content_crc,
+            digest: 0,
+            in_digest: !below_zookeeper,
+        }
+        .resealed()
+    }
+
+    /// This node's share of the tree's digest.
+    pub fn digest(&self) -> u64 {
+        self.digest.into()
+    }
+
+    pub fn with_data(
+        mut self,
+        path: &[u8],
+        data: Option<&[u8]>,
+        version: i32,
+        by: &TxnHeader,
+    ) -> Meta {
+        self.content_crc = content_crc(path, data);
+        self.stored = StoredStat {
+            version,
+            mzxid: by.zxid,
+            mtime: by.time,
+            ..self.stored
+        };
+        self.resealed()
+    }
+
+    pub fn with_aversion(mut self, aversion: i32) -> Meta {
+        self.stored.aversion = aversion;
+        self.resealed()
+    }
+
+    pub fn with_child_created(mut self, cversion: i32, zxid: Zxid) -> Meta {
+        self.children += 1;
+        // As in ZooKeeper, where a fuzzy snapshot may already hold a later value.
+        if cversion > self.stored.cversion {
+            self.stored = StoredStat {
+                cversion,
+                pzxid: zxid,
+                ..self.stored
+            };
+        }
+        self.resealed()
+    }
+
+    pub fn with_child_deleted(mut self, zxid: Zxid) -> Meta {
+        self.children -= 1;
+        self.stored.pzxid = self.stored.pzxid.max(zxid);
+        self.resealed()
+    }
+
+    fn resealed(mut self) -> Meta {
+        if self.in_digest {
+            let mut crc = crc32fast::Hasher::new_with_initial(self.content_crc);
+            crc.update(&self.stored.digest_input());
+            self.digest = crc.finalize();
+        }
+        self
+    }
+}
+
+fn content_crc(path: &[u8], data: Option<&[u8]>) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(if path == path::ROOT { b"" } else { path });
+    crc.update(data.unwrap_or_default());
+    crc.finalize()
+}
+
+/// A Stat as ZooKeeper persists it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StoredStat {
+    pub czxid: Zxid,
+    pub mzxid: Zxid,
+    pub pzxid: Zxid,
+    pub ctime: i64,
+    pub mtime: i64,
+    pub version: i32,
+    /// Counts creates only.
+    pub cversion: i32,
+    pub aversion: i32,
+    pub owner: Owner,
+}
+
+impl StoredStat {
+    pub fn created(by: &TxnHeader, kind: CreateKind) -> StoredStat {
+        let owner = match kind {
+            CreateKind::Plain {
+                ephemeral: false, ..
+            } => Owner::default(),
+            CreateKind::Plain {
+                ephemeral: true, ..
+            } => Owner(by.session.0),
+            CreateKind::Container => Owner::CONTAINER,
+            CreateKind::Ttl(ttl) => Owner(Owner::TTL_TAG | ttl as u64),
+        };
+        let (zxid, time) = (by.zxid, by.time);
+        StoredStat {
+            czxid: zxid,
+            mzxid: zxid,
+            pzxid: zxid,
+            ctime: time,
+            mtime: time,
+            owner,
+            ..StoredStat::default()
+        }
+    }
+
+    fn digest_input(&self) -> [u8; 60] {
+        let mut input = [0; 60];
+        let longs = [
+            self.czxid.0,
+            self.mzxid.0,
+            self.pzxid.0,
+            self.ctime as u64,
+            self.mtime as u64,
+        ];
+        for (at, value) in input.as_chunks_mut().0.iter_mut().zip(longs) {
+            *at = value.to_be_bytes();
+        }
+        let ints = [self.version, self.cversion, self.aversion];
+        for (at, value) in input[40..].as_chunks_mut().0.iter_mut().zip(ints) {
+            *at = value.to_be_bytes();
+        }
+        input[52..].copy_from_slice(&self.owner.0.to_be_bytes());
+        input
+    }
+}
+
+/// The stored ephemeralOwner: zero, a session, or a mark for a container or a TTL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Owner(pub u64);
+
+impl Owner {
+    pub const CONTAINER: Owner = Owner(1 << 63);
+    pub const TTL_MS_MAX: i64 = (1 << 40) - 1;
+    const TTL_TAG: u64 = 0xff << 56;
+
+    pub fn ttl_ms(self) -> Option<i64> {
+        let ttl = self.0 & Self::TTL_MS_MAX as u64;
+        (self.0 - ttl == Self::TTL_TAG).then_some(ttl as i64)
+    }
+
+    /// Whether the server deletes this node by itself once it is empty.
+    pub fn is_reapable(self) -> bool {
+        self == Owner::CONTAINER || self.ttl_ms().is_some()
+    }
+
+    pub fn session(self) -> Option<SessionId> {
+        (self.0 != 0 && !self.is_reapable()).then_some(SessionId(self.0))
+    }
+}

@@ -1,0 +1,149 @@
+//! Quotas, which live in the tree itself.
+//!
+//! `/zookeeper/quota/<path>/zookeeper_limits` sets a quota on `<path>`. Its sibling
+//! `zookeeper_stats` shows the usage, and is rewritten in place with no txn, version or event.
+
+use std::fmt;
+
+use super::{NodeId, Tree};
+use crate::path;
+
+const LIMITS: &[u8] = b"zookeeper_limits";
+const STATS: &[u8] = b"zookeeper_stats";
+
+/// A limit that a write would pass.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Excess {
+    pub quota_path: Vec<u8>,
+    pub measure: &'static str,
+    pub usage: i64,
+    pub limit: i64,
+    pub hard: bool,
+}
+
+impl fmt::Display for Excess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Excess {
+            quota_path,
+            measure,
+            usage,
+            limit,
+            hard,
+        } = self;
+        let (path, kind) = (
+            String::from_utf8_lossy(quota_path),
+            if *hard { "hard" } else { "soft" },
+        );
+        write!(
+            f,
+            "a write takes {measure} under {path:?} to {usage}, over its {kind} quota of {limit}"
+        )
+    }
+}
+
+impl Tree {
+    /// The limit, a hard one if any, that adding `count` nodes and `bytes` at `path` would pass.
+    pub fn quota_excess(&self, path: &[u8], count: i64, bytes: i64) -> Option<Excess> {
+        let quota = self.nearest_quota(path)?;
+        let limits = self[self.child(quota, LIMITS)?].data();
+        let stats = self[self.child(quota, STATS)?].data();
+        let excess = |measure, hard_key, added: i64| {
+            let hard_limit = field(limits, hard_key);
+            let hard = hard_limit >= 0;
+            let limit = if hard {
+                hard_limit
+            } else {
+                field(limits, measure)
+            };
+            let usage = field(stats, measure).saturating_add(added);
+            (added != 0 && limit >= 0 && usage > limit).then(|| {
+                let quota_path = self.path(quota).split_off(path::QUOTA.len());
+                Excess {
+                    quota_path,
+                    measure,
+                    usage,
+                    limit,
+                    hard,
+                }
+            })
+        };
+        let both = [
+            excess("count", "countHardLimit", count),
+            excess("bytes", "byteHardLimit", bytes),
+        ];
+        both.into_iter().flatten().max_by_key(|excess| excess.hard)
+    }
+
+    /// Counts every quota's usage afresh, as ZooKeeper does when it loads a snapshot.
+    pub fn recount_quotas(&mut self) {
+        let all = self
+            .quota_root
+            .into_iter()
+            .flat_map(|root| self.subtree(root).skip(1));
+        let quotas: Vec<_> = all.filter(|&id| self.child(id, LIMITS).is_some()).collect();
+        quotas.into_iter().for_each(|quota| self.recount(quota));
+    }
+
+    /// Fills in a stats node that was just created at `path`.
+    pub(super) fn note_quota_node(&mut self, path: &[u8]) {
+        if let Some(below) = path.strip_prefix(path::QUOTA)
+            && below.starts_with(b"/")
+            && let Some((parent, STATS)) = path::split(path)
+            && let Some(quota) = self.find(parent)
+        {
+            self.recount(quota);
+        }
+    }
+
+    #[inline]
+    pub(super) fn charge_quota(&mut self, path: &[u8], count: i64, bytes: i64) {
+        if let Some(stats) = self
+            .nearest_quota(path)
+            .and_then(|quota| self.child(quota, STATS))
+        {
+            let plus = |key, added| field(self[stats].data(), key).saturating_add(added);
+            self.write_usage(stats, plus("count", count), plus("bytes", bytes));
+        }
+    }
+
+    /// The node below `/zookeeper/quota` that holds the deepest quota at or above `path`.
+    #[inline]
+    fn nearest_quota(&self, path: &[u8]) -> Option<NodeId> {
+        let mut at = self
+            .quota_root
+            .filter(|&root| self[root].meta.children > 0)?;
+        let line = path::names(path)?.map_while(|name| {
+            at = self.child(at, name)?;
+            Some(at)
+        });
+        line.filter(|&id| self.child(id, LIMITS).is_some()).last()
+    }
+
+    fn recount(&mut self, quota: NodeId) {
+        let Some(stats) = self.child(quota, STATS) else {
+            return;
+        };
+        let top = self.find(&self.path(quota)[path::QUOTA.len()..]);
+        let nodes = top.into_iter().flat_map(|top| self.subtree(top));
+        let (count, bytes) = nodes.fold((0, 0), |(count, bytes), id| {
+            (count + 1, bytes + self[id].data_len() as i64)
+        });
+        self.write_usage(stats, count, bytes);
+    }
+
+    fn write_usage(&mut self, stats: NodeId, count: i64, bytes: i64) {
+        let text = format!("count={count},bytes={bytes}");
+        self.update(stats, |node| node.content.set_data(Some(text.as_bytes())));
+    }
+}
+
+/// One value of text such as `count=5,bytes=-1=;countHardLimit=9`. Unset or unreadable is -1.
+fn field(text: Option<&[u8]>, key: &str) -> i64 {
+    let text = String::from_utf8_lossy(text.unwrap_or_default());
+    let value = text
+        .rsplit([',', ';'])
+        .find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
+    value
+        .and_then(|value| value.trim_end_matches('=').parse().ok())
+        .unwrap_or(-1)
+}

@@ -1,0 +1,11 @@
+//! ZooKeeper's bytes on the network. Decoding borrows from the frame and never panics.
+
+pub mod codes;
+pub mod handshake;
+pub mod jute;
+pub mod records;
+pub mod reply;
+pub mod request;
+
+#[cfg(test)]
+mod tests;

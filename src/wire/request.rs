@@ -1,0 +1,425 @@
+//! Client requests.
+//!
+//! What fails here is answered with `MARSHALLING` and takes no zxid. ZooKeeper stumbles on a
+//! write's null path only after it has taken one, so writes keep that null for prepare to refuse.
+
+use super::codes::op;
+use super::jute::{DecodeError, Decoded, Reader};
+use super::records::{AclList, PathList};
+
+pub struct Header {
+    pub xid: i32,
+    pub op: i32,
+}
+
+impl Header {
+    #[inline]
+    pub fn decode(frame: &[u8]) -> Decoded<(Header, &[u8])> {
+        let mut input = Reader::new(frame);
+        Ok((
+            Header {
+                xid: input.int()?,
+                op: input.int()?,
+            },
+            input.rest(),
+        ))
+    }
+}
+
+/// How an opcode travels through the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Read,
+    Write,
+    Auth,
+    /// Unknown, or not for clients to send.
+    Refused,
+}
+
+impl Route {
+    #[inline]
+    pub fn of(code: i32) -> Route {
+        use op::*;
+        match code {
+            CREATE | CREATE2 | CREATE_CONTAINER | CREATE_TTL | DELETE | SET_DATA | SET_ACL
+            | MULTI | RECONFIG | CLOSE_SESSION => Route::Write,
+            EXISTS
+            | GET_DATA
+            | GET_ACL
+            | GET_CHILDREN
+            | GET_CHILDREN2
+            | SYNC
+            | PING
+            | CHECK_WATCHES
+            | REMOVE_WATCHES
+            | MULTI_READ
+            | SET_WATCHES
+            | SET_WATCHES2
+            | GET_EPHEMERALS
+            | GET_ALL_CHILDREN_NUMBER
+            | ADD_WATCH
+            | WHO_AM_I => Route::Read,
+            AUTH | SASL => Route::Auth,
+            _ => Route::Refused,
+        }
+    }
+}
+
+type Nullable<'a> = Option<&'a [u8]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Write<'a> {
+    Create(Create<'a>),
+    Delete {
+        path: Nullable<'a>,
+        version: i32,
+    },
+    SetData {
+        path: Nullable<'a>,
+        data: Nullable<'a>,
+        version: i32,
+    },
+    SetAcl {
+        path: Nullable<'a>,
+        acl: AclList<'a>,
+        version: i32,
+    },
+    Check {
+        path: Nullable<'a>,
+        version: i32,
+    },
+}
+
+/// A request that takes a zxid, even if it fails.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Update<'a> {
+    One(Write<'a>),
+    Multi(Vec<Write<'a>>),
+    MalformedMulti,
+    Reconfig,
+    CloseSession,
+}
+
+impl<'a> Update<'a> {
+    #[inline]
+    pub fn decode(code: i32, body: &'a [u8]) -> Decoded<Self> {
+        let input = &mut Reader::new(body);
+        match code {
+            op::MULTI => match decode_multi(body, Write::decode_in_multi) {
+                Ok(writes) if writes.iter().all(|write| write.path().is_some()) => {
+                    Ok(Update::Multi(writes))
+                }
+                Err(NULL_ACL) => Err(NULL_ACL),
+                _ => Ok(Update::MalformedMulti),
+            },
+            op::RECONFIG => {
+                let (_joining, _leaving) = (input.nullable()?, input.nullable()?);
+                let (_members, _version) = (input.nullable()?, input.long()?);
+                Ok(Update::Reconfig)
+            }
+            op::CLOSE_SESSION => Ok(Update::CloseSession),
+            _ => Write::decode(code, input).map(Update::One),
+        }
+    }
+
+    /// The opcode of each create in a multi.
+    pub fn multi_create_ops(&self) -> Vec<i32> {
+        let Update::Multi(writes) = self else {
+            return Vec::new();
+        };
+        writes
+            .iter()
+            .filter_map(|write| {
+                if let Write::Create(create) = write {
+                    Some(create.op)
+                } else {
+                    None
+                }
+            })
+            .collect()
+    }
+}
+
+/// The one fault for which ZooKeeper spends no zxid on a multi.
+const NULL_ACL: DecodeError = DecodeError::Invalid("ACL");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Create<'a> {
+    /// Which of the four create opcodes. It, not `flags`, decides the kind of node.
+    pub op: i32,
+    pub path: Nullable<'a>,
+    pub data: Nullable<'a>,
+    pub acl: AclList<'a>,
+    pub flags: i32,
+    /// -1 except in `CREATE_TTL`.
+    pub ttl: i64,
+}
+
+/// What a create's flags ask for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CreateMode {
+    pub ephemeral: bool,
+    pub sequential: bool,
+    pub container: bool,
+    pub ttl: bool,
+}
+
+impl CreateMode {
+    pub fn from_flags(flags: i32) -> Option<CreateMode> {
+        (0..=6).contains(&flags).then_some(CreateMode {
+            ephemeral: matches!(flags, 1 | 3),
+            sequential: matches!(flags, 2 | 3 | 6),
+            container: flags == 4,
+            ttl: matches!(flags, 5 | 6),
+        })
+    }
+}
+
+impl<'a> Write<'a> {
+    #[inline]
+    fn decode(code: i32, input: &mut Reader<'a>) -> Decoded<Self> {
+        Ok(match code {
+            op::CREATE | op::CREATE2 | op::CREATE_CONTAINER | op::CREATE_TTL => {
+                Write::Create(Create {
+                    op: code,
+                    path: input.nullable()?,
+                    data: input.nullable()?,
+                    acl: AclList::decode(input)?,
+                    flags: input.int()?,
+                    ttl: if code == op::CREATE_TTL {
+                        input.long()?
+                    } else {
+                        -1
+                    },
+                })
+            }
+            op::DELETE => Write::Delete {
+                path: input.nullable()?,
+                version: input.int()?,
+            },
+            op::SET_DATA => Write::SetData {
+                path: input.nullable()?,
+                data: input.nullable()?,
+                version: input.int()?,
+            },
+            op::SET_ACL => Write::SetAcl {
+                path: input.nullable()?,
+                acl: AclList::decode(input)?,
+                version: input.int()?,
+            },
+            op::CHECK => Write::Check {
+                path: input.nullable()?,
+                version: input.int()?,
+            },
+            _ => return Err(DecodeError::Invalid("opcode")),
+        })
+    }
+
+    fn decode_in_multi(code: i32, input: &mut Reader<'a>) -> Decoded<Self> {
+        match Write::decode(code, input)? {
+            Write::Create(create) => create.inside_multi().map(Write::Create),
+            Write::SetAcl { .. } => Err(DecodeError::Invalid("opcode")),
+            write => Ok(write),
+        }
+    }
+
+    fn path(&self) -> Nullable<'a> {
+        match *self {
+            Write::Create(Create { path, .. })
+            | Write::Delete { path, .. }
+            | Write::SetData { path, .. }
+            | Write::SetAcl { path, .. }
+            | Write::Check { path, .. } => path,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read<'a> {
+    Exists {
+        path: &'a [u8],
+        watch: bool,
+    },
+    GetData {
+        path: &'a [u8],
+        watch: bool,
+    },
+    GetChildren {
+        path: &'a [u8],
+        watch: bool,
+        with_stat: bool,
+    },
+    GetAcl {
+        path: &'a [u8],
+    },
+    CountDescendants {
+        path: &'a [u8],
+    },
+    GetEphemerals {
+        prefix: Nullable<'a>,
+    },
+    /// Still encoded; see [`decode_multi_read`].
+    Multi(&'a [u8]),
+    Sync {
+        path: Nullable<'a>,
+    },
+    Ping,
+    WhoAmI,
+    AddWatch {
+        path: Nullable<'a>,
+        mode: i32,
+    },
+    CheckWatches {
+        path: Nullable<'a>,
+        kind: i32,
+        remove: bool,
+    },
+    SetWatches(SetWatches<'a>),
+}
+
+/// The watches that a client held on its last connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SetWatches<'a> {
+    pub last_zxid_seen: i64,
+    pub data: PathList<'a>,
+    pub exist: PathList<'a>,
+    pub child: PathList<'a>,
+    pub persistent: PathList<'a>,
+    pub recursive: PathList<'a>,
+}
+
+impl<'a> Read<'a> {
+    #[inline]
+    pub fn decode(code: i32, input: &mut Reader<'a>) -> Decoded<Self> {
+        Ok(match code {
+            op::EXISTS => Read::Exists {
+                path: input.bytes()?,
+                watch: input.bool()?,
+            },
+            op::GET_DATA => Read::GetData {
+                path: input.bytes()?,
+                watch: input.bool()?,
+            },
+            op::GET_CHILDREN | op::GET_CHILDREN2 => Read::GetChildren {
+                path: input.bytes()?,
+                watch: input.bool()?,
+                with_stat: code == op::GET_CHILDREN2,
+            },
+            op::GET_ACL => Read::GetAcl {
+                path: input.bytes()?,
+            },
+            op::GET_ALL_CHILDREN_NUMBER => Read::CountDescendants {
+                path: input.bytes()?,
+            },
+            op::GET_EPHEMERALS => Read::GetEphemerals {
+                prefix: input.nullable()?,
+            },
+            op::MULTI_READ => Read::Multi(input.rest()),
+            op::SYNC => Read::Sync {
+                path: input.nullable()?,
+            },
+            op::PING => Read::Ping,
+            op::WHO_AM_I => Read::WhoAmI,
+            op::ADD_WATCH => Read::AddWatch {
+                path: input.nullable()?,
+                mode: input.int()?,
+            },
+            op::CHECK_WATCHES | op::REMOVE_WATCHES => Read::CheckWatches {
+                path: input.nullable()?,
+                kind: input.int()?,
+                remove: code == op::REMOVE_WATCHES,
+            },
+            op::SET_WATCHES | op::SET_WATCHES2 => {
+                let newer = |input: &mut Reader<'a>| match code {
+                    op::SET_WATCHES2 => PathList::decode(input),
+                    _ => Ok(PathList::EMPTY),
+                };
+                Read::SetWatches(SetWatches {
+                    last_zxid_seen: input.long()?,
+                    data: PathList::decode(input)?,
+                    exist: PathList::decode(input)?,
+                    child: PathList::decode(input)?,
+                    persistent: newer(input)?,
+                    recursive: newer(input)?,
+                })
+            }
+            _ => return Err(DecodeError::Invalid("opcode")),
+        })
+    }
+}
+
+/// The operations of a multi, each decoded by `operation` from its opcode.
+fn decode_multi<'a, T>(
+    body: &'a [u8],
+    operation: impl Fn(i32, &mut Reader<'a>) -> Decoded<T>,
+) -> Decoded<Vec<T>> {
+    let mut input = Reader::new(body);
+    let mut operations = Vec::new();
+    loop {
+        let (code, done, _error) = (input.int()?, input.bool()?, input.int()?);
+        if done {
+            return Ok(operations);
+        }
+        operations.push(operation(code, &mut input)?);
+    }
+}
+
+pub fn decode_multi_read(body: &[u8]) -> Decoded<Vec<Read<'_>>> {
+    decode_multi(body, |code, input| {
+        let (path, _watch, watch) = (input.bytes()?, input.bool()?, false);
+        match code {
+            op::GET_DATA => Ok(Read::GetData { path, watch }),
+            op::GET_CHILDREN => Ok(Read::GetChildren {
+                path,
+                watch,
+                with_stat: false,
+            }),
+            _ => Err(DecodeError::Invalid("opcode")),
+        }
+    })
+}
+
+impl Create<'_> {
+    /// Inside a multi it is the flags that win over the opcode.
+    fn inside_multi(self) -> Decoded<Self> {
+        let mode = CreateMode::from_flags(self.flags);
+        let has_ttl = self.op == op::CREATE_TTL;
+        if !has_ttl && mode.is_some() && self.acl == AclList::NULL {
+            return Err(NULL_ACL);
+        }
+        if !has_ttl && mode.is_none_or(|mode| mode.ttl) {
+            return Err(DecodeError::Invalid("create mode"));
+        }
+        let (op, ttl) = match mode.unwrap_or_default() {
+            CreateMode { ttl: true, .. } => (op::CREATE_TTL, self.ttl),
+            CreateMode {
+                container: true, ..
+            } => (op::CREATE_CONTAINER, -1),
+            _ if has_ttl => (op::CREATE, -1),
+            _ => (self.op, -1),
+        };
+        Ok(Create { op, ttl, ..self })
+    }
+}
+
+pub enum Auth<'a> {
+    Add {
+        scheme: Nullable<'a>,
+        secret: Nullable<'a>,
+    },
+    Sasl,
+}
+
+impl<'a> Auth<'a> {
+    pub fn decode(code: i32, body: &'a [u8]) -> Decoded<Self> {
+        let mut input = Reader::new(body);
+        if code == op::SASL {
+            return input.nullable().map(|_token| Auth::Sasl);
+        }
+        let _unused_type = input.int()?;
+        Ok(Auth::Add {
+            scheme: input.nullable()?,
+            secret: input.nullable()?,
+        })
+    }
+}
