@@ -1,0 +1,23 @@
+//! A server launcher and a raw client. They share no code with the server, so a codec bug
+//! cannot cancel itself out.
+
+mod client;
+mod codes;
+mod connection;
+mod handshake;
+mod jute;
+mod port;
+mod reply;
+mod request;
+mod server;
+mod wait;
+
+pub use client::Client;
+pub use codes::{err, event, flag, op, perm, watch_kind, watch_mode, xid};
+pub use connection::{Connection, four_letter_word};
+pub use handshake::{Handshake, Session};
+pub use jute::{Blob, Writer};
+pub use reply::{Body, Event, Frame, Outcome, Reply, Stat};
+pub use request::{Acl, Create, Request, digest_id};
+pub use server::{Program, Server, Setup};
+pub use wait::{PATIENCE, wait_until};
