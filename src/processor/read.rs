@@ -164,7 +164,8 @@ impl Reading<'_> {
                 for path in paths.iter() {
                     self.work += 1;
                     match missed(self.tree.find(path).map(|id| &self.tree[id])) {
-                        Some(kind) => reply::event(out, Zxid::UNKNOWN, kind, path),
+                        // Nothing has checked this path, and a client can read only UTF-8.
+                        Some(kind) => reply::event(out, Zxid::UNKNOWN, kind, String::from_utf8_lossy(path).as_bytes()),
                         None => self.watch(true, path, modes),
                     }
                 }
