@@ -1,17 +1,18 @@
 //! A hash index of 32-bit slots that never pauses to grow.
 //!
-//! It is many small tables, each of which doubles alone. Keys stay with their owner: an entry
-//! holds only a slot and enough of the hash to move without looking at the key.
+//! It is linear hashing over small tables: as entries come, one table at a time is split in two.
+//! Keys stay with their owner. An entry holds only a slot and enough of the hash to move it.
 
 use std::hash::{BuildHasher, Hash};
 
 use hashbrown::HashTable;
 
-/// With 100 million entries a table has 100,000, and doubles in about a millisecond.
-const TABLES: usize = 1024;
+/// The mean size of a table, and so the most work that one insert does.
+const TABLE_ENTRIES: usize = 4096;
 
 pub struct Index {
-    tables: Box<[HashTable<Entry>]>,
+    tables: Vec<HashTable<Entry>>,
+    len: usize,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -22,9 +23,9 @@ struct Entry {
 
 impl Default for Index {
     fn default() -> Self {
-        let tables = (0..TABLES).map(|_| HashTable::new()).collect();
         Index {
-            tables,
+            tables: vec![HashTable::new()],
+            len: 0,
             hasher: Default::default(),
         }
     }
@@ -33,31 +34,81 @@ impl Default for Index {
 impl Index {
     #[inline]
     pub fn find(&self, key: impl Hash, holds_key: impl Fn(u32) -> bool) -> Option<u32> {
-        let (table, tag) = self.place(key);
-        let entry = self.tables[table].find(spread(tag), |e| e.tag == tag && holds_key(e.slot))?;
+        let tag = self.hasher.hash_one(key) as u32;
+        let entry = self.tables[self.table_of(tag)]
+            .find(spread(tag), |e| e.tag == tag && holds_key(e.slot))?;
         Some(entry.slot)
     }
 
     /// The key must not be in the index.
     pub fn insert(&mut self, key: impl Hash, slot: u32) {
-        let (table, tag) = self.place(key);
-        self.tables[table].insert_unique(spread(tag), Entry { tag, slot }, |e| spread(e.tag));
+        self.put(Entry {
+            tag: self.hasher.hash_one(key) as u32,
+            slot,
+        });
+        self.len += 1;
+        if self.len > self.tables.len() * TABLE_ENTRIES {
+            let next = self.tables.len();
+            let split = std::mem::take(&mut self.tables[next - (1 << next.ilog2())]);
+            self.tables.push(HashTable::new());
+            split.into_iter().for_each(|entry| self.put(entry));
+        }
     }
 
     pub fn remove(&mut self, key: impl Hash, slot: u32) {
-        let (table, tag) = self.place(key);
+        let tag = self.hasher.hash_one(key) as u32;
+        let table = self.table_of(tag);
         let entry = self.tables[table].find_entry(spread(tag), |e| e.slot == slot);
         entry.ok().expect("a live slot is indexed").remove();
+        self.len -= 1;
     }
 
+    fn put(&mut self, entry: Entry) {
+        let table = self.table_of(entry.tag);
+        self.tables[table].insert_unique(spread(entry.tag), entry, |e| spread(e.tag));
+    }
+
+    /// The tag's low bits choose, with one bit less where that table is not split off yet.
     #[inline]
-    fn place(&self, key: impl Hash) -> (usize, u32) {
-        let hash = self.hasher.hash_one(key);
-        ((hash >> 32) as usize % TABLES, hash as u32)
+    fn table_of(&self, tag: u32) -> usize {
+        let mask = self.tables.len().next_power_of_two() - 1;
+        let table = tag as usize & mask;
+        if table < self.tables.len() {
+            table
+        } else {
+            table & mask >> 1
+        }
     }
 }
 
-/// hashbrown takes a bucket from the low bits of a hash and a filter from the high ones.
+/// hashbrown wants variety at both ends of a hash, and a table's tags share their low bits.
+#[inline]
 fn spread(tag: u32) -> u64 {
-    u64::from(tag) << 32 | u64::from(tag)
+    let mixed = u64::from(tag).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed ^ mixed >> 32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_is_found_through_many_splits() {
+        let (mut index, count) = (Index::default(), 11 * TABLE_ENTRIES as u32);
+        (0..count).for_each(|key| index.insert(key, key));
+        assert_eq!(index.tables.len(), 11);
+        assert!(
+            index
+                .tables
+                .iter()
+                .all(|table| table.len() < 2 * TABLE_ENTRIES)
+        );
+        (0..count).step_by(2).for_each(|key| index.remove(key, key));
+        for key in 0..count {
+            assert_eq!(
+                index.find(key, |slot| slot == key),
+                (key % 2 == 1).then_some(key)
+            );
+        }
+    }
 }

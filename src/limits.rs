@@ -45,6 +45,9 @@ pub const IN_FLIGHT_BYTES_MAX: usize = 32 * MIB;
 /// One write to the log, unless a single txn is larger.
 pub const BATCH_BYTES_MAX: usize = MIB;
 
+/// Gathered txns that are written without waiting for the device to be idle.
+pub const GATHER_BYTES: usize = 16 * KIB;
+
 /// Writes that the log device holds at once.
 pub const LOG_WRITES_MAX: usize = 4;
 

@@ -12,7 +12,7 @@ pub fn is_built_in(path: &[u8]) -> bool {
 
 /// The parent's path and the last name. The root, as a parent, is `/`.
 pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
-    let slash = path.iter().rposition(|&byte| byte == b'/')?;
+    let slash = memchr::memrchr(b'/', path)?;
     let parent = if slash == 0 { ROOT } else { &path[..slash] };
     Some((parent, &path[slash + 1..]))
 }
@@ -20,20 +20,40 @@ pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
 /// The names from the root down, or `None` for a relative path. ZooKeeper knows the root both
 /// as `/` and as the empty string.
 pub fn names(path: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
-    let path = if path == ROOT { &[] } else { path };
-    let mut names = path.split(|&byte| byte == b'/');
-    names.next()?.is_empty().then_some(names)
+    let mut rest = match path {
+        b"" | ROOT => None,
+        _ => Some(path.strip_prefix(ROOT)?),
+    };
+    Some(std::iter::from_fn(move || {
+        let names = rest?;
+        let slash = memchr::memchr(b'/', names);
+        rest = slash.map(|slash| &names[slash + 1..]);
+        Some(&names[..slash.unwrap_or(names.len())])
+    }))
 }
 
 /// ZooKeeper's rules for a path that is written to.
 pub fn is_valid(path: &[u8]) -> bool {
-    let plain = path
-        .iter()
-        .fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte));
-    !path.is_empty()
-        && (plain || str::from_utf8(path).is_ok_and(|text| text.chars().all(is_allowed)))
-        && names(path)
-            .is_some_and(|mut names| names.all(|name| !matches!(name, b"" | b"." | b"..")))
+    path == ROOT
+        || (path.starts_with(ROOT)
+            && !path.ends_with(ROOT)
+            && (is_plain(path) || has_valid_names(path)))
+}
+
+/// Passes nearly every path, without a branch: printable ASCII, and no name that starts oddly.
+fn is_plain(path: &[u8]) -> bool {
+    path.iter()
+        .zip(&path[1..])
+        .fold(true, |plain, (&before, &byte)| {
+            plain
+                & (b' '..=b'~').contains(&byte)
+                & !((before == b'/') & ((byte == b'/') | (byte == b'.')))
+        })
+}
+
+fn has_valid_names(path: &[u8]) -> bool {
+    let is_valid = |name: &str| !matches!(name, "" | "." | "..") && name.chars().all(is_allowed);
+    str::from_utf8(&path[1..]).is_ok_and(|names| names.split('/').all(is_valid))
 }
 
 /// Java tests UTF-16 units, so its ban on surrogates covers every astral character.

@@ -165,7 +165,12 @@ impl Reading<'_> {
                     self.work += 1;
                     match missed(self.tree.find(path).map(|id| &self.tree[id])) {
                         // Nothing has checked this path, and a client can read only UTF-8.
-                        Some(kind) => reply::event(out, Zxid::UNKNOWN, kind, String::from_utf8_lossy(path).as_bytes()),
+                        Some(kind) => reply::event(
+                            out,
+                            Zxid::UNKNOWN,
+                            kind,
+                            String::from_utf8_lossy(path).as_bytes(),
+                        ),
                         None => self.watch(true, path, modes),
                     }
                 }

@@ -44,10 +44,12 @@ pub enum Usage {
     Started {
         follows: Zxid,
     },
-    /// It ends at `end` for good, whatever bytes lie beyond.
+    /// It ends at byte `end` and txn `last` for good, whatever lies beyond. `last` may fall
+    /// inside the final batch, since a leader cuts a log between any two txns.
     Sealed {
         follows: Zxid,
         end: u64,
+        last: Zxid,
     },
 }
 
@@ -113,6 +115,7 @@ impl Manifest {
             last.usage = Usage::Sealed {
                 follows,
                 end: end.position.offset,
+                last: end.zxid,
             };
         }
     }
@@ -204,7 +207,9 @@ impl Manifest {
             match *usage {
                 Usage::Spare => out.int(0),
                 Usage::Started { follows } => out.int(1).u64(follows.0),
-                Usage::Sealed { follows, end } => out.int(2).u64(follows.0).u64(end),
+                Usage::Sealed { follows, end, last } => {
+                    out.int(2).u64(follows.0).u64(end).u64(last.0)
+                }
             };
         }
         preamble::close(out)
@@ -226,6 +231,7 @@ impl Manifest {
                 2 => Usage::Sealed {
                     follows: Zxid(input.u64()?),
                     end: input.u64()?,
+                    last: Zxid(input.u64()?),
                 },
                 _ => return Err(DecodeError::Invalid("segment state")),
             };

@@ -193,7 +193,7 @@ fn replay(
             let bytes = body.bytes().map_err(|cause| corrupt(&cause))?;
             let txn = Txn::decode(bytes).map_err(|cause| corrupt(&cause))?;
             let zxid = txn.header.zxid;
-            if zxid <= base {
+            if zxid <= base || zxid > batch.last {
                 continue;
             }
             if !zxid.follows(state.zxid) {

@@ -37,6 +37,8 @@ pub struct Batch<'a> {
     pub position: Position,
     /// Txns, each preceded by its length.
     pub body: &'a [u8],
+    /// Any txns after this one have been cut off.
+    pub last: Zxid,
 }
 
 impl<'a> LogReader<'a> {
@@ -83,6 +85,7 @@ impl<'a> LogReader<'a> {
         Ok(Some(Batch {
             position,
             body: file.body(position.offset, &header)?,
+            last: self.tip.zxid,
         }))
     }
 
@@ -112,6 +115,9 @@ impl<'a> LogReader<'a> {
             ));
         }
         self.tip = header.link(file.bytes(at.offset, BatchHeader::BYTES)?, at, *block);
+        if let Usage::Sealed { last, .. } = file.listed.usage {
+            self.tip.zxid = self.tip.zxid.min(last);
+        }
         Ok(Ok(header))
     }
 

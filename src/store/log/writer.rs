@@ -1,7 +1,7 @@
 //! Group commit: which bytes go where, and when they count as durable.
 //!
 //! A write is cut at once when the device is idle. Otherwise txns gather until it is, or until
-//! the batch is full. Writes may finish in any order; only their unbroken prefix is durable.
+//! they are worth a write of their own. Writes may finish in any order; only their unbroken prefix is durable.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::format::{self, BatchHeader, Link, Position, Segment, SegmentHeader, SegmentNumber};
 use crate::id::{StoreId, Zxid};
-use crate::limits::LOG_WRITES_MAX;
+use crate::limits::{GATHER_BYTES, LOG_WRITES_MAX};
 use crate::txn::{self, Txns};
 
 #[derive(Clone, Copy, Debug)]
@@ -154,8 +154,10 @@ impl LogWriter {
     /// The next write to submit, if one is due.
     pub fn next_write(&mut self) -> Option<Write> {
         let draft = self.drafts.front().filter(|draft| draft.txns > 0)?;
-        let is_full = self.drafts.len() > 1 || draft.txns >= self.settings.batch_txns_max;
-        if self.in_flight.len() >= if is_full { LOG_WRITES_MAX } else { 1 } {
+        let is_due = self.drafts.len() > 1
+            || draft.txns >= self.settings.batch_txns_max
+            || draft.bytes >= GATHER_BYTES;
+        if self.in_flight.len() >= if is_due { LOG_WRITES_MAX } else { 1 } {
             return None;
         }
         let block = self.settings.block;
