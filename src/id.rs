@@ -60,6 +60,16 @@ impl ConnId {
     }
 }
 
+/// A member of an ensemble: the N of `server.N`. Signed, as Java orders it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServerId(pub i64);
+
+impl fmt::Display for ServerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// Ties the files of one store together.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct StoreId(pub u64);
