@@ -22,8 +22,13 @@ impl Connection {
         Ok(Connection(BufReader::with_capacity(64 * 1024, stream)))
     }
 
+    /// This end's address, by which the server's log names the client.
+    pub fn local_address(&self) -> SocketAddr {
+        self.0.get_ref().local_addr().unwrap()
+    }
+
     /// A second handle, for writing from another thread.
-    pub(super) fn writer(&self) -> Connection {
+    pub fn writer(&self) -> Connection {
         Connection(BufReader::with_capacity(
             0,
             self.0.get_ref().try_clone().unwrap(),

@@ -43,15 +43,23 @@ impl Program {
         Program::ZooKeeper { classpath }
     }
 
-    fn command(&self) -> Command {
+    fn command(&self, descriptors_max: Option<u64>) -> Command {
+        let launch = |program: &str| match descriptors_max {
+            None => Command::new(program),
+            Some(limit) => {
+                let mut command = Command::new("prlimit");
+                command.arg(format!("--nofile={limit}")).arg(program);
+                command
+            }
+        };
         let mut command;
         match self {
             Program::Ringkeeper => {
-                command = Command::new(env!("CARGO_BIN_EXE_ringkeeper"));
+                command = launch(env!("CARGO_BIN_EXE_ringkeeper"));
                 command.arg("serve");
             }
             Program::ZooKeeper { classpath } => {
-                command = Command::new("java");
+                command = launch("java");
                 // These make a JVM start quickly and share a small machine.
                 command.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
                 command.args([
@@ -73,6 +81,7 @@ pub struct Setup {
     host: IpAddr,
     keys: BTreeMap<String, String>,
     properties: BTreeMap<String, String>,
+    descriptors_max: Option<u64>,
 }
 
 impl Setup {
@@ -87,6 +96,7 @@ impl Setup {
             host,
             keys: BTreeMap::new(),
             properties: BTreeMap::new(),
+            descriptors_max: None,
         }
         .key("preAllocSize", 4096)
         .key("admin.enableServer", false)
@@ -107,6 +117,12 @@ impl Setup {
 
     pub fn host(mut self, host: impl Into<IpAddr>) -> Setup {
         self.host = host.into();
+        self
+    }
+
+    /// Sets the soft and the hard `RLIMIT_NOFILE`.
+    pub fn descriptors_max(mut self, limit: u64) -> Setup {
+        self.descriptors_max = Some(limit);
         self
     }
 
@@ -192,6 +208,16 @@ impl Server {
             .into()
     }
 
+    /// One whole number of `mntr`, named without its `zk_`.
+    #[track_caller]
+    pub fn mntr(&self, name: &str) -> u64 {
+        let (answer, key) = (self.word("mntr"), format!("zk_{name}\t"));
+        let value = answer.lines().find_map(|line| line.strip_prefix(&key));
+        value
+            .and_then(|value| value.parse().ok())
+            .unwrap_or_else(|| panic!("no {name} in {answer:?}"))
+    }
+
     pub fn is_ringkeeper(&self) -> bool {
         self.setup.program == Program::Ringkeeper
     }
@@ -238,7 +264,7 @@ impl Server {
         let log = self.directory().join("server.log");
         let log = File::options().create(true).append(true).open(log).unwrap();
 
-        let mut command = self.setup.program.command();
+        let mut command = self.setup.program.command(self.setup.descriptors_max);
         for (name, value) in &self.setup.properties {
             command.arg(format!("-D{name}={value}"));
         }
