@@ -156,6 +156,9 @@ impl Clients {
         };
         client.outbox.sent(len, now.elapsed);
         self.at_shards -= len;
+        if client.phase == Phase::Done {
+            return self.queues.flush_later(client);
+        }
         if !client.outbox.is_paused() && (!client.backlog.is_empty() || client.queued_reads > 0) {
             self.queues.schedule(client);
         }
@@ -205,7 +208,8 @@ impl Clients {
                 let credit = std::mem::take(&mut outbox.credit);
                 effects.push(Effect::Client(conn, Outbound::Send { bytes, credit }));
             }
-            if client.phase == Phase::Done {
+            // A large remainder stays on the books: the shard would hold it outside every limit.
+            if client.phase == Phase::Done && !client.outbox.is_paused() {
                 effects.push(Effect::Client(conn, Outbound::Close));
                 self.remove(conn);
             }
