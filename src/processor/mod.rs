@@ -238,7 +238,13 @@ impl Processor {
             (Inbound::Word(word), Some(_)) => {
                 self.answer_word(conn, &String::from_utf8_lossy(&word))
             }
-            (Inbound::Sent(len), Some(_)) => self.clients.note_sent(conn, len, now),
+            (Inbound::Sent(len), Some(client)) => {
+                // A slow reader's pings are stuck behind its other requests.
+                if !client.backlog.is_empty() {
+                    core.expiry.touch(client.session, now);
+                }
+                self.clients.note_sent(conn, len, now)
+            }
             (Inbound::Closed, Some(_)) => {
                 // A client may send its last request, often a close, and hang up at once.
                 self.take_turn(conn);
