@@ -28,7 +28,9 @@ pub const MULTI_READ_BYTES_MAX: usize = 64 * MIB;
 
 /// Reads queued behind one connection's writes. They must be answered, paused or not, before a
 /// later write applies, so that many of the largest values have to fit in the overdraft.
-pub const QUEUED_READS_MAX: usize = 48;
+pub fn queued_reads_max(frame_bytes_max: usize) -> usize {
+    (OVERDRAFT_BYTES_MAX / 4 * 3 / frame_bytes_max).clamp(1, 48)
+}
 
 /// Work done for one connection before the next has its turn, in requests or nodes visited.
 pub const TURN_WORK_MAX: usize = 2048;

@@ -14,7 +14,7 @@ use super::proposals::Origin;
 use super::read::Reading;
 use super::{Core, Processor};
 use crate::id::{ConnId, Zxid};
-use crate::limits::{MULTI_READ_BYTES_MAX, QUEUED_READS_MAX, TURN_WORK_MAX, WORK_BYTES};
+use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES, queued_reads_max};
 use crate::time::warn_throttled;
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{Reader, Writer};
@@ -117,7 +117,7 @@ impl Core {
         } else if client.pipeline.is_empty() {
             work += self.answer(client, queues, frame, arrived);
         } else if matches!(route, Route::Read | Route::Write)
-            && client.queued_reads < QUEUED_READS_MAX
+            && client.queued_reads < queued_reads_max(self.config.frame_bytes_max)
         {
             client.queued_reads += 1;
             client.pipeline.push_back(Slot {
