@@ -26,6 +26,12 @@ pub const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(1);
 /// The reply to one multiRead, whose request can name a large value thousands of times.
 pub const MULTI_READ_BYTES_MAX: usize = 64 * MIB;
 
+/// The ACLs that one multi or multiRead may search: it can name one huge ACL thousands of times.
+pub const MULTI_ACL_BYTES_MAX: usize = 64 * MIB;
+
+/// The text of a quota node, which every write under the quota reads. Longer text sets no limit.
+pub const QUOTA_TEXT_BYTES_MAX: usize = KIB;
+
 /// Reads queued behind one connection's writes. They must be answered, paused or not, before a
 /// later write applies, so that many of the largest values have to fit in the overdraft.
 pub fn queued_reads_max(frame_bytes_max: usize) -> usize {

@@ -3,12 +3,13 @@
 mod ip;
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha1::{Digest, Sha1};
 
-use crate::limits::IDENTITY_BYTES_MAX;
+use crate::limits::{IDENTITY_BYTES_MAX, MULTI_ACL_BYTES_MAX};
 use crate::wire::codes::Code;
 use crate::wire::jute::Writer;
 use crate::wire::records::{AclEntry, AclList};
@@ -25,11 +26,13 @@ pub mod perm {
 #[derive(Clone, Debug)]
 pub struct Identities {
     address: IpAddr,
-    /// Each is `user:base64(sha1(user:password))`.
+    /// Each is `user:base64(sha1(user:password))`. Sorted.
     digests: Vec<String>,
     is_super: bool,
     /// `skipACL`
     unchecked: bool,
+    /// The ACLs that `require` has been given, so that their cost can be bounded.
+    bytes_searched: Cell<usize>,
 }
 
 impl Identities {
@@ -39,6 +42,7 @@ impl Identities {
             digests: Vec::new(),
             is_super: false,
             unchecked,
+            bytes_searched: Cell::new(0),
         }
     }
 
@@ -60,14 +64,14 @@ impl Identities {
             "{user}:{}",
             BASE64_STANDARD.encode(Sha1::digest(secret.as_bytes()))
         );
-        if !self.digests.contains(&digest) {
+        if let Err(at) = self.digests.binary_search(&digest) {
             if self.digests.iter().map(String::len).sum::<usize>() + digest.len()
                 > IDENTITY_BYTES_MAX
             {
                 return Err("the connection's identities would pass 16 KiB");
             }
             self.is_super |= super_digest == Some(&digest);
-            self.digests.push(digest);
+            self.digests.insert(at, digest);
         }
         Ok(())
     }
@@ -85,6 +89,8 @@ impl Identities {
 
     #[inline]
     pub fn require(&self, acl: AclList<'_>, perms: i32) -> Result<(), Code> {
+        // Counted even for the superuser: each watcher of the node will search it too.
+        self.bytes_searched.update(|bytes| bytes + acl.0.len());
         if self.allows(acl, perms) {
             Ok(())
         } else {
@@ -92,10 +98,23 @@ impl Identities {
         }
     }
 
+    /// A running total.
+    pub fn bytes_searched(&self) -> usize {
+        self.bytes_searched.get()
+    }
+
+    /// Whether a multi that began at total `start` has searched more than it may.
+    pub fn searched_too_much(&self, start: usize) -> bool {
+        self.bytes_searched() - start > MULTI_ACL_BYTES_MAX
+    }
+
     fn matches(&self, entry: AclEntry<'_>) -> bool {
         match (entry.scheme, entry.id) {
             (Some(b"world"), Some(b"anyone")) => true,
-            (Some(b"digest"), Some(id)) => self.digests.iter().any(|own| own.as_bytes() == id),
+            (Some(b"digest"), Some(id)) => self
+                .digests
+                .binary_search_by(|own| own.as_bytes().cmp(id))
+                .is_ok(),
             (Some(b"ip"), Some(id)) => {
                 ip::Network::parse(id).is_some_and(|net| net.contains(self.address))
             }

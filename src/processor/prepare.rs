@@ -120,6 +120,7 @@ impl Prepare<'_> {
         let mut list = Vec::new();
         list.count(writes.len());
         self.pending.begin();
+        let searched = author.identities.bytes_searched();
         let failure = writes.iter().enumerate().find_map(|(at, &write)| {
             // ZooKeeper 3.8.0 cannot read a create2 inside a multi. Only the reply differs.
             let write = match write {
@@ -136,8 +137,9 @@ impl Prepare<'_> {
             let result = self.operation(write, author, |_, change| {
                 Multi::encode_entry(&change, &mut list)
             });
-            let result = result
-                .and_then(|()| require(list.len() <= self.body_bytes_max(), Code::BAD_ARGUMENTS));
+            let fits = list.len() <= self.body_bytes_max()
+                && !author.identities.searched_too_much(searched);
+            let result = result.and_then(|()| require(fits, Code::BAD_ARGUMENTS));
             result.err().map(|code| (at, code))
         });
         match failure {

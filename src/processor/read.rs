@@ -20,7 +20,7 @@ pub struct Reading<'a> {
     pub identities: &'a Identities,
     /// Nodes visited, beyond what the size of the reply shows.
     pub work: usize,
-    /// Set when a multiRead's reply would pass its limit.
+    /// Set when a multiRead would pass one of its limits.
     pub too_large: bool,
 }
 
@@ -135,7 +135,7 @@ impl Reading<'_> {
     }
 
     fn multi(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<(), Code> {
-        let start = out.len();
+        let (start, searched) = (out.len(), self.identities.bytes_searched());
         for read in request::decode_multi_read(body).map_err(|_| Code::MARSHALLING)? {
             let at = out.len();
             let code = if matches!(read, Read::GetData { .. }) {
@@ -147,7 +147,8 @@ impl Reading<'_> {
                 out.truncate(at);
                 reply::multi_error(out, error);
             }
-            self.too_large = out.len() - start > MULTI_READ_BYTES_MAX;
+            self.too_large = out.len() - start > MULTI_READ_BYTES_MAX
+                || self.identities.searched_too_much(searched);
             if self.too_large {
                 break;
             }

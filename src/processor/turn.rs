@@ -109,6 +109,7 @@ impl Core {
             .as_ref()
             .map_or(Route::Refused, |(header, _)| Route::of(header.op));
         let mut work = 1 + frame.len() / WORK_BYTES;
+        let searched = client.identities.bytes_searched();
         if let (Route::Write, Some((header, body))) = (route, request)
             && let Ok(update) = Update::decode(header.op, body)
         {
@@ -129,7 +130,7 @@ impl Core {
             return Err(Stop::Blocked);
         }
         self.metrics.packets_received += 1;
-        Ok(work)
+        Ok(work + (client.identities.bytes_searched() - searched) / WORK_BYTES)
     }
 
     #[inline]
@@ -254,7 +255,9 @@ impl Core {
             self.refuse(
                 client,
                 queues,
-                format_args!("the reply to its multiRead would pass {MULTI_READ_BYTES_MAX} bytes"),
+                format_args!(
+                    "its multiRead's reply or ACLs would pass {MULTI_READ_BYTES_MAX} bytes"
+                ),
             );
             return TURN_WORK_MAX;
         }

@@ -6,6 +6,7 @@
 use std::fmt;
 
 use super::{NodeId, Tree};
+use crate::limits::QUOTA_TEXT_BYTES_MAX;
 use crate::path;
 
 const LIMITS: &[u8] = b"zookeeper_limits";
@@ -139,6 +140,7 @@ impl Tree {
 
 /// One value of text such as `count=5,bytes=-1=;countHardLimit=9`. Unset or unreadable is -1.
 fn field(text: Option<&[u8]>, key: &str) -> i64 {
+    let text = text.filter(|text| text.len() <= QUOTA_TEXT_BYTES_MAX);
     let text = String::from_utf8_lossy(text.unwrap_or_default());
     let value = text
         .rsplit([',', ';'])
