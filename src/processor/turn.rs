@@ -14,7 +14,7 @@ use super::proposals::Origin;
 use super::read::Reading;
 use super::{Core, Processor};
 use crate::id::{ConnId, Zxid};
-use crate::limits::{MULTI_READ_BYTES_MAX, QUEUED_READS_MAX, TURN_WORK_MAX, WORK_BYTES};
+use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES, queued_reads_max};
 use crate::time::warn_throttled;
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{Reader, Writer};
@@ -109,6 +109,7 @@ impl Core {
             .as_ref()
             .map_or(Route::Refused, |(header, _)| Route::of(header.op));
         let mut work = 1 + frame.len() / WORK_BYTES;
+        let searched = client.identities.bytes_searched();
         if let (Route::Write, Some((header, body))) = (route, request)
             && let Ok(update) = Update::decode(header.op, body)
         {
@@ -117,7 +118,7 @@ impl Core {
         } else if client.pipeline.is_empty() {
             work += self.answer(client, queues, frame, arrived);
         } else if matches!(route, Route::Read | Route::Write)
-            && client.queued_reads < QUEUED_READS_MAX
+            && client.queued_reads < queued_reads_max(self.config.frame_bytes_max)
         {
             client.queued_reads += 1;
             client.pipeline.push_back(Slot {
@@ -129,7 +130,7 @@ impl Core {
             return Err(Stop::Blocked);
         }
         self.metrics.packets_received += 1;
-        Ok(work)
+        Ok(work + (client.identities.bytes_searched() - searched) / WORK_BYTES)
     }
 
     #[inline]
@@ -254,7 +255,9 @@ impl Core {
             self.refuse(
                 client,
                 queues,
-                format_args!("the reply to its multiRead would pass {MULTI_READ_BYTES_MAX} bytes"),
+                format_args!(
+                    "its multiRead's reply or ACLs would pass {MULTI_READ_BYTES_MAX} bytes"
+                ),
             );
             return TURN_WORK_MAX;
         }
