@@ -15,6 +15,8 @@ mod path;
 mod processor;
 mod runtime;
 mod session;
+#[cfg(test)]
+mod sim;
 mod state;
 mod store;
 mod time;
