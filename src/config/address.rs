@@ -1,4 +1,4 @@
-//! The address on which clients are served.
+//! The addresses on which members and clients are served.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -6,7 +6,29 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::message::ConfigError;
 use super::sources::Settings;
 
-#[derive(Clone, Debug, PartialEq)]
+/// A port of a member. A name stays unresolved, since its address may change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// A name or a bare IP address.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    /// From `host:port`.
+    pub fn parse(text: &str) -> Option<Address> {
+        let ClientAddress { host, port } = ClientAddress::parse(text)?;
+        Some(Address { host: host?, port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_address(f, &self.host, self.port)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientAddress {
     /// A name or a bare IP address; `None` is every interface.
     pub host: Option<String>,
@@ -56,14 +78,20 @@ impl ClientAddress {
 
 impl fmt::Display for ClientAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.as_deref().unwrap_or("*") {
-            host if host.contains(':') => write!(f, "[{host}]:{}", self.port),
-            host => write!(f, "{host}:{}", self.port),
-        }
+        write_address(f, self.host.as_deref().unwrap_or("*"), self.port)
     }
 }
 
-/// Takes off the brackets of an IPv6 address. What it returns is safe to print.
+fn write_address(f: &mut fmt::Formatter<'_>, host: &str, port: u16) -> fmt::Result {
+    if host.contains(':') {
+        write!(f, "[{host}]:{port}")
+    } else {
+        write!(f, "{host}:{port}")
+    }
+}
+
+/// An IPv6 address loses its brackets and takes its shortest form, so that equal addresses compare
+/// equal. What it returns is safe to print.
 pub fn parse_host(text: &str) -> Option<String> {
     let is_name = |name: &str| {
         !name.is_empty()
@@ -71,10 +99,16 @@ pub fn parse_host(text: &str) -> Option<String> {
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
     };
+    if is_name(text) {
+        return Some(text.to_owned());
+    }
     let bare = text
         .strip_prefix('[')
         .and_then(|rest| rest.strip_suffix(']'))
         .unwrap_or(text);
-    let (ip, zone) = bare.split_once('%').unwrap_or((bare, "0"));
-    (is_name(text) || ip.parse::<Ipv6Addr>().is_ok() && is_name(zone)).then(|| bare.to_owned())
+    let (ip, zone) = bare.split_at(bare.find('%').unwrap_or(bare.len()));
+    let ip: Ipv6Addr = ip.parse().ok()?;
+    zone.strip_prefix('%')
+        .is_none_or(is_name)
+        .then(|| format!("{ip}{zone}"))
 }

@@ -74,6 +74,19 @@ pub const KEYS: &[Group] = &[
             "ringkeeper.cores",
             "testingonly.initialZxid",
             "server.*",
+            "group*",
+            "weight*",
+            "peerType",
+            "initLimit",
+            "syncLimit",
+            "cnxTimeout",
+            "quorumListenOnAllIPs",
+            "tcpKeepAlive",
+            "syncEnabled",
+            "leaderServes",
+            "localSessionsEnabled",
+            "localSessionsUpgradingEnabled",
+            "observer.syncEnabled",
             "dynamicConfigFile",
             "standaloneEnabled",
             "reconfigEnabled",
@@ -111,30 +124,19 @@ pub const KEYS: &[Group] = &[
             "messageTracker.*",
             "pathStats.*",
             "metricsProvider.exportJvmInfo",
-            "closeSessionTxn.enabled",
             "serializeLastProcessedZxid.enabled",
         ],
     },
     Group {
         treatment: Treatment::Ignored {
-            reason: "matters only in an ensemble",
+            reason: "tunes a Java member's links and sync",
         },
         names: &[
-            "initLimit",
-            "syncLimit",
             "connectToLearnerMasterLimit",
-            "cnxTimeout",
             "quorumCnxnTimeoutMs",
-            "quorumListenOnAllIPs",
             "quorum.cnxn.threads.size",
             "electionPortBindRetry",
-            "tcpKeepAlive",
-            "syncEnabled",
-            "leaderServes",
             "leaderConnectDelayDuringRetryMs",
-            "localSessionsEnabled",
-            "localSessionsUpgradingEnabled",
-            "observerMasterPort",
             "observerMaster.sizeLimit",
             "commitLogCount",
             "snapshotSizeFactor",
@@ -224,10 +226,24 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "observers",
-            harmless: &["participant"],
+            feature: "observers that follow a follower",
+            harmless: &["0", "-1"],
         },
-        names: &["peerType"],
+        names: &["observerMasterPort"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "several addresses for one member",
+            harmless: &["false"],
+        },
+        names: &["multiAddress.enabled"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "closing a session without listing its ephemerals",
+            harmless: &["true"],
+        },
+        names: &["closeSessionTxn.enabled"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -238,10 +254,10 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "custom quorum rules",
+            feature: "quorum oracles",
             harmless: &[],
         },
-        names: &["group*", "weight*", "oraclePath"],
+        names: &["oraclePath"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -425,6 +441,13 @@ const FILE_ONLY: &[&str] = &[
     "standaloneEnabled",
     "reconfigEnabled",
     "peerType",
+    "initLimit",
+    "syncLimit",
+    "quorumListenOnAllIPs",
+    "syncEnabled",
+    "localSessionsEnabled",
+    "localSessionsUpgradingEnabled",
+    "observerMasterPort",
     "electionAlg",
     "sslQuorum",
     "portUnification",
@@ -448,6 +471,11 @@ pub fn treatment(key: &str) -> Option<Treatment> {
     let exact = KEYS.iter().find(|group| group.names.contains(&key));
     let group = exact.or_else(|| KEYS.iter().find(|group| lists(group.names, key)))?;
     Some(group.treatment)
+}
+
+/// Whether the key belongs in the dynamic file, where there is one.
+pub fn is_membership(key: &str) -> bool {
+    lists(&["server.*", "group*", "weight*"], key)
 }
 
 pub fn flag(key: &str) -> Flag {

@@ -8,8 +8,8 @@ use super::message::{ConfigError, Warning, escaped, escaped_path};
 use super::setting::Setting;
 use super::sources::{Files, Flags, Settings};
 use super::{
-    ClientAddress, Config, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN, Whitelist, jaas, keys,
-    members, screen,
+    ClientAddress, Config, Ensemble, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN, Whitelist, jaas,
+    keys, members, screen,
 };
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -43,8 +43,8 @@ pub fn load(
         warnings,
     };
     let mut config = Config::new(loader.data_dir()?);
-    loader.membership(&mut config, files)?;
     loader.sessions(&mut config)?;
+    loader.membership(&mut config, path, files)?;
     loader.connections(&mut config)?;
     loader.commands(&mut config)?;
     loader.tree(&mut config)?;
@@ -109,9 +109,19 @@ impl Loader<'_> {
         })
     }
 
-    fn membership(&mut self, config: &mut Config, files: &dyn Files) -> Result<(), ConfigError> {
+    fn membership(
+        &mut self,
+        config: &mut Config,
+        path: &Path,
+        files: &dyn Files,
+    ) -> Result<(), ConfigError> {
         let identity =
             members::identify(self.settings, &config.data_dir, files, &mut self.warnings)?;
+        if let Some((id, membership)) = identity.seat {
+            let mut ensemble = Ensemble::new(id, membership, config.tick);
+            ensemble.configure(path, self.settings, config.tick, files, &mut self.warnings)?;
+            config.ensemble = Some(ensemble);
+        }
         config.my_id = identity.my_id;
         config.client_address = identity.client_address;
         if config.client_address.is_none() {

@@ -3,10 +3,14 @@
 use std::io;
 use std::path::Path;
 
-use super::address::{ClientAddress, parse_host};
+use super::address::ClientAddress;
+use super::keys;
+use super::member::parse_client;
+use super::membership::{Membership, parse_version};
 use super::message::{ConfigError, Warning, escaped, escaped_path};
 use super::setting::Setting;
 use super::sources::{self, Files, Settings};
+use crate::id::{ServerId, Zxid};
 
 /// A session id starts with the server's id, and a first byte of 255 marks a TTL node's owner.
 const TTL_ID_MAX: u64 = 254;
@@ -14,16 +18,10 @@ const TTL_ID_MAX: u64 = 254;
 pub struct Identity {
     pub my_id: Option<u64>,
     pub client_address: Option<ClientAddress>,
+    /// This server's place in an ensemble; `None` when it is standalone.
+    pub seat: Option<(ServerId, Membership)>,
 }
 
-struct Member<'a> {
-    line: &'a Setting,
-    id: u64,
-    is_observer: bool,
-    client_address: Option<ClientAddress>,
-}
-
-/// Refuses every membership under which serving alone could split an ensemble's history.
 pub fn identify(
     settings: &Settings,
     data_dir: &Path,
@@ -31,23 +29,12 @@ pub fn identify(
     warnings: &mut Vec<Warning>,
 ) -> Result<Identity, ConfigError> {
     let dynamic = dynamic_file(settings, files)?;
-    if let Some(dynamic) = &dynamic {
-        check_split(settings, dynamic)?;
-    }
-    let members = parse_members(dynamic.as_ref().unwrap_or(settings))?;
-    if let Some(observer) = members.iter().find(|member| member.is_observer) {
-        return Err(observer
-            .line
-            .error("ringkeeper does not support observers yet; remove this line"));
-    }
-    if let Some(second) = members.get(1) {
-        return Err(second.line.error(format!(
-            "{} voters are listed, and ringkeeper cannot join an ensemble yet; to run a \
-             separate standalone server, keep at most one server line",
-            members.len()
-        )));
-    }
-    let member = members.first();
+    let listing = dynamic.as_ref().unwrap_or(settings);
+    let membership = match &dynamic {
+        Some(dynamic) => dynamic_membership(settings, dynamic)?,
+        None => Membership::from_lines(settings)?,
+    };
+    let is_ensemble = is_ensemble(settings, listing, &membership, warnings)?;
 
     let id_max = if settings.boolean("extendedTypesEnabled", false)? {
         TTL_ID_MAX
@@ -55,7 +42,7 @@ pub fn identify(
         i64::MAX.unsigned_abs()
     };
     let my_id = match read_my_id(data_dir, id_max, files) {
-        Err(error) if member.is_none() => {
+        Err(error) if membership.members.is_empty() => {
             warnings.push(Warning(format!(
                 "{error} (a server with no server lines runs without an id)"
             )));
@@ -63,130 +50,164 @@ pub fn identify(
         }
         result => result?,
     };
-    if let (Some(member), Some(id)) = (member, my_id)
-        && member.id != id
-    {
-        return Err(member.line.error(format!(
-            "{} says that this server is {id}, which is not listed; make the two agree",
-            escaped_path(&data_dir.join("myid"))
-        )));
-    }
-
-    if let Some(setting) = settings.get("standaloneEnabled")
-        && !setting.boolean()?
-    {
-        // Without proof that the one voter is this server, it may be joining another.
-        if member.is_none() || my_id.is_none() {
-            return Err(setting.error("this needs a server line and a myid file for this server; add them, or set it to true"));
+    let id = my_id.map(|id| ServerId(id.cast_signed()));
+    let id_file = escaped_path(&data_dir.join("myid"));
+    let own = id.and_then(|id| membership.members.get(&id));
+    match id {
+        None if is_ensemble => {
+            return Err(ConfigError(format!(
+                "{id_file}: a member of an ensemble needs this file; write in it the N of this \
+                 server's server.N line"
+            )));
         }
-        warnings.push(
-            setting.warning("ringkeeper runs standalone, and no other server can join it yet"),
-        );
+        Some(id) if own.is_none() && !membership.members.is_empty() => {
+            let remedy = if membership.version == Zxid::ZERO {
+                "make the two agree"
+            } else {
+                "if a reconfig removed it, add its line here to start it, then reconfig it back in"
+            };
+            return Err(ConfigError(format!(
+                "{}: {id_file} says that this server is {id}, which is not listed; {remedy}",
+                listing.file
+            )));
+        }
+        _ => {}
     }
-    if let Some(setting) = settings.get("reconfigEnabled")
-        && setting.boolean()?
-    {
-        warnings.push(setting.warning("ringkeeper does not carry out reconfig requests yet"));
-    }
+    check_role(settings, own.is_some_and(|own| own.observer), warnings)?;
 
-    let client_address = match (ClientAddress::from_keys(settings)?, member) {
-        // With no myid, ZooKeeper does not take the line for its own.
-        (Some(keyed), Some(member)) if my_id.is_some() => Some(member.reconcile(keyed)?),
-        (None, Some(member)) => member.client_address.clone(),
-        (keyed, _) => keyed,
+    let keyed = ClientAddress::from_keys(settings)?;
+    let line = id.and_then(|id| server_lines(listing).find(|(listed, _)| *listed == id));
+    let client_address = match (keyed, line, own.and_then(|own| own.client.clone())) {
+        (Some(keyed), Some((_, line)), Some(listed)) => Some(reconcile(keyed, listed, line)?),
+        // With no myid, ZooKeeper does not take the one line for its own, so the keys win.
+        (None, None, _) => membership
+            .members
+            .values()
+            .find_map(|only| only.client.clone()),
+        (keyed, _, listed) => keyed.or(listed),
     };
     Ok(Identity {
         my_id,
         client_address,
+        seat: id.filter(|_| is_ensemble).map(|id| (id, membership)),
     })
 }
 
-/// The client address on this server's own line, in a membership of any size.
+/// The client address on this server's own line, whatever else is wrong with the membership.
 pub fn own_client_address(
     settings: &Settings,
     files: &dyn Files,
 ) -> Result<Option<ClientAddress>, ConfigError> {
     let dynamic = dynamic_file(settings, files)?;
-    let mut members = parse_members(dynamic.as_ref().unwrap_or(settings))?;
-    if members.len() > 1 {
-        let my_id = match settings.get("dataDir") {
-            Some(data_dir) => read_my_id(&data_dir.path()?, u64::MAX, files)?,
-            None => None,
-        };
-        members.retain(|member| Some(member.id) == my_id);
+    let mut lines: Vec<_> = server_lines(dynamic.as_ref().unwrap_or(settings)).collect();
+    if lines.len() > 1 {
+        let my_id = own_id(settings, files)?;
+        lines.retain(|(id, _)| Some(*id) == my_id);
     }
-    Ok(members.pop().and_then(|member| member.client_address))
+    lines.pop().map_or(Ok(None), |(_, line)| {
+        let (_, client) = line.value.split_once(';').unwrap_or_default();
+        parse_client(client).map_err(|remedy| line.error(remedy))
+    })
 }
 
-impl<'a> Member<'a> {
-    fn parse(id: &str, line: &'a Setting) -> Option<Member<'a>> {
-        let (servers, client_address) = match line.value.split_once(';') {
-            Some((servers, client)) if !client.is_empty() => {
-                (servers, Some(ClientAddress::parse(client)?))
-            }
-            Some((servers, _)) => (servers, None),
-            None => (line.value.as_str(), None),
-        };
-        let mut is_observer = false;
-        for server in servers.split('|').map(str::trim) {
-            let host_end = server
-                .find(']')
-                .map(|at| at + 1)
-                .or_else(|| server.find(':'))?;
-            let (host, rest) = server.split_at(host_end);
-            parse_host(host)?;
-            let rest = rest.strip_prefix(':')?.to_ascii_lowercase();
-            let fields: Vec<&str> = rest.split(':').collect();
-            let ports = match fields.as_slice() {
-                [ports @ .., role @ ("observer" | "participant")] => {
-                    is_observer |= *role == "observer";
-                    ports
-                }
-                ports => ports,
-            };
-            let ports: Option<Vec<u16>> = ports.iter().map(|port| port.parse().ok()).collect();
-            match ports?.as_slice() {
-                [_] => {}
-                [quorum, election] if quorum != election => {}
-                _ => return None,
-            }
-        }
-        Some(Member {
-            line,
-            id: id.parse().ok()?,
-            is_observer,
-            client_address,
-        })
-    }
-
-    fn reconcile(&self, keyed: ClientAddress) -> Result<ClientAddress, ConfigError> {
-        let Some(listed) = &self.client_address else {
-            return Ok(keyed);
-        };
-        let is_wildcard = keyed.ip().is_some_and(|ip| ip.is_unspecified());
-        let hosts_differ = keyed.ip().zip(listed.ip()).is_some_and(|(a, b)| a != b);
-        if keyed.port != listed.port || hosts_differ && !is_wildcard {
-            return Err(self.line.error(format!(
-                "clientPort and clientPortAddress give {keyed} instead; make them agree, or remove one"
-            )));
-        }
-        Ok(if is_wildcard { listed.clone() } else { keyed })
-    }
+pub fn own_id(settings: &Settings, files: &dyn Files) -> Result<Option<ServerId>, ConfigError> {
+    let Some(data_dir) = settings.get("dataDir") else {
+        return Ok(None);
+    };
+    let id = read_my_id(&data_dir.path()?, i64::MAX.unsigned_abs(), files)?;
+    Ok(id.map(|id| ServerId(id.cast_signed())))
 }
 
-fn parse_members(settings: &Settings) -> Result<Vec<Member<'_>>, ConfigError> {
-    settings
-        .iter()
-        .filter_map(|(key, line)| Some((key.strip_prefix("server.")?, line)))
-        .map(|(id, line)| {
-            Member::parse(id, line).ok_or_else(|| {
-                line.error(
-                    "write server.<number>=host:quorumPort:electionPort[:participant][;[host:]clientPort], \
-                     with different ports and any IPv6 address in brackets",
-                )
-            })
-        })
-        .collect()
+/// ZooKeeper's rule: two voters make an ensemble, and so does one with `standaloneEnabled=false`.
+fn is_ensemble(
+    settings: &Settings,
+    listing: &Settings,
+    membership: &Membership,
+    warnings: &mut Vec<Warning>,
+) -> Result<bool, ConfigError> {
+    let file = &listing.file;
+    let voters = membership.voters().count();
+    if voters <= 1 && settings.boolean("standaloneEnabled", true)? {
+        if let Some((_, line)) = server_lines(listing).find(|(id, _)| !membership.is_voter(*id)) {
+            return Err(line.error(
+                "observers need an ensemble; list two voters or more, or one with \
+                 standaloneEnabled=false",
+            ));
+        }
+        if let Some(setting) = settings.get("reconfigEnabled")
+            && setting.boolean()?
+        {
+            warnings.push(setting.warning(
+                "a standalone server takes no reconfig; to grow from one server, set \
+                 standaloneEnabled=false",
+            ));
+        }
+        return Ok(false);
+    }
+    if voters == 0 {
+        return Err(ConfigError(format!(
+            "{file}: no voter is listed, and standaloneEnabled is false; add a server line"
+        )));
+    }
+    if !membership.is_quorum(|_| true) {
+        return Err(ConfigError(format!(
+            "{file}: even all voters together are no quorum; give them more weight"
+        )));
+    }
+    if voters == 2 {
+        warnings.push(Warning(format!(
+            "{file}: two voters are no safer from an outage than one; use three"
+        )));
+    }
+    Ok(true)
+}
+
+fn check_role(
+    settings: &Settings,
+    is_observer: bool,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), ConfigError> {
+    let Some(setting) = settings
+        .get("peerType")
+        .filter(|setting| !setting.value.is_empty())
+    else {
+        return Ok(());
+    };
+    let role = if is_observer {
+        "observer"
+    } else {
+        "participant"
+    };
+    match setting.value.to_ascii_lowercase().as_str() {
+        value if value == role => {}
+        "observer" | "participant" => {
+            warnings
+                .push(setting.warning(format!("taken as {role}, since the server lines decide")));
+        }
+        _ => return Err(setting.error("write participant or observer")),
+    }
+    Ok(())
+}
+
+fn reconcile(
+    keyed: ClientAddress,
+    listed: ClientAddress,
+    line: &Setting,
+) -> Result<ClientAddress, ConfigError> {
+    let is_wildcard = keyed.ip().is_some_and(|ip| ip.is_unspecified());
+    let hosts_differ = keyed.ip().zip(listed.ip()).is_some_and(|(a, b)| a != b);
+    if keyed.port != listed.port || hosts_differ && !is_wildcard {
+        return Err(line.error(format!(
+            "clientPort and clientPortAddress give {keyed} instead; make them agree, or remove one"
+        )));
+    }
+    Ok(if is_wildcard { listed } else { keyed })
+}
+
+fn server_lines(settings: &Settings) -> impl Iterator<Item = (ServerId, &Setting)> {
+    settings.iter().filter_map(|(key, line)| {
+        Some((ServerId(key.strip_prefix("server.")?.parse().ok()?), line))
+    })
 }
 
 fn dynamic_file(settings: &Settings, files: &dyn Files) -> Result<Option<Settings>, ConfigError> {
@@ -201,20 +222,19 @@ fn dynamic_file(settings: &Settings, files: &dyn Files) -> Result<Option<Setting
 }
 
 /// With a dynamic file, the members are all there and nothing else is.
-fn check_split(settings: &Settings, dynamic: &Settings) -> Result<(), ConfigError> {
-    if let Some((_, line)) = settings.iter().find(|(key, _)| key.starts_with("server.")) {
+fn dynamic_membership(settings: &Settings, dynamic: &Settings) -> Result<Membership, ConfigError> {
+    if let Some((_, line)) = settings.iter().find(|(key, _)| keys::is_membership(key)) {
         return Err(line.error("dynamicConfigFile is set; move this line to that file"));
     }
-    match dynamic
-        .iter()
-        .find(|(key, _)| !key.starts_with("server.") && *key != "version")
-    {
-        Some((_, line)) => {
-            Err(line
-                .error("ringkeeper takes only server lines from a dynamic file; remove this one"))
-        }
-        None => Ok(()),
+    if let Some((_, line)) = dynamic.iter().find(|(key, _)| *key == "version") {
+        return Err(line.error("the end of this file's name gives its version; remove this line"));
     }
+    let mut membership = Membership::from_dynamic(dynamic)?;
+    membership.version = settings
+        .get("dynamicConfigFile")
+        .and_then(|name| parse_version(name.value.rsplit_once('.')?.1))
+        .unwrap_or(Zxid::ZERO);
+    Ok(membership)
 }
 
 fn read_my_id(data_dir: &Path, id_max: u64, files: &dyn Files) -> Result<Option<u64>, ConfigError> {

@@ -5,10 +5,14 @@
 //! message holds a secret.
 
 mod address;
+pub mod dynamic;
+mod ensemble;
 mod jaas;
 mod keys;
 mod load;
+mod member;
 mod members;
+mod membership;
 mod message;
 mod screen;
 mod setting;
@@ -20,8 +24,11 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use address::ClientAddress;
+pub use address::{Address, ClientAddress};
+pub use ensemble::Ensemble;
 pub use load::{find_client_address, load};
+pub use member::Member;
+pub use membership::Membership;
 pub use sources::{Files, Flags};
 
 const SESSION_TICKS_MIN: u32 = 2;
@@ -44,6 +51,8 @@ pub struct Config {
     pub client_keepalive: bool,
     /// From `myid`, where there is one.
     pub my_id: Option<u64>,
+    /// `None` for a standalone server.
+    pub ensemble: Option<Ensemble>,
     pub tick: Duration,
     pub session_timeout_min: Duration,
     pub session_timeout_max: Duration,
@@ -105,6 +114,7 @@ impl Config {
             listen_backlog: None,
             client_keepalive: false,
             my_id: None,
+            ensemble: None,
             tick,
             session_timeout_min: tick * SESSION_TICKS_MIN,
             session_timeout_max: tick * SESSION_TICKS_MAX,
@@ -148,6 +158,7 @@ impl fmt::Debug for Config {
             .field("listen_backlog", &self.listen_backlog)
             .field("client_keepalive", &self.client_keepalive)
             .field("my_id", &self.my_id)
+            .field("ensemble", &self.ensemble)
             .field("tick", &self.tick)
             .field("session_timeout_min", &self.session_timeout_min)
             .field("session_timeout_max", &self.session_timeout_max)

@@ -73,7 +73,10 @@ impl Setting {
         let key = self.key.strip_prefix("zookeeper.").unwrap_or(&self.key);
         // ZooKeeper reads all its other numbers with `Integer.getInteger` or `Long.getLong`.
         let is_decimal = keys::flag(key) == Flag::None
-            || matches!(key, "preAllocSize" | "testingonly.initialZxid");
+            || matches!(
+                key,
+                "preAllocSize" | "cnxTimeout" | "testingonly.initialZxid"
+            );
         let number = if is_decimal {
             self.value.parse().ok()
         } else {

@@ -4,6 +4,7 @@ use std::path::Path;
 use super::keys::{self, KEYS};
 use super::message::Warning;
 use super::*;
+use crate::id::{ServerId, Zxid};
 
 const BASE: &str = "dataDir=/d\nclientPort=2181\nadmin.enableServer=false\n";
 
@@ -103,6 +104,7 @@ fn every_key_reaches_its_field() {
         listen_backlog: Some(7),
         client_keepalive: true,
         my_id: Some(5),
+        ensemble: None,
         tick: ms(100),
         session_timeout_min: ms(200),
         session_timeout_max: ms(900),
@@ -260,8 +262,9 @@ fn doubtful_settings_warn() {
 #[test]
 fn security_settings_are_refused_unless_harmless() {
     for line in "secureClientPort=2281 sslQuorum=true ssl.keyStore.location=k authProvider.1=a.B audit.enable=true \
-        enforce.auth.enabled=true enforce.auth.schemes=digest sessionRequireClientSASLAuth=true peerType=observer \
-        DigestAuthenticationProvider.digestAlg=SHA-256 DigestAuthenticationProvider.enabled=false group.1=1 oraclePath=o".split(' ') {
+        enforce.auth.enabled=true enforce.auth.schemes=digest sessionRequireClientSASLAuth=true observerMasterPort=2191 \
+        DigestAuthenticationProvider.digestAlg=SHA-256 DigestAuthenticationProvider.enabled=false oraclePath=o \
+        multiAddress.enabled=true closeSessionTxn.enabled=false server.1=a:1:2|b:1:2".split(' ') {
         fails(with(line, &[]), "does not support");
     }
     for line in "sslQuorum=False audit.enable=false enforce.auth.enabled=false peerType=participant electionAlg=3 \
@@ -296,7 +299,7 @@ fn a_lone_member_serves() {
     };
     let one = [
         ("/d/myid", "\u{feff} 1 \r\n"),
-        ("dyn", "server.1=h:1:2;h:7\nversion=1"),
+        ("dyn", "server.1=h:1:2;h:7"),
     ];
     assert_eq!(
         quiet(lone("server.1=localhost:2888:3888;9", &[])).client_address,
@@ -311,21 +314,104 @@ fn a_lone_member_serves() {
         quiet(lone("dynamicConfigFile=dyn", &one)).client_address,
         address(Some("h"), 7)
     );
-    warns(
-        with("server.1=h:1:2\nstandaloneEnabled=false", &one),
-        "runs standalone",
-    );
+    assert_eq!(quiet(with("server.1=h:1:2", &one)).ensemble, None);
     assert_eq!(
         warns(with("", &[("/d/myid", "x")]), "not a server id").my_id,
         None
     );
 }
 
+const LIMITS: &str = "tickTime=100\ninitLimit=10\nsyncLimit=5\n";
+const THREE: &str = "server.1=a:1:2;a:2181\nserver.2=b:1:2\nserver.3=c:1:2\n";
+
 #[test]
-fn other_memberships_are_refused() {
-    let one = [("/d/myid", "1"), ("dyn", "server.1=a:1:2\nserver.2=b:1:2")];
-    fails(with("server.1=a:1:2\nserver.2=b:1:2", &one), "2 voters");
-    fails(with("dynamicConfigFile=dyn", &one), "dyn:2: server.2");
+fn the_shipped_ensemble_starts_without_warnings() {
+    for (id, text) in [
+        (1, include_str!("../../conf/ensemble/zoo1.cfg")),
+        (2, include_str!("../../conf/ensemble/zoo2.cfg")),
+        (3, include_str!("../../conf/ensemble/zoo3.cfg")),
+    ] {
+        let myid = format!("data/ensemble/{id}/myid");
+        let config = quiet(run(text, &Flags::default(), &[(&myid, &id.to_string())]));
+        assert_eq!(config.client_address, address(Some("127.0.0.1"), 2180 + id));
+        assert_eq!(config.ensemble.unwrap().membership.voters().count(), 3);
+    }
+}
+
+#[test]
+fn every_ensemble_key_reaches_its_field() {
+    let next = format!("{THREE}version=1b");
+    let files = [
+        ("/d/myid", "1"),
+        ("z.1a", THREE),
+        ("zoo.cfg.dynamic.next", &next),
+    ];
+    let ms = Duration::from_millis;
+    let mut membership = Membership::parse(THREE.as_bytes()).unwrap();
+    let plain = quiet(with(&format!("{LIMITS}{THREE}"), &files));
+    assert_eq!(plain.client_address, address(Some("a"), 2181));
+    assert_eq!(
+        plain.ensemble,
+        Some(Ensemble::new(ServerId(1), membership.clone(), ms(100)))
+    );
+
+    let lines = "tickTime=10 initLimit=7 syncLimit=3 cnxTimeout=0900 dynamicConfigFile=z.1a \
+        reconfigEnabled=true standaloneEnabled=false quorumListenOnAllIPs=true tcpKeepAlive=true \
+        leaderServes=no localSessionsEnabled=true localSessionsUpgradingEnabled=true \
+        readonlymode.enabled=true syncEnabled=false";
+    membership.version = Zxid(0x1a);
+    let expected = Ensemble {
+        my_id: ServerId(1),
+        membership,
+        next: Membership::parse(next.as_bytes()).ok(),
+        init_limit: ms(70),
+        sync_limit: ms(30),
+        connect_timeout: ms(900),
+        reconfig: true,
+        standalone_enabled: false,
+        listen_on_all_ips: true,
+        keepalive: true,
+        leader_serves: false,
+        local_sessions: true,
+        local_session_upgrade: true,
+        read_only_mode: true,
+        file: "zoo.cfg".into(),
+    };
+    let config = warns(with(&lines.replace(' ', "\n"), &files), "always logs");
+    assert_eq!(config.ensemble, Some(expected));
+
+    let lone = format!("{LIMITS}server.1=a:1:2\nstandaloneEnabled=false\npeerType=observer");
+    assert!(
+        warns(with(&lone, &files), "taken as participant")
+            .ensemble
+            .is_some()
+    );
+}
+
+#[test]
+fn wrong_memberships_are_refused() {
+    let one = [
+        ("/d/myid", "1"),
+        ("dyn", "version=1"),
+        ("z.5", "server.2=a:1:2\nserver.3=b:1:2"),
+    ];
+    fails(with(THREE, &one), "zoo.cfg: an ensemble needs initLimit");
+    fails(with(THREE, &[]), "/d/myid: a member");
+    fails(with("dynamicConfigFile=dyn", &one), "dyn:1: version");
+    fails(with("dynamicConfigFile=z.5", &one), "a reconfig removed it");
+    fails(
+        with("dynamicConfigFile=z.5\ngroup.1=2", &one),
+        "move this line",
+    );
+    fails(with("standaloneEnabled=false", &one), "no voter");
+    fails(with("peerType=voter", &one), "participant or observer");
+    fails(
+        with(
+            "server.1=a:1:2\nserver.2=b:1:2\ngroup.1=1:2\nweight.1=0\nweight.2=0",
+            &one,
+        ),
+        "no quorum",
+    );
     fails(with("dynamicConfigFile=gone", &one), "cannot read");
     fails(with("server.1=a:1:2:observer", &one), "observers");
     fails(with("server.2=a:1:2", &one), "not listed");
@@ -397,6 +483,15 @@ fn the_port_is_found_in_files_that_are_refused() {
         address(Some("b"), 8)
     );
     assert_eq!(find("secureClientPort=1"), None);
+    let files = [
+        ("z", "dataDir=/d\ndynamicConfigFile=y"),
+        ("y", "server.1=a:1:2;7\nserver.2=b:1:2|c:1:2;8"),
+        ("/d/myid", "2"),
+    ];
+    assert_eq!(
+        find_client_address(Path::new("z"), &Memory(&files)).ok(),
+        address(None, 8)
+    );
 }
 
 #[test]

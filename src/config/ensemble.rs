@@ -1,0 +1,137 @@
+//! The settings that only a member of an ensemble has.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Membership;
+use super::dynamic;
+use super::message::{ConfigError, Warning};
+use super::sources::{Files, Settings};
+use crate::id::ServerId;
+
+const INIT_TICKS: u32 = 10;
+const SYNC_TICKS: u32 = 5;
+const INT_MAX: i64 = i32::MAX as i64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ensemble {
+    pub my_id: ServerId,
+    /// Lists `my_id`.
+    pub membership: Membership,
+    /// A newer membership that was proposed, and is not known to have committed.
+    pub next: Option<Membership>,
+    pub init_limit: Duration,
+    pub sync_limit: Duration,
+    /// `cnxTimeout`
+    pub connect_timeout: Duration,
+    /// `reconfigEnabled`
+    pub reconfig: bool,
+    pub standalone_enabled: bool,
+    /// `quorumListenOnAllIPs`
+    pub listen_on_all_ips: bool,
+    /// `tcpKeepAlive`
+    pub keepalive: bool,
+    pub leader_serves: bool,
+    /// `localSessionsEnabled`
+    pub local_sessions: bool,
+    /// `localSessionsUpgradingEnabled`
+    pub local_session_upgrade: bool,
+    /// `readonlymode.enabled`
+    pub read_only_mode: bool,
+    /// zoo.cfg, which a reconfig rewrites.
+    pub file: PathBuf,
+}
+
+impl Ensemble {
+    /// ZooKeeper's defaults, and the usual values for the two limits that it requires.
+    pub fn new(my_id: ServerId, membership: Membership, tick: Duration) -> Ensemble {
+        Ensemble {
+            my_id,
+            membership,
+            next: None,
+            init_limit: tick * INIT_TICKS,
+            sync_limit: tick * SYNC_TICKS,
+            connect_timeout: Duration::from_secs(5),
+            reconfig: false,
+            standalone_enabled: true,
+            listen_on_all_ips: false,
+            keepalive: false,
+            leader_serves: true,
+            local_sessions: false,
+            local_session_upgrade: false,
+            read_only_mode: false,
+            file: PathBuf::from("zoo.cfg"),
+        }
+    }
+
+    /// Replaces the defaults with what `settings`, read from `file`, say.
+    pub(super) fn configure(
+        &mut self,
+        file: &Path,
+        settings: &Settings,
+        tick: Duration,
+        files: &dyn Files,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), ConfigError> {
+        self.file = file.to_owned();
+        self.init_limit = limit(settings, "initLimit", INIT_TICKS, tick)?;
+        self.sync_limit = limit(settings, "syncLimit", SYNC_TICKS, tick)?;
+        if let Some(setting) = settings.get("cnxTimeout") {
+            let millis = setting.integer(1..=INT_MAX, "milliseconds")?;
+            self.connect_timeout = Duration::from_millis(millis.unsigned_abs());
+        }
+        for (key, field) in [
+            ("reconfigEnabled", &mut self.reconfig),
+            ("standaloneEnabled", &mut self.standalone_enabled),
+            ("quorumListenOnAllIPs", &mut self.listen_on_all_ips),
+            ("tcpKeepAlive", &mut self.keepalive),
+            ("localSessionsEnabled", &mut self.local_sessions),
+            (
+                "localSessionsUpgradingEnabled",
+                &mut self.local_session_upgrade,
+            ),
+            ("readonlymode.enabled", &mut self.read_only_mode),
+        ] {
+            *field = settings.boolean(key, *field)?;
+        }
+        if let Some(setting) = settings.get("leaderServes") {
+            match setting.value.as_str() {
+                "yes" => {}
+                "no" => self.leader_serves = false,
+                _ => warnings.push(
+                    setting.warning("taken as yes, as in ZooKeeper; write exactly yes or no"),
+                ),
+            }
+        }
+        for key in ["syncEnabled", "observer.syncEnabled"] {
+            if let Some(setting) = settings.get(key)
+                && !setting.boolean()?
+            {
+                warnings.push(setting.warning("a ringkeeper observer always logs its txns"));
+            }
+        }
+        if self.reconfig {
+            // A crash just after a commit leaves the file behind.
+            self.next = dynamic::read_next(file, files)?
+                .filter(|next| next.version > self.membership.version);
+        }
+        Ok(())
+    }
+}
+
+fn limit(
+    settings: &Settings,
+    key: &str,
+    usual: u32,
+    tick: Duration,
+) -> Result<Duration, ConfigError> {
+    let setting = settings.get(key).ok_or_else(|| {
+        ConfigError(format!(
+            "{}: an ensemble needs {key}; add a line such as {key}={usual}",
+            settings.file
+        ))
+    })?;
+    let ticks = setting.integer(1..=INT_MAX, "ticks")? as u32;
+    // Java's limit is an int of milliseconds too, and this one can be added to any clock.
+    Ok((tick * ticks).min(Duration::from_millis(INT_MAX.unsigned_abs())))
+}

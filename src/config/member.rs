@@ -1,0 +1,116 @@
+//! The value of one `server.N` line.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::address::{Address, ClientAddress, parse_host};
+
+const FORM: &str = "write host:quorumPort:electionPort[:participant|observer][;[host:]clientPort], \
+                    with any IPv6 address in brackets";
+const ANY_HOST: &str = "0.0.0.0";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// Where it listens for learners while it leads.
+    pub quorum: Address,
+    pub election: Address,
+    pub observer: bool,
+    /// Only what the line gives; `clientPort` is not copied here.
+    pub client: Option<ClientAddress>,
+}
+
+impl Member {
+    /// The error is the remedy.
+    pub(super) fn parse(text: &str) -> Result<Member, &'static str> {
+        let (server, client) = text.split_once(';').unwrap_or((text, ""));
+        if server.contains('|') {
+            return Err("ringkeeper does not support several addresses for one member; keep one");
+        }
+        let host_end = server.find(']').map(|at| at + 1).or(server.find(':'));
+        let (host, rest) = server.split_at(host_end.ok_or(FORM)?);
+        let host = parse_host(host.trim()).ok_or(FORM)?;
+        let rest = rest.to_ascii_lowercase();
+        let fields: Vec<&str> = rest.split(':').map(str::trim).collect();
+        let (quorum, election, observer) = match fields[..] {
+            ["", quorum, election] | ["", quorum, election, "participant" | ""] => {
+                (quorum, election, false)
+            }
+            ["", quorum, election, "observer"] => (quorum, election, true),
+            _ => return Err(FORM),
+        };
+        let address = |port: &str| {
+            let host = host.clone();
+            port.parse()
+                .map(|port| Address { host, port })
+                .or(Err(FORM))
+        };
+        let member = Member {
+            quorum: address(quorum)?,
+            election: address(election)?,
+            observer,
+            client: parse_client(client)?,
+        };
+        if member.quorum == member.election {
+            return Err("the quorum port and the election port must differ");
+        }
+        Ok(member)
+    }
+
+    /// The hosts and ports that no other member can have. A loopback or wildcard address means
+    /// something else on each machine, and names are compared as written.
+    pub(super) fn exclusive_sockets(&self) -> impl Iterator<Item = (String, u16)> {
+        let client = self.client.as_ref();
+        let client = client.and_then(|client| Some((client.host.as_ref()?, client.port)));
+        [&self.quorum, &self.election]
+            .map(|address| (&address.host, address.port))
+            .into_iter()
+            .chain(client)
+            .map(|(host, port)| (host.to_ascii_lowercase(), port))
+            .filter(|(host, _)| match host.parse::<IpAddr>() {
+                Ok(ip) => !ip.is_loopback() && !ip.is_unspecified(),
+                Err(_) => host != "localhost",
+            })
+    }
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let role = if self.observer {
+            "observer"
+        } else {
+            "participant"
+        };
+        let host = java_host(&self.quorum.host);
+        write!(
+            f,
+            "{host}:{}:{}:{role}",
+            self.quorum.port, self.election.port
+        )?;
+        self.client.as_ref().map_or(Ok(()), |client| {
+            let host = java_host(client.host.as_deref().unwrap_or(ANY_HOST));
+            write!(f, ";{host}:{}", client.port)
+        })
+    }
+}
+
+/// What follows the `;`. A bare port is written back with 0.0.0.0, so the two read alike.
+pub fn parse_client(text: &str) -> Result<Option<ClientAddress>, &'static str> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let mut client = ClientAddress::parse(text).ok_or(FORM)?;
+    client.host.take_if(|host| host == ANY_HOST);
+    Ok(Some(client))
+}
+
+/// Java spells out all eight groups of an IPv6 address.
+fn java_host(host: &str) -> String {
+    let (ip, zone) = host.split_at(host.find('%').unwrap_or(host.len()));
+    match ip.parse::<Ipv6Addr>() {
+        Ok(ip) => {
+            let groups = ip.segments().map(|group| format!("{group:x}"));
+            format!("[{}{zone}]", groups.join(":"))
+        }
+        Err(_) => host.to_owned(),
+    }
+}
