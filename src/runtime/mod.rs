@@ -3,6 +3,7 @@
 mod background;
 mod clock;
 mod directories;
+mod dynamic;
 mod error;
 mod executor;
 mod files;
