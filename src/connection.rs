@@ -24,6 +24,24 @@ pub enum Inbound {
     Closed,
 }
 
+/// The two ports on which members talk to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    Election,
+    Quorum,
+}
+
+/// What a shard tells the processor of a link to another member. Links have no framing.
+#[derive(Debug, PartialEq, Eq)]
+pub enum LinkEvent {
+    Accepted(Port),
+    Connected,
+    Received(Bytes),
+    Sent(usize),
+    /// Also the end of a dial that failed.
+    Closed,
+}
+
 /// What the processor tells a shard.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outbound {
@@ -85,6 +103,11 @@ impl Connection {
         } else {
             self.partial = bytes[whole..].to_vec();
         }
+    }
+
+    pub fn received_unframed(&mut self, fresh: &[u8]) -> Bytes {
+        self.backlog += fresh.len();
+        Bytes::copy_from_slice(fresh)
     }
 
     pub fn queue(&mut self, bytes: Bytes, credit: usize) {

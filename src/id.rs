@@ -6,6 +6,11 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Epoch(pub u32);
 
+impl Epoch {
+    /// Java's zxids are signed.
+    pub const MAX: Epoch = Epoch(i32::MAX as u32);
+}
+
 /// A txn's place in history: its epoch, then a counter.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Zxid(pub u64);
@@ -30,6 +35,12 @@ impl Zxid {
     /// `None` once the counter is spent: only a new epoch can continue.
     pub fn next(self) -> Option<Zxid> {
         Some(Zxid::new(self.epoch(), self.counter().checked_add(1)?))
+    }
+
+    /// Whether a log that ends here agrees with a history whose last txn up to here is `before`.
+    /// Counter 0 is no txn: it stands for all that was committed when its epoch began.
+    pub fn continues_at(self, before: Zxid) -> bool {
+        self == before || (self.counter() == 0 && self > before)
     }
 
     /// Whether history can hold this zxid directly after `previous`.

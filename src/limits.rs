@@ -38,6 +38,9 @@ pub fn queued_reads_max(frame_bytes_max: usize) -> usize {
     (OVERDRAFT_BYTES_MAX / 4 * 3 / frame_bytes_max).clamp(1, 48)
 }
 
+/// One connection's syncs that await the leader.
+pub const QUEUED_SYNCS_MAX: usize = 64;
+
 /// Work done for one connection before the next has its turn, in requests or nodes visited.
 pub const TURN_WORK_MAX: usize = 2048;
 
@@ -49,6 +52,15 @@ pub const WORK_BYTES: usize = 512;
 
 /// Txns proposed and not yet applied. Above it writes wait.
 pub const IN_FLIGHT_BYTES_MAX: usize = 32 * MIB;
+
+/// Queued for one learner, or from it. Above it the leader drops that learner.
+pub const LEARNER_QUEUE_BYTES_MAX: usize = 256 * MIB;
+
+/// How far a SNAP is encoded ahead of the learner that takes it in.
+pub const FEED_AHEAD_BYTES: usize = 2 * MIB;
+
+/// Recent txns that a member keeps in memory, so that as leader it can send a DIFF from there.
+pub const HISTORY_BYTES: usize = 16 * MIB;
 
 /// One write to the log, unless a single txn is larger.
 pub const BATCH_BYTES_MAX: usize = MIB;

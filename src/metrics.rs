@@ -77,8 +77,44 @@ impl Distribution {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Standalone,
+    Leader,
+    Follower,
+    Observer,
+    ReadOnly,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Standalone => "standalone",
+            Mode::Leader => "leader",
+            Mode::Follower => "follower",
+            Mode::Observer => "observer",
+            Mode::ReadOnly => "read-only",
+        }
+    }
+}
+
+/// A leader's learners, and how it has brought learners up to date.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SyncCounts {
+    pub followers: usize,
+    pub observers: usize,
+    pub diffs: u64,
+    /// Those of `diffs` that were read from the log files.
+    pub log_diffs: u64,
+    pub truncs: u64,
+    pub snaps: u64,
+}
+
 /// The server's state at one moment, for commands to print.
 pub struct Gauges {
+    /// `None` while the server is not serving.
+    pub mode: Option<Mode>,
+    pub syncs: SyncCounts,
     pub zxid: crate::id::Zxid,
     pub uptime: Duration,
     pub connections: usize,

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::id::SessionId;
+use crate::id::{ConnId, ServerId, SessionId};
 use crate::time::Now;
+use crate::wire::codes::Code;
 
 /// The deadlines of the sessions that may still write. A session leaves when its close is proposed.
 pub struct Expiry {
@@ -18,6 +19,15 @@ pub struct Expiry {
 struct Lease {
     timeout: Duration,
     deadline: Duration,
+    owner: Owner,
+}
+
+/// The member through which a session last shook hands. Writes from any other are out of date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Unclaimed,
+    Here,
+    Learner(ConnId),
 }
 
 impl Expiry {
@@ -34,16 +44,41 @@ impl Expiry {
     }
 
     /// Starts a session's clock, or restarts it with a new timeout.
-    pub fn track(&mut self, session: SessionId, timeout: Duration, now: Now) {
+    pub fn track(&mut self, session: SessionId, timeout: Duration, owner: Owner, now: Now) {
         self.forget(session);
         self.sessions.insert(
             session,
             Lease {
                 timeout,
                 deadline: Duration::ZERO,
+                owner,
             },
         );
         self.touch(session, now);
+    }
+
+    /// Renews a live session that may have a new timeout, and a new owner.
+    pub fn renew(&mut self, session: SessionId, timeout: Duration, owner: Option<Owner>, now: Now) {
+        if let Some(lease) = self.sessions.get(&session) {
+            self.track(session, timeout, owner.unwrap_or(lease.owner), now);
+        }
+    }
+
+    /// Whether a session may write through `owner`.
+    #[inline]
+    pub fn claim(&mut self, session: SessionId, owner: Owner) -> Result<(), Code> {
+        let lease = self
+            .sessions
+            .get_mut(&session)
+            .ok_or(Code::SESSION_EXPIRED)?;
+        if lease.owner == Owner::Unclaimed {
+            lease.owner = owner;
+        }
+        if lease.owner == owner {
+            Ok(())
+        } else {
+            Err(Code::SESSION_MOVED)
+        }
     }
 
     /// Renews a session if it is live.
@@ -82,13 +117,17 @@ impl Expiry {
 pub struct SessionIds(u64);
 
 impl SessionIds {
-    /// `live` are the sessions that outlived a restart: the clock may have gone back since.
-    pub fn new(server: u8, now: Now, live: impl Iterator<Item = SessionId>) -> SessionIds {
-        let from_clock = u64::from(server) << 56 | (now.wall_ms as u64) << 24 >> 8;
-        let own = live
+    pub fn new(server: ServerId, now: Now) -> SessionIds {
+        SessionIds((server.0 as u64) << 56 | (now.wall_ms as u64) << 24 >> 8)
+    }
+
+    /// `live` may have outlived a restart, and the clock may have gone back since.
+    pub fn skip_past(&mut self, live: impl Iterator<Item = SessionId>) {
+        let server = self.0 >> 56;
+        self.0 = live
             .map(|session| session.0)
-            .filter(|id| id >> 56 == u64::from(server));
-        SessionIds(own.fold(from_clock, u64::max))
+            .filter(|id| id >> 56 == server)
+            .fold(self.0, u64::max);
     }
 
     pub fn next(&mut self) -> SessionId {
@@ -124,7 +163,7 @@ mod tests {
     #[test]
     fn a_session_expires_on_the_first_tick_after_its_timeout() {
         let mut expiry = Expiry::new(Duration::from_millis(100));
-        expiry.track(SessionId(7), Duration::from_millis(250), at(0));
+        expiry.track(SessionId(7), Duration::from_millis(250), Owner::Here, at(0));
         expiry.touch(SessionId(7), at(150));
         assert_eq!(expiry.pop_expired(at(499)), None);
         assert_eq!(expiry.pop_expired(at(500)), Some(SessionId(7)));
@@ -138,10 +177,9 @@ mod tests {
             SessionId(0x0100_0000_9999_0000),
             SessionId(0x0200_0000_0000_0000),
         ];
-        assert_eq!(
-            SessionIds::new(1, at(0), live.into_iter()).next(),
-            SessionId(0x0100_0000_9999_0001)
-        );
+        let mut ids = SessionIds::new(ServerId(1), at(0));
+        ids.skip_past(live.into_iter());
+        assert_eq!(ids.next(), SessionId(0x0100_0000_9999_0001));
     }
 
     #[test]

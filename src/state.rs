@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::config::Membership;
 use crate::id::{SessionId, Zxid};
 use crate::path;
 use crate::tree::{FrozenTree, NewNode, Node, StoredStat, Tree};
@@ -63,15 +64,74 @@ impl State {
         self.zxid = header.zxid;
         let result = match txn.change {
             Change::Multi(multi) if multi.failed() => Ok(()),
-            Change::Multi(multi) => multi
-                .changes()
-                .try_for_each(|change| self.change(header, &change, observer)),
+            Change::Multi(multi) => {
+                // As in ZooKeeper, an entry that does not fit does not stop the rest.
+                let results = multi
+                    .changes()
+                    .map(|change| self.change(header, &change, observer));
+                results.fold(Ok(()), Result::and)
+            }
             ref change => self.change(header, change, observer),
         };
         result.map_err(|code| Divergence::Rejected(header.zxid, code))?;
         match txn.digest {
             Some(digest) if digest != self.tree.digest() => Err(Divergence::Digest(header.zxid)),
             _ => Ok(()),
+        }
+    }
+
+    /// Applies a txn to a Java snapshot, which may already show it and any that follow.
+    pub fn apply_over_fuzzy(&mut self, txn: &Txn<'_>) {
+        let by = &txn.header;
+        self.zxid = self.zxid.max(by.zxid);
+        let changes = match txn.change {
+            Change::Multi(multi) if multi.failed() => Vec::new(),
+            Change::Multi(multi) => multi.changes().collect(),
+            change => vec![change],
+        };
+        for change in changes {
+            match change {
+                Change::Create {
+                    path,
+                    acl,
+                    parent_cversion,
+                    ..
+                } => self
+                    .tree
+                    .note_repeated_create(path, acl, parent_cversion, by.zxid),
+                // Children belong to a later node of that name, and later txns will make them again.
+                Change::Delete { path, .. } => self.tree.delete_below(path, by.zxid),
+                Change::CloseSession { ephemerals } => ephemerals
+                    .iter()
+                    .for_each(|path| self.tree.delete_below(path, by.zxid)),
+                _ => {}
+            }
+            _ = self.change(by, &change, &mut ());
+        }
+    }
+
+    /// The membership that `/zookeeper/config` shows.
+    pub fn membership(&self) -> Option<Membership> {
+        Membership::parse(self.tree[self.tree.find(path::CONFIG)?].data()?).ok()
+    }
+
+    /// Has `/zookeeper/config` show `membership`. Each member does this for itself, with no txn.
+    pub fn show_membership(&mut self, membership: &Membership) {
+        if let Some(id) = self.tree.find(path::CONFIG) {
+            let time = self.tree[id].meta.stored.mtime;
+            let by = TxnHeader {
+                session: SessionId::NONE,
+                cxid: 0,
+                zxid: membership.version,
+                time,
+            };
+            self.tree.set_data(
+                id,
+                path::CONFIG,
+                Some(membership.text().as_bytes()),
+                -1,
+                &by,
+            );
         }
     }
 
@@ -118,6 +178,14 @@ impl State {
                 observer.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
                 Some(id)
             }
+            Change::Reconfig { membership } => {
+                let set = Change::SetData {
+                    path: path::CONFIG,
+                    data: Some(membership),
+                    version: -1,
+                };
+                return self.change(by, &set, observer);
+            }
             Change::SetAcl { path, acl, version } => {
                 let id = tree.find(path).ok_or(Code::NO_NODE)?;
                 tree.set_acl(id, acl, version);
@@ -130,9 +198,13 @@ impl State {
             }
             Change::CloseSession { ephemerals } => {
                 self.sessions.remove(&by.session);
+                // A Java leader's list may name a node that is gone, or miss one.
                 ephemerals
                     .iter()
-                    .try_for_each(|path| delete(tree, path, by.zxid, observer))?;
+                    .for_each(|path| _ = delete(tree, path, by.zxid, observer));
+                for path in Vec::from_iter(tree.ephemerals(by.session).map(|id| tree.path(id))) {
+                    delete(tree, &path, by.zxid, observer)?;
+                }
                 None
             }
             Change::Check { .. } | Change::Error(_) | Change::Multi(_) => None,
@@ -150,7 +222,10 @@ fn delete(
     zxid: Zxid,
     observer: &mut impl Observer,
 ) -> Result<(), Code> {
-    let id = tree.find(path).ok_or(Code::NO_NODE)?;
+    let Some(id) = tree.find(path) else {
+        tree.note_missed_delete(path, zxid);
+        return Err(Code::NO_NODE);
+    };
     // First, while the node's ACL is still there to decide who hears.
     announce(tree, &tree[id], EventKind::Deleted, path, observer);
     tree.delete(id, path, zxid)

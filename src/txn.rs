@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use crate::id::{SessionId, Zxid};
+use crate::path;
 use crate::wire::codes::{Code, op};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 use crate::wire::records::{AclList, PathList};
@@ -58,6 +59,10 @@ pub enum Change<'a> {
         version: i32,
     },
     Multi(Multi<'a>),
+    /// Sets `/zookeeper/config`.
+    Reconfig {
+        membership: &'a [u8],
+    },
     CreateSession {
         timeout_ms: i32,
     },
@@ -156,6 +161,7 @@ impl<'a> Change<'a> {
             Change::SetAcl { .. } => op::SET_ACL,
             Change::Check { .. } => op::CHECK,
             Change::Multi(_) => op::MULTI,
+            Change::Reconfig { .. } => op::RECONFIG,
             Change::CreateSession { .. } => op::CREATE_SESSION,
             Change::CloseSession { .. } => op::CLOSE_SESSION,
             Change::Error(_) => op::ERROR,
@@ -205,6 +211,14 @@ impl<'a> Change<'a> {
                 version: input.int()?,
             },
             op::MULTI => Change::Multi(Multi(input.list(Multi::decode_entry)?)),
+            op::RECONFIG => {
+                let (_path, membership, _version) = (input.bytes()?, input.bytes()?, input.int()?);
+                Change::Reconfig { membership }
+            }
+            // A leader with closeSessionTxn.enabled=false, or before 3.6, lists nothing.
+            op::CLOSE_SESSION if input.rest().is_empty() => Change::CloseSession {
+                ephemerals: PathList::EMPTY,
+            },
             op::CREATE_SESSION => Change::CreateSession {
                 timeout_ms: input.int()?,
             },
@@ -245,6 +259,7 @@ impl<'a> Change<'a> {
             | Change::CloseSession {
                 ephemerals: PathList(list),
             } => out.raw(list),
+            Change::Reconfig { membership } => out.bytes(path::CONFIG).bytes(membership).int(-1),
             Change::CreateSession { timeout_ms } => out.int(timeout_ms),
             Change::Error(code) => out.int(code.0),
         };
@@ -259,7 +274,7 @@ impl<'a> Multi<'a> {
 
     fn decode_entry(input: &mut Reader<'a>) -> Decoded<Change<'a>> {
         match (input.int()?, input.bytes()?) {
-            (op::MULTI | op::CREATE_SESSION | op::CLOSE_SESSION, _) => {
+            (op::MULTI | op::RECONFIG | op::CREATE_SESSION | op::CLOSE_SESSION, _) => {
                 Err(DecodeError::Invalid("txn type"))
             }
             (code, body) => Change::decode(code, &mut Reader::new(body)),

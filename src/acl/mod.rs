@@ -11,7 +11,8 @@ use sha1::{Digest, Sha1};
 
 use crate::limits::{IDENTITY_BYTES_MAX, MULTI_ACL_BYTES_MAX};
 use crate::wire::codes::Code;
-use crate::wire::jute::Writer;
+use crate::wire::jute::{Reader, Writer};
+use crate::wire::quorum;
 use crate::wire::records::{AclEntry, AclList};
 
 pub mod perm {
@@ -25,7 +26,7 @@ pub mod perm {
 /// The identities that a connection has proved.
 #[derive(Clone, Debug)]
 pub struct Identities {
-    address: IpAddr,
+    address: Option<IpAddr>,
     /// Each is `user:base64(sha1(user:password))`. Sorted.
     digests: Vec<String>,
     is_super: bool,
@@ -36,14 +37,47 @@ pub struct Identities {
 }
 
 impl Identities {
+    pub const NONE_ENCODED: &[u8] = &[0xff; 4];
+
     pub fn new(address: IpAddr, unchecked: bool) -> Identities {
         Identities {
-            address: address.to_canonical(),
+            address: Some(address.to_canonical()),
             digests: Vec::new(),
             is_super: false,
             unchecked,
             bytes_searched: Cell::new(0),
         }
+    }
+
+    /// Those that a learner sent with a request. A scheme that this server lacks grants nothing.
+    pub fn decode(list: &[u8], unchecked: bool) -> Identities {
+        let mut who = Identities {
+            address: None,
+            digests: Vec::new(),
+            is_super: false,
+            unchecked,
+            bytes_searched: Cell::new(0),
+        };
+        for (scheme, id) in Reader::new(list).items(quorum::identity) {
+            match (scheme, String::from_utf8_lossy(id)) {
+                // Java adds the zone to a link-local address.
+                (b"ip", text) => {
+                    who.address = text.split('%').next().and_then(|text| text.parse().ok())
+                }
+                (b"digest", digest) => who.digests.push(digest.into()),
+                (b"super", _) => who.is_super = true,
+                _ => {}
+            }
+        }
+        who.digests.sort_unstable();
+        who
+    }
+
+    /// As they travel with a forwarded request.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(64);
+        self.encode_each(|digest| digest, &mut out);
+        out
     }
 
     /// Handles an auth packet. The error says why it failed.
@@ -115,9 +149,9 @@ impl Identities {
                 .digests
                 .binary_search_by(|own| own.as_bytes().cmp(id))
                 .is_ok(),
-            (Some(b"ip"), Some(id)) => {
-                ip::Network::parse(id).is_some_and(|net| net.contains(self.address))
-            }
+            (Some(b"ip"), Some(id)) => ip::Network::parse(id)
+                .zip(self.address)
+                .is_some_and(|(net, address)| net.contains(address)),
             _ => false,
         }
     }
@@ -191,15 +225,21 @@ impl Identities {
 
     /// The reply to whoAmI.
     pub fn encode_users(&self, out: &mut Vec<u8>) {
-        out.count(1 + usize::from(self.is_super) + self.digests.len());
-        out.bytes(b"ip")
-            .bytes(ip::java_text(self.address).as_bytes());
+        self.encode_each(|digest| digest.split(':').next().unwrap_or_default(), out);
+    }
+
+    fn encode_each(&self, shown: impl Fn(&str) -> &str, out: &mut Vec<u8>) {
+        out.count(
+            usize::from(self.address.is_some()) + usize::from(self.is_super) + self.digests.len(),
+        );
+        if let Some(address) = self.address {
+            out.bytes(b"ip").bytes(ip::java_text(address).as_bytes());
+        }
         if self.is_super {
             out.bytes(b"super").bytes(b"");
         }
         for digest in &self.digests {
-            out.bytes(b"digest")
-                .bytes(digest.split(':').next().unwrap_or_default().as_bytes());
+            out.bytes(b"digest").bytes(shown(digest).as_bytes());
         }
     }
 }

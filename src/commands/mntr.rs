@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Write};
 
 use super::{Status, VERSION};
-use crate::metrics::Distribution;
+use crate::metrics::{Distribution, Mode};
 
 pub fn print(
     Status {
@@ -14,7 +14,7 @@ pub fn print(
     let (min, mean, max) = metrics.latency.summary_ms();
     let values: [(&str, &dyn Display); 18] = [
         ("version", &VERSION),
-        ("server_state", &"standalone"),
+        ("server_state", &gauges.mode.map_or("", Mode::name)),
         ("avg_latency", &format!("{mean:.4}")),
         ("min_latency", &min),
         ("max_latency", &max),
@@ -35,6 +35,23 @@ pub fn print(
     values
         .iter()
         .try_for_each(|(name, value)| writeln!(out, "zk_{name}\t{value}"))?;
+    if gauges.mode == Some(Mode::Leader) {
+        let syncs = gauges.syncs;
+        writeln!(
+            out,
+            "zk_synced_followers\t{}\nzk_synced_observers\t{}",
+            syncs.followers, syncs.observers
+        )?;
+        let counts = [
+            ("diff", syncs.diffs),
+            ("log_diff", syncs.log_diffs),
+            ("trunc", syncs.truncs),
+            ("snap", syncs.snaps),
+        ];
+        counts
+            .iter()
+            .try_for_each(|(kind, count)| writeln!(out, "zk_{kind}_count\t{count}"))?;
+    }
     summary("fsynctime", &metrics.sync_micros, 1000, out)?;
     summary("fsynctime_us", &metrics.sync_micros, 1, out)?;
     summary("sync_processor_batch_size", &metrics.batch_txns, 1, out)?;

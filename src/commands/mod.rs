@@ -5,7 +5,7 @@ mod mntr;
 use std::fmt::{self, Write};
 
 use crate::config::Whitelist;
-use crate::metrics::{Gauges, Metrics};
+use crate::metrics::{Gauges, Metrics, Mode};
 
 /// Tools parse the number before the first hyphen to learn what they may send.
 pub const VERSION: &str = concat!(
@@ -27,11 +27,13 @@ type Command = fn(&Status<'_>, &mut String) -> fmt::Result;
 
 const COMMANDS: [(&str, Command); 5] = [
     ("ruok", |_, out| out.write_str("imok")),
-    ("isro", |_, out| out.write_str("rw")),
+    ("isro", isro),
     ("srvr", srvr),
     ("envi", envi),
     ("mntr", mntr::print),
 ];
+
+const ALWAYS_ANSWERED: [&str; 3] = ["ruok", "isro", "envi"];
 
 /// ZooKeeper's other words.
 const NOT_IMPLEMENTED: [&str; 13] = [
@@ -51,6 +53,12 @@ pub fn answer(word: &str, whitelist: &Whitelist, status: &Status<'_>) -> Option<
             out,
             "{word} is not executed because it is not in the whitelist."
         ),
+        _ if status.gauges.mode.is_none() && !ALWAYS_ANSWERED.contains(&word) => {
+            writeln!(
+                out,
+                "This ZooKeeper instance is not currently serving requests"
+            )
+        }
         Some((_, command)) => command(status, &mut out),
         None => writeln!(out, "{word} is not implemented by ringkeeper."),
     };
@@ -71,8 +79,16 @@ fn srvr(
     writeln!(out, "Connections: {}", gauges.connections)?;
     writeln!(out, "Outstanding: {}", gauges.outstanding)?;
     writeln!(out, "Zxid: {}", gauges.zxid)?;
-    writeln!(out, "Mode: standalone")?;
+    writeln!(out, "Mode: {}", gauges.mode.map_or("", Mode::name))?;
     writeln!(out, "Node count: {}", gauges.nodes)
+}
+
+fn isro(status: &Status<'_>, out: &mut String) -> fmt::Result {
+    out.write_str(match status.gauges.mode {
+        None => "null",
+        Some(Mode::ReadOnly) => "ro",
+        Some(_) => "rw",
+    })
 }
 
 fn envi(status: &Status<'_>, out: &mut String) -> fmt::Result {

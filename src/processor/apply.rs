@@ -1,12 +1,11 @@
 //! Committed txns change the tree, then fire watches, then answer their client.
 
-use bytes::Buf;
-
 use super::Processor;
 use super::client::{Phase, Queued, Slot};
 use super::clients::Clients;
 use crate::acl::perm;
-use crate::id::{ConnId, Zxid};
+use crate::id::Zxid;
+use crate::metrics::Mode;
 use crate::state::{Divergence, Observer};
 use crate::time::warn_throttled;
 use crate::tree::Node;
@@ -19,32 +18,17 @@ use crate::wire::reply;
 
 impl Processor {
     pub(super) fn apply_committed(&mut self) {
-        let committed = self.core.proposals.broadcast.committed();
-        while self.core.state.zxid < committed {
-            let Txns(mut bytes) = self
-                .core
-                .proposals
-                .logged
-                .pop_front()
-                .expect("committed txns were proposed");
-            let mut applied = 0;
-            for (_, txn) in txn::framed(&bytes).take_while(|(zxid, _)| *zxid <= committed) {
-                applied += 4 + txn.len();
-                let awaiting = self.core.proposals.pop(4 + txn.len());
-                self.apply(&Txn::decode(txn).expect("our own txn"), awaiting);
-                self.snapshots
-                    .note_applied(&self.core.state, &mut self.effects);
-            }
-            bytes.advance(applied);
-            if !bytes.is_empty() {
-                self.core.proposals.logged.push_front(Txns(bytes));
+        while let Some(Txns(bytes)) = self.core.zab.pop_committed() {
+            for (_, txn) in txn::framed(&bytes) {
+                self.apply(&Txn::decode(txn).expect("it was made here, or checked on arrival"));
+                self.snapshots.note_applied(&self.core.state);
             }
         }
-        self.core.proposals.pending.retire(committed);
+        self.core.pending.retire(self.core.state.zxid);
     }
 
     #[inline]
-    fn apply(&mut self, txn: &Txn<'_>, awaiting: Option<ConnId>) {
+    fn apply(&mut self, txn: &Txn<'_>) {
         let (core, zxid) = (&mut self.core, txn.header.zxid);
         self.stats.clear();
         let mut audience = Audience {
@@ -54,27 +38,49 @@ impl Processor {
             packets_sent: &mut core.metrics.packets_sent,
             zxid,
         };
-        match core.state.apply(txn, &mut audience) {
-            Ok(()) => {}
-            Err(mismatch @ Divergence::Digest(_)) => {
-                core.metrics.digest_mismatches += 1;
-                warn_throttled!(core.mismatches, core.now, "{mismatch}");
-            }
-            Err(rejected) => panic!("{rejected}, though it was prepared against it"),
+        let applied = core.state.apply(txn, &mut audience);
+        let is_rejected = matches!(applied, Err(Divergence::Rejected(..)));
+        if let Err(divergence) = applied {
+            let is_own = matches!(core.mode, Some(Mode::Leader | Mode::Standalone));
+            assert!(
+                !(is_rejected && is_own),
+                "{divergence}, though it was prepared against it"
+            );
+            core.metrics.digest_mismatches += 1;
+            warn_throttled!(core.mismatches, core.now, "{divergence}");
         }
 
         let clients = &mut self.clients;
-        if let Some(client) = awaiting.and_then(|conn| clients.all.get_mut(&conn))
-            && client.phase != Phase::Done
+        let Some(client) = clients
+            .by_session
+            .get(&txn.header.session)
+            .and_then(|conn| clients.all.get_mut(conn))
+        else {
+            return;
+        };
+        let closes = matches!(txn.change, Change::CloseSession { .. });
+        let is_answer = |slot: &mut Slot| matches!(slot.request, Queued::Write { cxid, .. } if cxid == txn.header.cxid);
+        let before = client.pipeline.len();
+        match (client.phase, txn.change) {
+            (Phase::Joining { .. }, Change::CreateSession { .. }) => {
+                return self.joining.push_back((zxid, client.conn));
+            }
+            // A handshake that is waiting will be told if its session has gone.
+            (Phase::Joining { .. } | Phase::Done, _) | (_, Change::CreateSession { .. }) => return,
+            // As in ZooKeeper, the client is left to find its session's new home by itself.
+            _ if is_rejected || has_moved(&txn.change) => {
+                return clients.close_session(txn.header.session);
+            }
+            (phase, _) if closes && (phase != Phase::Leaving || before > 1) => {
+                return clients.close_session(txn.header.session);
+            }
+            _ => {}
+        }
+        if let Some(Slot {
+            arrived,
+            request: Queued::Write { len, multi_ops, .. },
+        }) = client.pipeline.pop_front_if(is_answer)
         {
-            let before = client.pipeline.len();
-            let Some(Slot {
-                arrived,
-                request: Queued::Write { multi_ops },
-            }) = client.pipeline.pop_front()
-            else {
-                panic!("a connection's writes apply in order, each after the reads before it");
-            };
             let body = |out: &mut Vec<u8>| result(&txn.change, &self.stats, &multi_ops, out);
             client
                 .outbox
@@ -82,21 +88,24 @@ impl Processor {
             core.note_reply(arrived);
             core.answer_queued(client, &mut clients.queues);
             clients.outstanding -= before - client.pipeline.len();
+            clients.queues.write_bytes -= len;
             clients.queues.flush_later(client);
             if !client.backlog.is_empty() || client.input_ended {
                 clients.queues.schedule(client);
             }
         }
-        // A handshake that is waiting will be told that the session has expired.
-        if let Change::CloseSession { .. } = txn.change
-            && let Some(client) = clients
-                .by_session
-                .get(&txn.header.session)
-                .map(|conn| &clients.all[conn])
-            && !matches!(client.phase, Phase::Joining { .. })
-        {
+        if closes {
             clients.close_session(txn.header.session);
         }
+    }
+}
+
+#[inline]
+fn has_moved(change: &Change<'_>) -> bool {
+    let moved = Change::Error(Code::SESSION_MOVED);
+    match change {
+        Change::Multi(multi) => multi.changes().any(|change| change == moved),
+        _ => *change == moved,
     }
 }
 
@@ -144,10 +153,27 @@ fn result(
         Change::Create { path, .. } if change.code() == op::CREATE => _ = out.bytes(path),
         Change::Create { path, .. } => stats[0].encode(out.bytes(path)),
         Change::SetData { .. } | Change::SetAcl { .. } => stats[0].encode(out),
+        Change::Reconfig { membership } => stats[0].encode(out.bytes(membership)),
+        Change::Multi(multi) if multi.failed() => multi_errors(multi, out),
         Change::Multi(multi) => multi_results(multi, stats, multi_ops, out),
         _ => {}
     }
     Ok(())
+}
+
+/// A Java leader leaves the operations before the failure as they were.
+fn multi_errors(multi: Multi<'_>, out: &mut Vec<u8>) {
+    for change in multi.changes() {
+        reply::multi_error(
+            out,
+            if let Change::Error(code) = change {
+                code
+            } else {
+                Code::OK
+            },
+        );
+    }
+    reply::multi_end(out);
 }
 
 fn multi_results(multi: Multi<'_>, stats: &[Stat], create_ops: &[i32], out: &mut Vec<u8>) {
@@ -155,7 +181,6 @@ fn multi_results(multi: Multi<'_>, stats: &[Stat], create_ops: &[i32], out: &mut
     let mut next_stat = || stats.next().expect("one for each node changed");
     for change in multi.changes() {
         match change {
-            Change::Error(code) => reply::multi_error(out, code),
             Change::Create { path, .. } => match (create_ops.next(), next_stat()) {
                 (Some(&op::CREATE), _) => _ = reply::multi_result(out, op::CREATE).bytes(path),
                 (_, stat) => stat.encode(reply::multi_result(out, op::CREATE2).bytes(path)),

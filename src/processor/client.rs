@@ -17,6 +17,8 @@ pub struct Client {
     pub phase: Phase,
     /// `NONE` until the handshake names one.
     pub session: SessionId,
+    /// A local session is known to this member alone.
+    pub is_local: bool,
     pub timeout: Duration,
     /// Frames not yet looked at, with the time at which they came.
     pub backlog: VecDeque<(Bytes, Duration)>,
@@ -25,6 +27,7 @@ pub struct Client {
     /// Requests taken in and not yet answered, in order.
     pub pipeline: VecDeque<Slot>,
     pub queued_reads: usize,
+    pub queued_syncs: usize,
     pub outbox: Outbox,
     /// Whether the connection is in the queue for a turn.
     pub scheduled: bool,
@@ -56,14 +59,20 @@ pub struct Slot {
 
 pub enum Queued {
     /// `multi_ops` are the opcodes of a multi's creates, which shape their results.
-    Write { multi_ops: Vec<i32> },
+    Write {
+        cxid: i32,
+        len: usize,
+        multi_ops: Vec<i32>,
+    },
+    /// A frame that is answered once the leader has confirmed that it still leads.
+    Sync(Box<[u8]>),
     /// A frame that is answered without a txn, once the writes before it have applied.
     Local(Box<[u8]>),
 }
 
 impl Client {
     pub fn writes_in_flight(&self) -> usize {
-        self.pipeline.len() - self.queued_reads
+        self.pipeline.len() - self.queued_reads - self.queued_syncs
     }
 }
 

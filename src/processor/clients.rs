@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Effect;
-use super::client::{Client, Outbox, Phase};
+use super::client::{Client, Outbox, Phase, Queued};
 use crate::acl::Identities;
 use crate::config::Config;
 use crate::connection::Outbound;
@@ -42,6 +42,8 @@ pub struct Queues {
     pub ready: VecDeque<ConnId>,
     pub waiting: Vec<ConnId>,
     to_flush: Vec<ConnId>,
+    /// The writes in all pipelines. On a learner nothing else bounds what it has forwarded.
+    pub write_bytes: usize,
 }
 
 impl Queues {
@@ -100,7 +102,7 @@ impl Clients {
                 now,
                 "refusing {peer}: {open} connections are open, the most that {key} allows"
             );
-            return effects.push(Effect::Client(conn, Outbound::Abort));
+            return effects.push(Effect::Socket(conn, Outbound::Abort));
         }
         self.per_address.insert(address, from_address + 1);
         let client = Client {
@@ -111,11 +113,13 @@ impl Clients {
                 deadline: now.elapsed + config.handshake_timeout,
             },
             session: SessionId::NONE,
+            is_local: false,
             timeout: config.handshake_timeout,
             backlog: VecDeque::new(),
             input_ended: false,
             pipeline: VecDeque::new(),
             queued_reads: 0,
+            queued_syncs: 0,
             outbox: Outbox::default(),
             scheduled: false,
             waiting: false,
@@ -128,6 +132,11 @@ impl Clients {
             return;
         };
         self.outstanding -= client.pipeline.len();
+        for slot in &client.pipeline {
+            if let Queued::Write { len, .. } = slot.request {
+                self.queues.write_bytes -= len;
+            }
+        }
         self.at_shards -= client.outbox.at_shard;
         self.departed.push_back(conn);
         if self.by_session.get(&client.session) == Some(&conn) {
@@ -148,6 +157,19 @@ impl Clients {
         {
             self.queues.close(client);
         }
+    }
+
+    pub fn close_all(&mut self, which: impl Fn(&Client) -> bool) {
+        let mut closed: Vec<_> = self
+            .all
+            .values_mut()
+            .filter(|client| which(client))
+            .collect();
+        closed.sort_unstable_by_key(|client| client.conn);
+        closed
+            .into_iter()
+            .for_each(|client| self.queues.close(client));
+        self.by_session.clear();
     }
 
     pub fn note_sent(&mut self, conn: ConnId, len: usize, now: Now) {
@@ -206,11 +228,11 @@ impl Clients {
                 outbox.at_shard += bytes.len();
                 self.at_shards += bytes.len();
                 let credit = std::mem::take(&mut outbox.credit);
-                effects.push(Effect::Client(conn, Outbound::Send { bytes, credit }));
+                effects.push(Effect::Socket(conn, Outbound::Send { bytes, credit }));
             }
             // A large remainder stays on the books: the shard would hold it outside every limit.
             if client.phase == Phase::Done && !client.outbox.is_paused() {
-                effects.push(Effect::Client(conn, Outbound::Close));
+                effects.push(Effect::Socket(conn, Outbound::Close));
                 self.remove(conn);
             }
         }
@@ -263,6 +285,6 @@ impl Clients {
             "closing {peer}, with {unsent} bytes unsent: {why}"
         );
         self.remove(conn);
-        effects.push(Effect::Client(conn, Outbound::Abort));
+        effects.push(Effect::Socket(conn, Outbound::Abort));
     }
 }

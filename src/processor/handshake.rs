@@ -2,13 +2,14 @@
 
 use bytes::Buf;
 
-use super::Processor;
 use super::client::Phase;
-use super::proposals::Origin;
-use crate::id::{ConnId, SessionId};
-use crate::session;
+use super::{Core, Processor};
+use crate::id::{ConnId, SessionId, Zxid};
+use crate::metrics::Mode;
+use crate::session::{self, Owner};
 use crate::wire::handshake::{ConnectReply, ConnectRequest};
 use crate::wire::jute::Reader;
+use crate::wire::quorum::ToLeader;
 
 impl Processor {
     /// Handles a connection's first frame, if it has come.
@@ -17,7 +18,7 @@ impl Processor {
             return;
         };
         let (core, queues) = (&mut self.core, &mut self.clients.queues);
-        if !core.proposals.has_room() {
+        if core.is_connected() && !core.zab.has_room() {
             return queues.wait(client);
         }
         let Some((frames, _)) = client.backlog.front_mut() else {
@@ -38,12 +39,8 @@ impl Processor {
                 format_args!("its first frame is not a handshake"),
             );
         };
-        let (seen, applied) = (request.last_zxid_seen, core.state.zxid);
-        if seen > applied.0 as i64 {
-            let why = format_args!(
-                "it has seen txn {seen:#x} and this server is at {applied}; restart the client if the data was replaced"
-            );
-            return core.refuse(client, queues, why);
+        if let Err(why) = core.can_serve(&request) {
+            return core.refuse(client, queues, format_args!("{why}"));
         }
         let timeout = request
             .timeout
@@ -55,34 +52,61 @@ impl Processor {
         } else {
             request.session
         };
-        client.phase = Phase::Joining {
-            read_only: request.read_only.map(|_| false),
+        let is_proven = is_new || request.password == Some(&session::password(session));
+        let read_only = request.read_only.map(|_| core.mode == Some(Mode::ReadOnly));
+        (client.phase, client.timeout) = (Phase::Joining { read_only }, timeout);
+        client.session = if is_proven { session } else { SessionId::NONE };
+        client.is_local = if is_new {
+            core.zab.ensemble().local_sessions
+        } else {
+            core.local_sessions.is_live(client.session)
         };
-        client.timeout = timeout;
-        if is_new {
-            let origin = Origin {
-                session,
-                cxid: 0,
-                conn: None,
-            };
-            core.propose(origin, |prepare| {
-                prepare.create_session(timeout.as_millis() as i32)
-            });
-        }
-        let proven = is_new || request.password == Some(&session::password(session));
-        if proven {
-            client.session = session;
-            if is_new || core.expiry.is_live(session) {
-                core.expiry.track(session, timeout, core.now);
-            }
+
+        // A resumed session waits for the txns in flight: its last connection may have sent some.
+        let mut wait_for = Some(if core.is_connected() {
+            core.zab.journal().last
+        } else {
+            Zxid::ZERO
+        });
+        if client.is_local {
+            core.local_sessions
+                .track(session, timeout, Owner::Here, core.now);
+        } else if is_new {
+            core.submit_session(session, timeout.as_millis() as i32);
+            wait_for = None;
+        } else if is_proven && core.zab.leads() {
+            core.expiry
+                .renew(session, timeout, Some(Owner::Here), core.now);
+        } else if is_proven {
+            core.zab
+                .tell_leader(ToLeader::Revalidate { session, timeout });
+            wait_for = None;
         }
         // As in ZooKeeper, even a wrong password displaces the session's older connection.
         self.clients.close_session(session);
-        if proven {
+        if is_proven {
             self.clients.by_session.insert(session, conn);
         }
-        // A resumed session waits too: its last connection may have left writes in flight.
-        self.joining.push_back((self.core.proposals.last, conn));
+        self.joining.extend(wait_for.map(|zxid| (zxid, conn)));
+    }
+
+    /// The leader has said whether a session may resume here.
+    pub(super) fn revalidated(&mut self, session: SessionId, valid: bool) {
+        let Some(&conn) = self.clients.by_session.get(&session) else {
+            return;
+        };
+        let client = self
+            .clients
+            .all
+            .get_mut(&conn)
+            .expect("a session's connection is open");
+        if matches!(client.phase, Phase::Joining { .. }) {
+            if !valid {
+                client.session = SessionId::NONE;
+                self.clients.by_session.remove(&session);
+            }
+            self.joining.push_back((self.core.zab.journal().last, conn));
+        }
     }
 
     /// Answers the handshakes whose wait is over.
@@ -99,10 +123,10 @@ impl Processor {
                 continue;
             };
             let (session, timeout) = (client.session, client.timeout);
-            let reply = if core.state.sessions.contains_key(&session) {
-                // The client could not ping while it waited.
-                core.expiry.touch(session, core.now);
+            let reply = if client.is_local || core.state.sessions.contains_key(&session) {
                 client.phase = Phase::Open;
+                // The client could not ping while it waited.
+                core.touch(client);
                 self.clients.queues.schedule(client);
                 ConnectReply {
                     timeout,
@@ -116,5 +140,38 @@ impl Processor {
             client.outbox.push(|out| reply.encode(read_only, out));
             core.metrics.packets_sent += 1;
         }
+    }
+}
+
+impl Core {
+    fn can_serve(&self, request: &ConnectRequest<'_>) -> Result<(), String> {
+        let ensemble = self.zab.ensemble();
+        let is_local = match request.session {
+            SessionId::NONE => ensemble.local_sessions,
+            session => self.local_sessions.is_live(session),
+        };
+        // A Java leader shows its clients the start of its epoch, which is no txn.
+        let (seen, applied) = (
+            request.last_zxid_seen,
+            self.state.zxid.max(Zxid::new(self.zab.epoch(), 0)),
+        );
+        Err(match self.mode {
+            None => "this member has no leader".into(),
+            Some(Mode::Leader) if !ensemble.leader_serves => {
+                "this member leads, and leaderServes is no".into()
+            }
+            Some(Mode::ReadOnly) if request.read_only != Some(true) => {
+                "it does not allow a read-only server".into()
+            }
+            Some(Mode::ReadOnly) if !is_local => {
+                "a read-only server has only local sessions; see localSessionsEnabled".into()
+            }
+            _ if seen > applied.0 as i64 => {
+                format!(
+                    "it has seen txn {seen:#x} and this server is at {applied}; restart the client if the data was replaced"
+                )
+            }
+            _ => return Ok(()),
+        })
     }
 }

@@ -9,56 +9,52 @@ mod clients;
 mod handshake;
 mod pending;
 mod prepare;
-mod proposals;
 mod read;
+mod service;
 mod snapshots;
 mod turn;
 mod upkeep;
+mod writes;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use self::clients::Clients;
-use self::prepare::Prepare;
-use self::proposals::{Origin, Proposals};
+use self::client::{Client, Phase};
+use self::clients::{Clients, Queues};
+use self::pending::Pending;
 use self::snapshots::Snapshots;
 use self::upkeep::Reaper;
+use self::writes::Origin;
 use crate::commands::{self, Status};
 use crate::config::Config;
-use crate::connection::{Inbound, Outbound};
-use crate::id::{ConnId, Epoch, Zxid};
-use crate::limits::{PASS_WORK_MAX, TURN_WORK_MAX};
-use crate::metrics::{Gauges, Metrics};
+use crate::connection::{Inbound, LinkEvent};
+use crate::id::{ConnId, Zxid};
+use crate::limits::{IN_FLIGHT_BYTES_MAX, PASS_WORK_MAX, TURN_WORK_MAX, WORK_BYTES};
+use crate::metrics::{Gauges, Metrics, Mode};
 use crate::session::{Expiry, SessionIds};
 use crate::state::State;
-use crate::store::keeper::Request;
+use crate::store::keeper::Part;
 use crate::store::log::Durable;
 use crate::store::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
-use crate::txn::Txns;
 use crate::watch::Watches;
 use crate::wire::records::Stat;
-
-/// The server id in the session ids of a standalone server.
-const STANDALONE_ID: u8 = 1;
+pub use crate::zab::Effect;
+use crate::zab::Zab;
 
 pub enum Input {
     Client(ConnId, Inbound),
+    Link(ConnId, LinkEvent),
     Durable(Durable),
-    EpochSaved(Epoch),
+    /// Epochs, a membership or a SNAP have been made durable.
+    Stored,
+    Truncated(Option<Box<State>>),
+    Fed(ConnId, Part),
     SnapshotEnded {
         bytes: Option<u64>,
     },
     /// Comes about ten times a second.
     Tick,
-}
-
-pub enum Effect {
-    Client(ConnId, Outbound),
-    Append(Txns),
-    /// A snapshot falls after the txns appended so far.
-    MarkSnapshot,
-    Keeper(Request),
 }
 
 pub struct Processor {
@@ -83,8 +79,13 @@ struct Core {
     now: Now,
     state: State,
     watches: Watches,
-    proposals: Proposals,
+    zab: Zab,
+    /// `None` while clients are not served.
+    mode: Option<Mode>,
+    /// These two are a leader's.
+    pending: Pending,
     expiry: Expiry,
+    local_sessions: Expiry,
     session_ids: SessionIds,
     /// Sessions whose close takes several txns, each to go on once its last has applied.
     closing: VecDeque<(Zxid, Origin)>,
@@ -92,37 +93,56 @@ struct Core {
     metrics: Metrics,
     refusals: Throttle,
     mismatches: Throttle,
+    quota_warnings: Throttle,
 }
 
 impl Core {
+    /// Whether this member serves, with a leader.
     #[inline]
-    fn propose(&mut self, origin: Origin, make: impl FnOnce(&mut Prepare<'_>)) {
-        self.proposals
-            .propose(&self.state, &self.config, self.now, origin, make);
+    fn is_connected(&self) -> bool {
+        self.mode.is_some_and(|mode| mode != Mode::ReadOnly)
+    }
+
+    fn can_propose(&self) -> bool {
+        self.is_connected() && self.zab.leads() && self.zab.has_room()
+    }
+
+    #[inline]
+    fn has_room(&self, queues: &Queues) -> bool {
+        self.zab.has_room() && queues.write_bytes < IN_FLIGHT_BYTES_MAX
+    }
+
+    /// The client has shown that it is alive.
+    fn touch(&mut self, client: &Client) {
+        match client.phase {
+            Phase::Open if client.is_local => self.local_sessions.touch(client.session, self.now),
+            Phase::Open if self.zab.leads() => self.expiry.touch(client.session, self.now),
+            Phase::Open => self.zab.touch(client.session, client.timeout),
+            _ => {}
+        }
     }
 }
 
 impl Processor {
-    /// Recovered sessions get their whole timeout from `now`.
+    /// `state` is all that the log holds, and `zab` starts from the same txn.
     pub fn new(
         config: Config,
         state: State,
-        epoch: Epoch,
+        zab: Zab,
         schedule: Schedule,
         environment: Vec<(&'static str, String)>,
         now: Now,
     ) -> Processor {
-        let mut expiry = Expiry::new(config.tick);
-        state
-            .sessions
-            .iter()
-            .for_each(|(&session, &timeout)| expiry.track(session, timeout, now));
         let core = Core {
             now,
             watches: Watches::default(),
-            proposals: Proposals::new(&state, epoch),
-            expiry,
-            session_ids: SessionIds::new(STANDALONE_ID, now, state.sessions.keys().copied()),
+            session_ids: SessionIds::new(zab.id(), now),
+            zab,
+            mode: None,
+            pending: Pending::new(&state.tree),
+            expiry: Expiry::new(config.tick),
+            local_sessions: Expiry::new(config.tick),
+            quota_warnings: Throttle::default(),
             closing: VecDeque::new(),
             reaper: Reaper::new(&config, now),
             metrics: Metrics::default(),
@@ -155,9 +175,16 @@ impl Processor {
         emit: impl FnMut(Effect),
     ) -> bool {
         self.core.now = now;
+        self.handle_events();
         inputs.for_each(|input| self.take_in(input));
+        self.core.zab.advance(now, self.core.state.zxid);
+        self.handle_events();
         self.apply_committed();
-        if self.core.proposals.has_room() && !self.clients.are_congested() {
+
+        let more_forwarded = self.take_forwarded();
+        if (self.core.has_room(&self.clients.queues) || !self.core.is_connected())
+            && !self.clients.are_congested()
+        {
             self.clients.wake_waiting();
         }
         let mut work = 0;
@@ -169,11 +196,33 @@ impl Processor {
             self.finish_joins();
         }
         let more_to_close = self.core.close_due_sessions();
-        self.log_proposals();
+
+        let more_to_replicate = self.replicate();
+        self.handle_events();
         self.clients.flush(now, &mut self.effects);
         self.forget_departed();
         self.effects.drain(..).for_each(emit);
-        more_to_close || !self.clients.queues.ready.is_empty() || !self.clients.departed.is_empty()
+        let more_for_clients =
+            !self.clients.queues.ready.is_empty() || !self.clients.departed.is_empty();
+        more_forwarded || more_to_close || more_to_replicate || more_for_clients
+    }
+
+    /// What this member has applied, for the simulator to check.
+    #[cfg(test)]
+    pub fn inspect(&self) -> (&State, &Zab, &Metrics) {
+        (&self.core.state, &self.core.zab, &self.core.metrics)
+    }
+
+    /// Returns whether it stopped only to let this member's own clients have a turn.
+    fn take_forwarded(&mut self) -> bool {
+        let mut work = 0;
+        while work < PASS_WORK_MAX
+            && let Some((link, request)) = self.core.zab.next_request()
+        {
+            self.core.propose_forwarded(link, &request);
+            work += 1 + request.body.len() / WORK_BYTES;
+        }
+        work >= PASS_WORK_MAX
     }
 
     fn take_in(&mut self, input: Input) {
@@ -181,7 +230,7 @@ impl Processor {
         match input {
             Input::Client(conn, event) => self.hear(conn, event),
             Input::Durable(batch) => {
-                core.proposals.broadcast.ack(batch.zxid);
+                core.zab.note_durable(batch.zxid);
                 core.metrics
                     .sync_micros
                     .record(batch.took.as_micros() as u64);
@@ -197,17 +246,21 @@ impl Processor {
                     );
                 }
             }
-            Input::EpochSaved(epoch) => {
-                tracing::info!("the zxid counter was spent; going on in epoch {}", epoch.0);
-                core.proposals.broadcast.epoch_saved(epoch);
-            }
+            Input::Link(conn, event) => core.zab.hear(conn, event),
+            Input::Stored => core.zab.note_stored(),
+            Input::Truncated(state) => core.zab.note_truncated(state),
+            Input::Fed(link, part) => core.zab.note_fed(link, part),
             Input::SnapshotEnded { bytes } => {
                 core.metrics.snapshots += u64::from(bytes.is_some());
                 self.snapshots.note_ended(bytes);
             }
             Input::Tick => {
                 core.reap(now.elapsed - std::mem::replace(&mut self.ticked_at, now.elapsed));
+                while let Some(session) = core.local_sessions.pop_expired(now) {
+                    self.clients.close_session(session);
+                }
                 self.clients.evict_stalled(now, &mut self.effects);
+                self.consider_read_only();
             }
         }
     }
@@ -221,7 +274,7 @@ impl Processor {
             }
             (_, None) => {}
             (Inbound::Frames(frames), Some(client)) => {
-                core.expiry.touch(client.session, now);
+                core.touch(client);
                 client.backlog.push_back((frames, now.elapsed));
                 self.clients.queues.schedule(client);
             }
@@ -241,7 +294,7 @@ impl Processor {
             (Inbound::Sent(len), Some(client)) => {
                 // A slow reader's pings are stuck behind its other requests.
                 if !client.backlog.is_empty() {
-                    core.expiry.touch(client.session, now);
+                    core.touch(client);
                 }
                 self.clients.note_sent(conn, len, now)
             }
@@ -256,6 +309,8 @@ impl Processor {
     fn answer_word(&mut self, conn: ConnId, word: &str) {
         let (core, tree) = (&self.core, &self.core.state.tree);
         let gauges = Gauges {
+            mode: core.mode,
+            syncs: core.zab.counts(),
             zxid: core.state.zxid,
             uptime: core.now.elapsed - self.started_at,
             connections: self.clients.all.len(),
@@ -287,22 +342,25 @@ impl Processor {
         }
     }
 
-    fn log_proposals(&mut self) {
-        let Core {
-            proposals,
-            state,
-            now,
+    fn replicate(&mut self) -> bool {
+        let Processor {
+            core,
+            snapshots,
+            effects,
             ..
-        } = &mut self.core;
-        if let Some((txns, count)) = proposals.take_fresh() {
-            self.snapshots.schedule.grow(count, txns.0.len());
-            self.effects.push(Effect::Append(txns));
+        } = self;
+        let again = core.zab.flush(&core.state, |effect| {
+            if let Effect::Append(txns, count) = &effect {
+                snapshots.schedule.grow(*count, txns.0.len());
+            }
+            effects.push(effect);
+        });
+        let journal = core.zab.journal();
+        if core.is_connected() && core.zab.mode().is_some() {
+            snapshots.start_if_due(journal.last, &core.state, core.now, effects);
         }
-        self.snapshots
-            .start_if_due(proposals.last, state, *now, &mut self.effects);
-        if let Some(epoch) = proposals.broadcast.take_epoch_to_save() {
-            self.effects.push(Effect::Keeper(Request::SaveEpoch(epoch)));
-        }
+        snapshots.write_if_durable(journal.durable, effects);
+        again
     }
 
     /// In steps, since one connection may have held millions of watches.

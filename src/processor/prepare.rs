@@ -8,7 +8,7 @@ use std::io::Write as _;
 
 use super::pending::{Pending, Shadow};
 use crate::acl::{Identities, perm};
-use crate::config::Config;
+use crate::config::{Config, Membership};
 use crate::limits::txn_bytes_max;
 use crate::path;
 use crate::tree::quota::Excess;
@@ -35,13 +35,10 @@ pub struct Prepare<'a> {
 #[derive(Clone, Copy)]
 pub struct Author<'a> {
     pub identities: &'a Identities,
-    pub session_is_live: bool,
-}
-
-impl Author<'_> {
-    fn require_session(self) -> Result<(), Code> {
-        require(self.session_is_live, Code::SESSION_EXPIRED)
-    }
+    /// Whether its session may write.
+    pub session: Result<(), Code>,
+    /// Whether it may own ephemerals, as a local session may not.
+    pub global_session: Result<(), Code>,
 }
 
 impl Prepare<'_> {
@@ -50,13 +47,39 @@ impl Prepare<'_> {
         let result = match update {
             Update::One(write) => self.operation(*write, author, Self::emit),
             Update::Multi(writes) => self.multi(writes, author),
-            Update::MalformedMulti => Err(Code::MARSHALLING),
-            Update::Reconfig => Err(Code::RECONFIG_DISABLED),
-            Update::CloseSession => {
-                unreachable!("a close may take several txns, and has its own path")
-            }
+            Update::Malformed => Err(Code::MARSHALLING),
+            Update::Reconfig(_) | Update::CloseSession => unreachable!("each has its own path"),
         };
         if let Err(code) = result {
+            self.emit(Change::Error(code));
+        }
+    }
+
+    /// Proposes the membership in `plan`, or leaves there why not.
+    pub fn reconfig(&mut self, plan: &mut Result<Membership, Code>, who: &Identities) {
+        let result = plan.as_ref().map_err(|&code| code).and_then(|next| {
+            let (node, text) = (self.node(path::CONFIG)?, next.text());
+            who.require(node.acl(), perm::WRITE)?;
+            require(
+                text.len() <= self.config.frame_bytes_max,
+                Code::BAD_ARGUMENTS,
+            )?;
+            let meta = node
+                .meta
+                .with_data(path::CONFIG, Some(text.as_bytes()), -1, &self.header);
+            self.pending.put(
+                self.header.zxid,
+                path::CONFIG,
+                Some(node.meta),
+                Some(Shadow { meta, ..node }),
+            );
+            self.emit(Change::Reconfig {
+                membership: text.as_bytes(),
+            });
+            Ok(())
+        });
+        if let Err(code) = result {
+            *plan = Err(code);
             self.emit(Change::Error(code));
         }
     }
@@ -174,7 +197,7 @@ impl Prepare<'_> {
         match write {
             Write::Create(create) => return self.create(create, author, done),
             Write::Delete { path, version } => {
-                author.require_session()?;
+                author.session?;
                 let (path, parent) = with_parent(path)?;
                 require(!path::is_built_in(path), Code::BAD_ARGUMENTS)?;
                 who.require(self.node(parent)?.acl(), perm::DELETE)?;
@@ -195,7 +218,7 @@ impl Prepare<'_> {
                 data,
                 version,
             } => {
-                author.require_session()?;
+                author.session?;
                 let path = valid(path)?;
                 let node = self.node(path)?;
                 who.require(node.acl(), perm::WRITE)?;
@@ -223,7 +246,7 @@ impl Prepare<'_> {
                 );
             }
             Write::SetAcl { path, acl, version } => {
-                author.require_session()?;
+                author.session?;
                 let path = valid(path)?;
                 let acl = self.resolve_acl(who, acl, path.len())?;
                 let node = self.node(path)?;
@@ -241,7 +264,7 @@ impl Prepare<'_> {
                 );
             }
             Write::Check { path, version } => {
-                author.require_session()?;
+                author.session?;
                 let path = valid(path)?;
                 let node = self.node(path)?;
                 who.require(node.acl(), perm::READ)?;
@@ -270,7 +293,11 @@ impl Prepare<'_> {
             _ => !mode.ttl,
         };
         require(ttl_fits, Code::BAD_ARGUMENTS)?;
-        author.require_session()?;
+        if mode.ephemeral {
+            author.global_session?
+        } else {
+            author.session?
+        };
         let (path, parent_path) = with_parent(create.path)?;
         let (data, data_len) = (create.data, create.data.map_or(0, <[u8]>::len));
         let acl = self.resolve_acl(author.identities, create.acl, path.len() + data_len)?;

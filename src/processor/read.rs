@@ -106,7 +106,6 @@ impl Reading<'_> {
                     .fold(out.count(paths.len()), |out, path| out.bytes(path));
             }
             Read::Multi(body) => self.multi(body, out)?,
-            // On a quorum of one, whatever has been acknowledged is already applied here.
             Read::Sync { path } => {
                 _ = out.nullable(
                     path.map(String::from_utf8_lossy)

@@ -2,7 +2,7 @@
 
 use super::Effect;
 use crate::id::Zxid;
-use crate::state::State;
+use crate::state::{FrozenState, State};
 use crate::store::keeper::Request;
 use crate::store::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
@@ -13,11 +13,12 @@ pub struct Snapshots {
     skips: Throttle,
 }
 
-#[derive(PartialEq)]
 enum Phase {
     Idle,
     /// The log is marked after this txn. Freezing exactly there leaves no use for older segments.
     Awaiting(Zxid),
+    /// A quorum can commit ahead of this member's own log, which a snapshot must never pass.
+    Frozen(FrozenState),
     Writing,
 }
 
@@ -41,7 +42,7 @@ impl Snapshots {
         if !self.schedule.take_due() {
             return;
         }
-        if self.phase != Phase::Idle {
+        if !matches!(self.phase, Phase::Idle) {
             return warn_throttled!(
                 self.skips,
                 now,
@@ -50,15 +51,28 @@ impl Snapshots {
         }
         self.phase = Phase::Awaiting(logged);
         effects.push(Effect::MarkSnapshot);
-        self.note_applied(state, effects);
+        self.note_applied(state);
     }
 
-    /// What is applied is committed and durable here, so the snapshot may be published.
     #[inline]
-    pub fn note_applied(&mut self, state: &State, effects: &mut Vec<Effect>) {
-        if self.phase == Phase::Awaiting(state.zxid) {
-            self.phase = Phase::Writing;
-            effects.push(Effect::Keeper(Request::Snapshot(state.freeze())));
+    pub fn note_applied(&mut self, state: &State) {
+        if matches!(self.phase, Phase::Awaiting(zxid) if zxid == state.zxid) {
+            self.phase = Phase::Frozen(state.freeze());
+        }
+    }
+
+    pub fn write_if_durable(&mut self, durable: Zxid, effects: &mut Vec<Effect>) {
+        if matches!(&self.phase, Phase::Frozen(state) if state.zxid <= durable)
+            && let Phase::Frozen(state) = std::mem::replace(&mut self.phase, Phase::Writing)
+        {
+            effects.push(Effect::Keeper(Request::Snapshot(state)));
+        }
+    }
+
+    /// Only while a member serves is all that it applies known to be committed.
+    pub fn cancel(&mut self) {
+        if !matches!(self.phase, Phase::Writing) {
+            self.phase = Phase::Idle;
         }
     }
 

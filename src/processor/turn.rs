@@ -9,15 +9,19 @@ use bytes::Buf;
 
 use super::client::{Client, Phase, Queued, Slot};
 use super::clients::Queues;
-use super::prepare::Author;
-use super::proposals::Origin;
 use super::read::Reading;
+use super::writes::Origin;
 use super::{Core, Processor};
+use crate::acl::Identities;
 use crate::id::{ConnId, Zxid};
-use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES, queued_reads_max};
+use crate::limits::{
+    MULTI_READ_BYTES_MAX, QUEUED_SYNCS_MAX, TURN_WORK_MAX, WORK_BYTES, queued_reads_max,
+};
+use crate::metrics::Mode;
 use crate::time::warn_throttled;
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{Reader, Writer};
+use crate::wire::quorum::Forwarded;
 use crate::wire::reply;
 use crate::wire::request::{self, Header, Read, Route, Update};
 
@@ -89,6 +93,35 @@ impl Processor {
         queues.flush_later(client);
         work + 1
     }
+
+    /// The connection's oldest sync is confirmed, and all that was committed by then is applied.
+    pub(super) fn finish_sync(&mut self, conn: ConnId) {
+        let Some(client) = self
+            .clients
+            .all
+            .get_mut(&conn)
+            .filter(|client| client.phase == Phase::Open)
+        else {
+            return;
+        };
+        let (core, queues, before) = (
+            &mut self.core,
+            &mut self.clients.queues,
+            client.pipeline.len(),
+        );
+        let Some(Slot {
+            arrived,
+            request: Queued::Sync(frame),
+        }) = client.pipeline.pop_front()
+        else {
+            panic!("a connection's syncs finish in order, each after the reads before it");
+        };
+        client.queued_syncs -= 1;
+        core.answer(client, queues, &frame, arrived);
+        core.answer_queued(client, queues);
+        self.clients.outstanding -= before - client.pipeline.len();
+        queues.schedule(client);
+    }
 }
 
 impl Core {
@@ -110,14 +143,51 @@ impl Core {
             .map_or(Route::Refused, |(header, _)| Route::of(header.op));
         let mut work = 1 + frame.len() / WORK_BYTES;
         let searched = client.identities.bytes_searched();
-        if let (Route::Write, Some((header, body))) = (route, request)
+        if let (Route::Write, Some((header, body))) = (route, &request)
             && let Ok(update) = Update::decode(header.op, body)
         {
-            self.submit(client, header.xid, &update, arrived)?;
+            match self.answer_without_txn(client, &update) {
+                None => self.send_write(client, queues, header, body, &update, arrived)?,
+                Some(_) if !client.pipeline.is_empty() => return Err(Stop::Blocked),
+                Some(result) => {
+                    client
+                        .outbox
+                        .push(|out| reply::reply(out, header.xid, self.state.zxid, |_| result));
+                    self.note_reply(arrived);
+                    if update == Update::CloseSession {
+                        self.local_sessions.forget(client.session);
+                        queues.close(client);
+                    }
+                }
+            }
             client.outbox.credit += 4 + frame.len();
+        } else if let (Route::Sync, Some((header, body)), true) =
+            (route, &request, self.is_connected())
+            && Read::decode(header.op, &mut Reader::new(body)).is_ok()
+        {
+            // Syncs and writes finish by separate paths, so a pipeline never holds both.
+            if client.writes_in_flight() > 0 || client.queued_syncs >= QUEUED_SYNCS_MAX {
+                return Err(Stop::Blocked);
+            }
+            let (session, identities) = (client.session, Identities::NONE_ENCODED);
+            self.zab.sync(
+                client.conn,
+                Forwarded {
+                    session,
+                    cxid: header.xid,
+                    op: header.op,
+                    body,
+                    identities,
+                },
+            );
+            client.queued_syncs += 1;
+            client.pipeline.push_back(Slot {
+                arrived,
+                request: Queued::Sync(frame.into()),
+            });
         } else if client.pipeline.is_empty() {
             work += self.answer(client, queues, frame, arrived);
-        } else if matches!(route, Route::Read | Route::Write)
+        } else if matches!(route, Route::Read | Route::Write | Route::Sync)
             && client.queued_reads < queued_reads_max(self.config.frame_bytes_max)
         {
             client.queued_reads += 1;
@@ -133,40 +203,63 @@ impl Core {
         Ok(work + (client.identities.bytes_searched() - searched) / WORK_BYTES)
     }
 
+    /// The result of a write that never reaches a leader.
     #[inline]
-    fn submit(
+    fn answer_without_txn(&self, client: &Client, update: &Update<'_>) -> Option<Result<(), Code>> {
+        match update {
+            _ if !client.is_local => None,
+            Update::CloseSession => Some(Ok(())),
+            _ if self.mode == Some(Mode::ReadOnly) => Some(Err(Code::NOT_READ_ONLY)),
+            _ if update.creates_ephemeral() && !self.zab.ensemble().local_session_upgrade => {
+                Some(Err(Code::EPHEMERAL_ON_LOCAL_SESSION))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn send_write(
         &mut self,
         client: &mut Client,
-        cxid: i32,
+        queues: &mut Queues,
+        header: &Header,
+        body: &[u8],
         update: &Update<'_>,
         arrived: Duration,
     ) -> Result<(), Stop> {
-        if !self.proposals.has_room() {
+        if client.queued_syncs > 0 {
+            return Err(Stop::Blocked);
+        }
+        if client.is_local && update.creates_ephemeral() && self.has_room(queues) {
+            client.is_local = false;
+            self.local_sessions.forget(client.session);
+            self.submit_session(client.session, client.timeout.as_millis() as i32);
+        }
+        if !self.has_room(queues) {
             return Err(Stop::NoRoom);
         }
-        let origin = Origin {
-            session: client.session,
-            cxid,
-            conn: Some(client.conn),
-        };
-        let session_is_live = self.expiry.is_live(client.session);
         if let Update::CloseSession = update {
             client.phase = Phase::Leaving;
-            // Otherwise its expiry is under way, and will end this connection too.
-            if session_is_live {
-                self.close_session(origin);
-            }
-        } else {
-            let author = Author {
-                identities: &client.identities,
-                session_is_live,
-            };
-            self.propose(origin, |prepare| prepare.update(update, author));
         }
-        let multi_ops = update.multi_create_ops();
+        let (cxid, len) = (header.xid, body.len());
+        self.submit(
+            Origin {
+                session: client.session,
+                cxid,
+            },
+            header.op,
+            body,
+            update,
+            &client.identities,
+        );
+        queues.write_bytes += len;
         client.pipeline.push_back(Slot {
             arrived,
-            request: Queued::Write { multi_ops },
+            request: Queued::Write {
+                cxid,
+                len,
+                multi_ops: update.multi_create_ops(),
+            },
         });
         Ok(())
     }
@@ -178,7 +271,7 @@ impl Core {
         let mut work = 0;
         while client.queued_reads > 0
             && client.phase != Phase::Done
-            && (client.writes_in_flight() > 0 || !client.outbox.is_paused())
+            && (client.pipeline.len() > client.queued_reads || !client.outbox.is_paused())
             && let Some(Slot {
                 arrived,
                 request: Queued::Local(frame),
@@ -212,12 +305,11 @@ impl Core {
         };
         self.note_reply(arrived);
         let read = match Route::of(header.op) {
-            Route::Read
-                if self.expiry.is_live(client.session) || client.phase == Phase::Leaving =>
-            {
+            Route::Sync if self.mode == Some(Mode::ReadOnly) => Err(Code::NOT_READ_ONLY),
+            Route::Read | Route::Sync if !self.is_closing(client) => {
                 Read::decode(header.op, &mut Reader::new(body)).map_err(|_| Code::MARSHALLING)
             }
-            Route::Read => Err(Code::SESSION_EXPIRED),
+            Route::Read | Route::Sync => Err(Code::SESSION_EXPIRED),
             // Only a write that could not be decoded comes this way.
             Route::Write => Err(Code::MARSHALLING),
             Route::Auth => return self.authenticate(client, queues, header, body),
@@ -262,6 +354,15 @@ impl Core {
             return TURN_WORK_MAX;
         }
         work
+    }
+
+    /// Whether the session has expired, and only the txn that says so is awaited.
+    #[inline]
+    fn is_closing(&self, client: &Client) -> bool {
+        self.zab.leads()
+            && !client.is_local
+            && client.phase != Phase::Leaving
+            && !self.expiry.is_live(client.session)
     }
 
     fn authenticate(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Core;
-use super::proposals::Origin;
+use super::writes::Origin;
 use crate::config::Config;
 use crate::limits::PASS_WORK_MAX;
 use crate::time::Now;
@@ -38,7 +38,7 @@ impl Core {
     /// and comes back once that has applied.
     pub(super) fn close_session(&mut self, origin: Origin) {
         self.expiry.forget(origin.session);
-        let (tree, pending) = (&self.state.tree, &self.proposals.pending);
+        let (tree, pending) = (&self.state.tree, &self.pending);
         let committed = tree.ephemerals(origin.session).map(|id| tree.path(id));
         let owned = committed
             .chain(pending.ephemerals(origin.session).map(<[u8]>::to_vec))
@@ -61,16 +61,16 @@ impl Core {
             self.propose(origin, |prepare| prepare.close_session(&paths));
         } else {
             self.propose(Origin::SERVER, |prepare| prepare.delete_all(&paths));
-            self.closing.push_back((self.proposals.last, origin));
+            self.closing.push_back((self.zab.journal().last, origin));
         }
     }
 
     /// Goes on with large closes, and starts those of expired sessions. Returns whether it
     /// stopped only to let others have a turn.
     pub(super) fn close_due_sessions(&mut self) -> bool {
-        let start = self.proposals.fresh_bytes();
-        while self.proposals.has_room() {
-            if self.proposals.fresh_bytes() - start > CLOSE_BYTES_PER_PASS {
+        let start = self.zab.journal().fresh_bytes();
+        while self.can_propose() {
+            if self.zab.journal().fresh_bytes() - start > CLOSE_BYTES_PER_PASS {
                 return true;
             }
             let origin = match self
@@ -106,7 +106,7 @@ impl Core {
             .next_delete_at
             .max(now.saturating_sub(since_last_tick));
         for _ in 0..PASS_WORK_MAX {
-            if self.reaper.next_delete_at > now || !self.proposals.has_room() {
+            if self.reaper.next_delete_at > now || !self.can_propose() {
                 return;
             }
             let tree = &self.state.tree;
@@ -120,7 +120,6 @@ impl Core {
             }
             let path = tree.path(id);
             if self
-                .proposals
                 .pending
                 .get(tree, &path)
                 .is_some_and(|node| self.is_spent(&node.meta))

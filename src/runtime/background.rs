@@ -9,11 +9,27 @@ use std::time::Instant;
 use super::ServeError;
 use super::clock::Clock;
 use super::files::Files;
-use super::log;
-use super::post::{Message, Post};
+use super::post::{self, Post};
+use super::{dynamic, log};
+use crate::config::Membership;
 use crate::processor::Input;
 use crate::store::StoreError;
-use crate::store::keeper::{Job, Keeper, Report};
+use crate::store::keeper::{Job, Keeper, Report, Request};
+use std::path::PathBuf;
+
+pub enum Message {
+    Keeper(Request),
+    SaveMembership {
+        membership: Membership,
+        committed: bool,
+    },
+}
+
+pub struct Setup {
+    pub keeper: Keeper,
+    /// zoo.cfg, beside which memberships are saved.
+    pub config_file: PathBuf,
+}
 
 /// Makes the segment that the first write needs, unless there is no room for it.
 pub fn with_first_spare(mut keeper: Keeper, clock: Clock) -> Result<Keeper, StoreError> {
@@ -27,41 +43,63 @@ pub fn with_first_spare(mut keeper: Keeper, clock: Clock) -> Result<Keeper, Stor
 }
 
 /// Returns once the log is sealed.
-pub async fn run(mut keeper: Keeper, post: Rc<Post>, clock: Clock) -> Result<(), ServeError> {
-    let mut requests = Vec::new();
+pub async fn run(
+    Setup {
+        mut keeper,
+        config_file,
+    }: Setup,
+    post: Rc<Post>,
+    clock: Clock,
+) -> Result<(), ServeError> {
+    let mut messages = Vec::new();
     loop {
         for report in keeper.take_reports() {
             post.send(match report {
-                Report::Spare(segment) => Message::Log(log::Message::Spare(segment)),
+                Report::Spare(segment) => post::Message::Log(log::Message::Spare(segment)),
+                Report::Resume(end) => post::Message::Log(log::Message::Resume(end)),
                 Report::SnapshotEnded { bytes } => {
-                    Message::Processor(Input::SnapshotEnded { bytes })
+                    post::Message::Processor(Input::SnapshotEnded { bytes })
                 }
-                Report::EpochSaved(epoch) => Message::Processor(Input::EpochSaved(epoch)),
+                Report::Stored => post::Message::Processor(Input::Stored),
+                Report::Truncated(state) => post::Message::Processor(Input::Truncated(state)),
+                Report::Fed(link, part) => post::Message::Processor(Input::Fed(link, part)),
                 Report::Sealed => return Ok(()),
             });
         }
-        let job = poll_fn(|cx| {
-            post.keeper.take_into(&mut requests);
-            requests
-                .drain(..)
-                .for_each(|request| keeper.request(request));
-            post.keeper_bell.listen(cx.waker());
-            keeper
-                .next_job(clock.now())
-                .map_or(Poll::Pending, Poll::Ready)
+        poll_fn(|cx| {
+            post.background_bell.listen(cx.waker());
+            let is_idle = post.background.is_empty() && keeper.next_job(clock.now()).is_none();
+            if is_idle {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
         })
         .await;
-        post.keeper_bell.ignore();
+        post.background_bell.ignore();
+        post.background.take_into(&mut messages);
+        for message in messages.drain(..) {
+            match message {
+                Message::Keeper(request) => keeper.request(request),
+                Message::SaveMembership {
+                    membership,
+                    committed,
+                } => {
+                    let file = config_file.clone();
+                    let saved = glommio::executor()
+                        .spawn_blocking(move || dynamic::save(&file, &membership, committed));
+                    saved.await.map_err(StoreError::from)?;
+                    post.send(post::Message::Processor(Input::Stored));
+                }
+            }
+        }
+        let Some(job) = keeper.next_job(clock.now()) else {
+            continue;
+        };
 
         let started = Instant::now();
-        let result;
-        (keeper, result) = glommio::executor()
-            .spawn_blocking(move || {
-                let result = keeper.run(job, &Files, clock.now());
-                (keeper, result)
-            })
-            .await;
-        result.map_err(StoreError::from)?;
+        let step = move || keeper.run(job, &Files, clock.now()).map(|()| keeper);
+        keeper = glommio::executor().spawn_blocking(step).await?;
         // A long snapshot leaves the device to the log for a third of the time.
         if job == Job::Snapshot && keeper.next_job(clock.now()) == Some(Job::Snapshot) {
             glommio::timer::sleep(started.elapsed() / 2).await;

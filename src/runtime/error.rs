@@ -24,10 +24,12 @@ pub enum ServeError {
     )]
     ZooKeeperData(PathBuf),
 
-    #[error(
-        "cannot listen on {address}: {source}; free that port, or change clientPort and clientPortAddress"
-    )]
-    Listen { address: String, source: io::Error },
+    #[error("cannot listen on {address}: {source}; free that port, or change {keys}")]
+    Listen {
+        address: String,
+        source: io::Error,
+        keys: &'static str,
+    },
 
     #[error(
         "ringkeeper.cores names CPU {cpu}, but this process may use only {allowed:?}; correct it or leave it out"

@@ -21,7 +21,6 @@ use super::post::{self, Ends, Message, Post};
 use super::shard::Shard;
 use super::{background, log, machine, shard};
 use crate::processor::{Effect, Input, Processor};
-use crate::store::keeper::Keeper;
 
 /// How late a timer may be. Ticks are all that an idle server wakes for.
 const TICK_MAX: Duration = Duration::from_millis(100);
@@ -36,7 +35,7 @@ pub struct Roles {
     pub shard: Option<shard::Setup>,
     pub processor: Option<Processor>,
     pub log: Option<log::Setup>,
-    pub keeper: Option<Keeper>,
+    pub background: Option<background::Setup>,
 }
 
 /// A panic would otherwise end one executor, and leave the rest serving without it.
@@ -109,7 +108,7 @@ async fn run(
                 glommio::timer::sleep(tick).await;
                 ticked.set(true);
                 post.bell.ring();
-                post.keeper_bell.ring();
+                post.background_bell.ring();
             }
         }
     };
@@ -133,10 +132,10 @@ async fn run(
             .err()
             .map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
     });
-    match roles.keeper {
-        Some(keeper) => {
+    match roles.background {
+        Some(setup) => {
             failure
-                .or(glommio::spawn_local(background::run(keeper, post, clock)))
+                .or(glommio::spawn_local(background::run(setup, post, clock)))
                 .await
         }
         None => failure.await,
@@ -164,7 +163,7 @@ impl Turns {
         let now = self.clock.now();
         let ticked = self.ticked.take();
         if let Some(shard) = &mut self.shard {
-            shard.send(post, now);
+            shard.send(post, now)?;
             shard.receive(post, now)?;
             if ticked {
                 shard.tick(now)?;
@@ -185,7 +184,7 @@ impl Turns {
             .map_or(Ok(false), |log| log.submit(post, cx))?;
         if let Some(shard) = &mut self.shard {
             if !submitted {
-                shard.send(post, now);
+                shard.send(post, now)?;
             }
             shard.await_readiness(cx)?;
         }
@@ -203,12 +202,24 @@ impl Turns {
 
 fn route(effect: Effect) -> Message {
     match effect {
-        Effect::Client(conn, outbound) => {
-            Message::Shard(conn.shard(), shard::Message::Client(conn, outbound))
+        Effect::Socket(conn, outbound) => {
+            Message::Shard(conn.shard(), shard::Message::Socket(conn, outbound))
         }
-        Effect::Append(txns) => Message::Log(log::Message::Append(txns)),
+        Effect::Dial(conn, address) => {
+            Message::Shard(conn.shard(), shard::Message::Dial(conn, address))
+        }
+        Effect::Listen(line) => Message::Shard(0, shard::Message::Listen(Box::new(line))),
+        Effect::Append(txns, _) => Message::Log(log::Message::Append(txns)),
         Effect::MarkSnapshot => Message::Log(log::Message::MarkSnapshot),
-        Effect::Keeper(request) => Message::Keeper(request),
+        Effect::Rewrite(rewrite) => Message::Log(log::Message::Rewrite(rewrite)),
+        Effect::Keeper(request) => request.into(),
+        Effect::SaveMembership {
+            membership,
+            committed,
+        } => Message::Background(background::Message::SaveMembership {
+            membership,
+            committed,
+        }),
     }
 }
 

@@ -69,6 +69,9 @@ impl Disk for Files {
     fn read(&self, file: &Path, offset: u64, len: usize) -> Result<Vec<u8>, DiskError> {
         attempt("read", file, || {
             let (file, mut bytes) = (File::open(file)?, vec![0; len]);
+            // Pages that were read ahead could predate a direct write that was then in flight.
+            rustix::fs::fadvise(&file, 0, None, Advice::Random)?;
+            drop_cached(&file, offset, len)?;
             file.read_exact_at(&mut bytes, offset)?;
             drop_cached(&file, offset, len).map(|()| bytes)
         })

@@ -1,5 +1,5 @@
-//! The client port. It is bound here because glommio would set `SO_REUSEPORT`, which lets a
-//! second server bind the same port.
+//! The listening sockets. They are bound here because glommio would set `SO_REUSEPORT`, which
+//! lets a second server bind the same port.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
@@ -8,31 +8,105 @@ use socket2::{Domain, Socket, Type};
 
 use super::ServeError;
 use super::clock::retry_while;
-use crate::config::{ClientAddress, Config};
+use crate::config::{Address, ClientAddress, Config, Member};
+use crate::connection::Port;
 
-pub fn bind(address: &ClientAddress, config: &Config) -> Result<TcpListener, ServeError> {
-    let listen = || {
-        let at = resolve(address)?;
-        let socket = Socket::new(Domain::for_address(at), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.set_nonblocking(true)?;
-        if at.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&at.into())?;
-        // The kernel cuts this down to its own limit.
-        socket.listen(
-            config
-                .listen_backlog
-                .and_then(|backlog| backlog.try_into().ok())
-                .unwrap_or(i32::MAX),
-        )?;
-        Ok(socket.into())
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Door {
+    Clients,
+    Members(Port),
+}
+
+impl Door {
+    pub const ALL: [Door; 3] = [
+        Door::Clients,
+        Door::Members(Port::Election),
+        Door::Members(Port::Quorum),
+    ];
+
+    /// Where a member with this server line listens, if the line says.
+    pub fn address(self, line: &Member, on_all_ips: bool) -> Option<ClientAddress> {
+        let Address { host, port } = match self {
+            Door::Clients => return line.client.clone(),
+            Door::Members(Port::Election) => line.election.clone(),
+            Door::Members(Port::Quorum) => line.quorum.clone(),
+        };
+        Some(ClientAddress {
+            host: (!on_all_ips).then_some(host),
+            port,
+        })
+    }
+}
+
+/// One of the server's ports. `socket` is absent until it could be bound.
+pub struct Listener {
+    pub door: Door,
+    pub address: ClientAddress,
+    pub socket: Option<TcpListener>,
+}
+
+/// A member's own name may not resolve yet, as in a pod that has just started. Only that is
+/// left to be tried again.
+pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
+    let address = |door: Door| match (door, &config.ensemble) {
+        (Door::Clients, _) => config.client_address.clone(),
+        (_, Some(ensemble)) => door.address(
+            ensemble.membership.members.get(&ensemble.my_id)?,
+            ensemble.listen_on_all_ips,
+        ),
+        (_, None) => None,
     };
-    retry_while(ErrorKind::AddrInUse, listen).map_err(|source| ServeError::Listen {
-        address: address.to_string(),
-        source,
-    })
+    let bind =
+        |(door, address): (Door, ClientAddress)| match retry_while(ErrorKind::AddrInUse, || {
+            bind(&address, config.listen_backlog)
+        }) {
+            Err(source)
+                if door == Door::Clients
+                    || matches!(
+                        source.kind(),
+                        ErrorKind::AddrInUse | ErrorKind::PermissionDenied
+                    ) =>
+            {
+                let keys = if door == Door::Clients {
+                    "clientPort and clientPortAddress"
+                } else {
+                    "this member's server line"
+                };
+                Err(ServeError::Listen {
+                    address: address.to_string(),
+                    source,
+                    keys,
+                })
+            }
+            socket => Ok(Listener {
+                door,
+                address,
+                socket: socket.ok(),
+            }),
+        };
+    Door::ALL
+        .into_iter()
+        .filter_map(|door| Some((door, address(door)?)))
+        .map(bind)
+        .collect()
+}
+
+pub fn bind(address: &ClientAddress, backlog: Option<u32>) -> io::Result<TcpListener> {
+    let at = resolve(address)?;
+    let socket = Socket::new(Domain::for_address(at), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    if at.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&at.into())?;
+    // The kernel cuts this down to its own limit.
+    socket.listen(
+        backlog
+            .and_then(|backlog| backlog.try_into().ok())
+            .unwrap_or(i32::MAX),
+    )?;
+    Ok(socket.into())
 }
 
 /// Chooses as Java does: IPv4 for a name that has both, and both for every interface.

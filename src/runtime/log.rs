@@ -19,14 +19,16 @@ use super::error::{Context, ServeError};
 use super::post::{self, Post};
 use crate::processor::Input;
 use crate::store::Layout;
-use crate::store::keeper::Request;
-use crate::store::log::{LogWriter, Segment, SegmentNumber, Ticket, Write};
+use crate::store::keeper::{Request, Rewrite};
+use crate::store::log::{Link, LogWriter, Segment, SegmentNumber, Ticket, Write};
 use crate::txn::Txns;
 
 pub enum Message {
     Append(Txns),
     MarkSnapshot,
     Spare(Segment),
+    Rewrite(Rewrite),
+    Resume(Link),
     Stop,
 }
 
@@ -108,7 +110,7 @@ impl Log {
         }
         while let Some(durable) = self.writer.pop_durable() {
             if let Some((segment, follows)) = durable.started {
-                post.send(post::Message::Keeper(Request::Started { segment, follows }));
+                post.send(Request::Started { segment, follows }.into());
             }
             post.send(post::Message::Processor(Input::Durable(durable)));
         }
@@ -144,7 +146,7 @@ impl Log {
         }
         if let (Phase::Draining, Some(end)) = (&self.phase, self.writer.end()) {
             self.phase = Phase::Stopped;
-            post.send(post::Message::Keeper(Request::Seal(end)));
+            post.send(Request::Seal(end).into());
         }
         Ok(submitted)
     }
@@ -155,6 +157,14 @@ impl Log {
             match message {
                 Message::Append(txns) => self.writer.append(txns),
                 Message::MarkSnapshot => self.writer.mark_snapshot(),
+                Message::Rewrite(rewrite) if self.phase == Phase::Writing => {
+                    self.opening.clear();
+                    self.files.clear();
+                    post.send(Request::Rewrite(rewrite, self.writer.suspend()).into());
+                }
+                Message::Rewrite(_) => {}
+                Message::Resume(end) => self.writer.resume(end),
+                Message::Spare(_) if self.writer.is_suspended() => {}
                 Message::Spare(segment) => {
                     let path = self.layout.segment(segment.number);
                     self.opening.push_back(Box::pin(SegmentFile::open(

@@ -3,7 +3,6 @@
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::atomic::AtomicUsize;
 
 use glommio::{GlommioError, LocalExecutorBuilder, ReactorErrorKind};
 use rustix::fs::OFlags;
@@ -45,9 +44,9 @@ pub fn executor_error(error: GlommioError<()>) -> ServeError {
 }
 
 /// How many client sockets may be open.
-pub fn client_descriptors() -> AtomicUsize {
+pub fn client_descriptors() -> usize {
     let limit = raise(Resource::Nofile);
-    AtomicUsize::new((limit - RESERVED_DESCRIPTORS.min(limit * 3 / 4)) as usize)
+    (limit - RESERVED_DESCRIPTORS.min(limit * 3 / 4)) as usize
 }
 
 /// Lifts a soft limit to the hard one, as the JVM does for files, and returns the limit in force.

@@ -2,11 +2,13 @@
 
 mod background;
 mod clock;
+mod dialer;
 mod directories;
 mod dynamic;
 mod error;
 mod executor;
 mod files;
+mod gate;
 mod listener;
 mod log;
 mod machine;
@@ -15,7 +17,7 @@ mod post;
 mod shard;
 
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -26,6 +28,8 @@ use self::error::Context;
 pub use self::error::ServeError;
 use self::executor::Roles;
 use self::files::Files;
+use self::gate::Gate;
+use self::listener::Door;
 use self::placement::Placement;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
@@ -36,6 +40,7 @@ use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
 use crate::store::recovery::{self, NewStore, Recovered};
 use crate::store::schedule::Schedule;
 use crate::store::{Layout, StoreError};
+use crate::zab::Zab;
 
 /// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails.
 pub fn serve(config: &Config) -> Result<(), ServeError> {
@@ -43,15 +48,10 @@ pub fn serve(config: &Config) -> Result<(), ServeError> {
     let stop = stop_signals().context("watch for signals")?;
     let placement = Placement::of_this_machine(config)?;
     machine::check_io_uring()?;
-    let descriptors = Arc::new(machine::client_descriptors());
 
     let layout = Layout::new(&config.data_dir, &config.data_log_dir);
     let _locks = directories::claim(config, &layout)?;
-    let listener = config
-        .client_address
-        .as_ref()
-        .map(|address| listener::bind(address, config))
-        .transpose()?;
+    let listeners = listener::bind_all(config)?;
     let device = machine::LogDevice::under(&layout.log_dir)?;
     let recovered = recover(config, &layout)?;
 
@@ -76,33 +76,47 @@ pub fn serve(config: &Config) -> Result<(), ServeError> {
     };
     let writer = LogWriter::new(recovered.store, recovered.end, settings);
     let schedule = Schedule::new(config, recovered.growth, recovered.snapshot_bytes, rng());
+    let zab = Zab::new(config, recovered.state.zxid, recovered.epochs, clock.now());
     let environment = machine::environment();
     let processor = Processor::new(
         config.clone(),
         recovered.state,
-        recovered.epoch,
+        zab,
         schedule,
         environment,
         clock.now(),
     );
 
     tracing::info!("{placement}");
-    if let Some(listener) = &listener {
-        tracing::info!(
-            "serving clients on {}, standalone",
-            listener.local_addr().context("name the client port")?
-        );
+    if let Some(socket) = listeners
+        .iter()
+        .find(|listener| listener.door == Door::Clients)
+        .and_then(|listener| listener.socket.as_ref())
+    {
+        let address = socket.local_addr().context("name the client port")?;
+        match &config.ensemble {
+            None => tracing::info!("serving clients on {address}, standalone"),
+            Some(ensemble) => tracing::info!(
+                "member {} will serve clients on {address} once it has a leader",
+                ensemble.my_id
+            ),
+        }
     }
     let mut roles: Vec<_> = placement.cpus.iter().map(|_| Roles::default()).collect();
-    let mut listener = listener;
+    let mut gate = Some(
+        Gate::new(config, listeners, machine::client_descriptors()).context("make an eventfd")?,
+    );
     for (index, &executor) in placement.shards.iter().enumerate() {
         roles[executor].shard = Some(shard::Setup {
             index: index as u8,
             shards: placement.shards.len(),
-            listener: listener.take(),
-            descriptors: Arc::clone(&descriptors),
+            gate: gate.take(),
             frame_bytes_max: config.frame_bytes_max,
-            keepalive: config.client_keepalive,
+            client_keepalive: config.client_keepalive,
+            member_keepalive: config
+                .ensemble
+                .as_ref()
+                .is_some_and(|ensemble| ensemble.keepalive),
         });
     }
     roles[placement.processor].processor = Some(processor);
@@ -113,7 +127,15 @@ pub fn serve(config: &Config) -> Result<(), ServeError> {
         synced: config.force_sync,
         stop,
     });
-    roles[placement.background].keeper = Some(keeper);
+    let config_file = config
+        .ensemble
+        .as_ref()
+        .map(|ensemble| ensemble.file.clone())
+        .unwrap_or_default();
+    roles[placement.background].background = Some(background::Setup {
+        keeper,
+        config_file,
+    });
 
     let (outcome, first_outcome) = mpsc::channel();
     executor::spawn_all(&placement, roles, clock, config.tick, &outcome)?;
@@ -135,7 +157,15 @@ fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {
     let started = std::time::Instant::now();
     let new = NewStore {
         id: StoreId(rand::random()),
-        start: Zxid::new(Epoch(0), config.initial_counter),
+        // In an ensemble it is each leader that starts from that counter.
+        start: Zxid::new(
+            Epoch(0),
+            if config.ensemble.is_none() {
+                config.initial_counter
+            } else {
+                0
+            },
+        ),
     };
     let recovered = recovery::recover(&Files, layout, config.create_store.then_some(new))?;
     let Recovered { state, summary, .. } = &recovered;

@@ -11,9 +11,8 @@ use std::task::Waker;
 use glommio::channels::shared_channel::{self, ConnectedSender, SharedReceiver, SharedSender};
 
 use super::placement::Placement;
-use super::{log, shard};
+use super::{background, log, shard};
 use crate::processor::Input;
-use crate::store::keeper::Request;
 
 /// Batches that one executor may have on their way to another.
 const CHANNEL_BATCHES: usize = 256;
@@ -22,7 +21,13 @@ pub enum Message {
     Shard(usize, shard::Message),
     Processor(Input),
     Log(log::Message),
-    Keeper(Request),
+    Background(background::Message),
+}
+
+impl From<crate::store::keeper::Request> for Message {
+    fn from(request: crate::store::keeper::Request) -> Message {
+        Message::Background(background::Message::Keeper(request))
+    }
 }
 
 /// Wakes a task that is asleep.
@@ -95,10 +100,10 @@ pub struct Post {
     pub shard: Inbox<shard::Message>,
     pub processor: Inbox<Input>,
     pub log: Inbox<log::Message>,
-    pub keeper: Inbox<Request>,
+    pub background: Inbox<background::Message>,
     /// For the task that runs the shard, the processor and the log, and that flushes batches.
     pub bell: Bell,
-    pub keeper_bell: Bell,
+    pub background_bell: Bell,
 }
 
 impl Post {
@@ -130,9 +135,9 @@ impl Post {
             shard: Inbox::default(),
             processor: Inbox::default(),
             log: Inbox::default(),
-            keeper: Inbox::default(),
+            background: Inbox::default(),
             bell: Bell::default(),
-            keeper_bell: Bell::default(),
+            background_bell: Bell::default(),
         });
         for receiver in receivers {
             let (receiver, post) = (receiver.await, Rc::clone(&post));
@@ -153,16 +158,16 @@ impl Post {
             Message::Shard(index, _) => self.placement.shards[index],
             Message::Processor(_) => self.placement.processor,
             Message::Log(_) => self.placement.log,
-            Message::Keeper(_) => self.placement.background,
+            Message::Background(_) => self.placement.background,
         };
         match (&self.routes[executor], message) {
             (Some(route), message) => route.batch.borrow_mut().push(message),
             (None, Message::Shard(_, message)) => self.shard.0.borrow_mut().push(message),
             (None, Message::Processor(input)) => self.processor.0.borrow_mut().push(input),
             (None, Message::Log(message)) => self.log.0.borrow_mut().push(message),
-            (None, Message::Keeper(request)) => {
-                self.keeper.0.borrow_mut().push(request);
-                return self.keeper_bell.ring();
+            (None, Message::Background(request)) => {
+                self.background.0.borrow_mut().push(request);
+                return self.background_bell.ring();
             }
         }
         self.bell.ring();

@@ -1,13 +1,11 @@
 //! A network shard: one epoll set over its sockets, served in one pass.
 //!
-//! A task for each connection measured half as fast. The first shard also accepts, and deals
-//! connections out to all shards in turn.
+//! A task for each connection measured half as fast. The first shard also has the gate: it deals
+//! clients out to all shards in turn, and keeps the links to other members itself.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{self, Poll};
 use std::time::Duration;
 
@@ -18,46 +16,34 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 
 use super::error::{Context, ServeError};
+use super::gate::{Accepted, DIALER_KEY, Gate, Permit};
+use super::listener::Door;
 use super::post::{self, Post};
-use crate::connection::{Connection, Inbound, Outbound};
+use crate::config::{Address, Member};
+use crate::connection::{Connection, Inbound, LinkEvent, Outbound};
 use crate::id::ConnId;
 use crate::limits::{LINGER, READ_BYTES_MAX};
 use crate::processor::Input;
 use crate::time::{Now, Throttle, warn_throttled};
 
-/// Sockets read, and connections accepted, in one pass.
+/// Sockets served in one pass.
 const EVENTS_MAX: usize = 128;
-/// Connections count from 1, so no socket has this key.
-const LISTENER: u64 = 0;
+const LISTEN: &str = "listen on the server's ports";
 
 pub enum Message {
     Adopt(Accepted),
-    Client(ConnId, Outbound),
-}
-
-pub struct Accepted {
-    stream: TcpStream,
-    peer: SocketAddr,
-    _permit: Permit,
-}
-
-/// One of the descriptors that clients may use. It goes back when its socket closes.
-struct Permit(Arc<AtomicUsize>);
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
+    Socket(ConnId, Outbound),
+    Dial(ConnId, Address),
+    Listen(Box<Member>),
 }
 
 pub struct Setup {
     pub index: u8,
     pub shards: usize,
-    pub listener: Option<TcpListener>,
-    /// How many more client sockets may be open.
-    pub descriptors: Arc<AtomicUsize>,
+    pub gate: Option<Gate>,
     pub frame_bytes_max: usize,
-    pub keepalive: bool,
+    pub client_keepalive: bool,
+    pub member_keepalive: bool,
 }
 
 pub struct Shard {
@@ -68,8 +54,7 @@ pub struct Shard {
     /// Sockets that the processor is done with, and that still have bytes to send.
     lingering: Vec<ConnId>,
     serial: u64,
-    accepted: usize,
-    accepting: bool,
+    dealt: usize,
     events: Vec<Event>,
     messages: Vec<Message>,
     scratch: Box<[u8]>,
@@ -77,7 +62,10 @@ pub struct Shard {
 }
 
 struct Socket {
-    accepted: Accepted,
+    stream: TcpStream,
+    _permit: Option<Permit>,
+    /// Whether it leads to another member.
+    is_link: bool,
     connection: Connection,
     interest: EventFlags,
     /// Set once it is to be closed: the time by which it must have taken more bytes.
@@ -85,24 +73,26 @@ struct Socket {
 }
 
 impl Shard {
-    pub fn new(setup: Setup) -> Result<Shard, ServeError> {
+    pub fn new(mut setup: Setup) -> Result<Shard, ServeError> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).context("make an epoll set")?;
-        let mut shard = Shard {
+        setup
+            .gate
+            .iter_mut()
+            .try_for_each(|gate| gate.start(&epoll))
+            .context(LISTEN)?;
+        Ok(Shard {
             setup,
             epoll: PollableFd::new(epoll).context("poll an epoll set")?,
             readiness: PollState::default(),
             sockets: HashMap::default(),
             lingering: Vec::new(),
             serial: 0,
-            accepted: 0,
-            accepting: false,
+            dealt: 0,
             events: Vec::with_capacity(EVENTS_MAX),
             messages: Vec::new(),
             scratch: vec![0; READ_BYTES_MAX].into(),
             warnings: Throttle::default(),
-        };
-        shard.set_accepting(true)?;
-        Ok(shard)
+        })
     }
 
     /// Has the task woken when any socket is ready.
@@ -126,7 +116,7 @@ impl Shard {
         rustix::io::retry_on_intr(wait).context("read an epoll set")?;
         for Event { flags, data, .. } in events.drain(..) {
             match data.u64() {
-                LISTENER => self.accept(post, now)?,
+                key @ ..=DIALER_KEY => self.serve_gate(key, post, now).context(LISTEN)?,
                 key => self.serve(ConnId(key), flags, post, now),
             }
         }
@@ -135,16 +125,30 @@ impl Shard {
     }
 
     /// Carries out what other roles have asked.
-    pub fn send(&mut self, post: &Post, now: Now) {
+    pub fn send(&mut self, post: &Post, now: Now) -> Result<(), ServeError> {
         let mut messages = std::mem::take(&mut self.messages);
         post.shard.take_into(&mut messages);
         for message in messages.drain(..) {
-            match message {
-                Message::Adopt(accepted) => self.adopt(accepted, post, now),
-                Message::Client(conn, outbound) => self.obey(conn, outbound, post, now),
+            match (message, &mut self.setup.gate) {
+                (Message::Adopt(accepted), _) => self.adopt(accepted, post, now),
+                (Message::Socket(conn, outbound), _) => self.obey(conn, outbound, post, now),
+                (Message::Dial(conn, address), gate) => {
+                    if gate
+                        .as_ref()
+                        .is_none_or(|gate| gate.dial(conn, address).is_err())
+                    {
+                        tell(post, Input::Link(conn, LinkEvent::Closed));
+                    }
+                }
+                (Message::Listen(line), gate) => {
+                    gate.iter_mut()
+                        .try_for_each(|gate| gate.listen_as(&line, self.epoll.get_ref()))
+                        .context(LISTEN)?;
+                }
             }
         }
         self.messages = messages;
+        Ok(())
     }
 
     pub fn tick(&mut self, now: Now) -> Result<(), ServeError> {
@@ -158,99 +162,106 @@ impl Shard {
             }
             has_time
         });
-        self.set_accepting(true)
+        self.setup
+            .gate
+            .iter_mut()
+            .try_for_each(|gate| gate.tend(self.epoll.get_ref()))
+            .context(LISTEN)
     }
 
-    fn accept(&mut self, post: &Post, now: Now) -> Result<(), ServeError> {
-        let Some(listener) = &self.setup.listener else {
+    fn serve_gate(&mut self, key: u64, post: &Post, now: Now) -> io::Result<()> {
+        let Some(gate) = &mut self.setup.gate else {
             return Ok(());
         };
-        for _ in 0..EVENTS_MAX {
-            let (stream, peer) = match listener.accept() {
-                Ok(accepted) => accepted,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
-                Err(error) => {
-                    // The listener stays ready, so to try again before the next tick would spin.
-                    warn_throttled!(self.warnings, now, "cannot accept a client: {error}");
-                    return self.set_accepting(false);
-                }
-            };
-            let descriptors = &self.setup.descriptors;
-            if descriptors
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| {
-                    free.checked_sub(1)
-                })
-                .is_err()
-            {
-                warn_throttled!(
-                    self.warnings,
-                    now,
-                    "refusing {peer}: no file descriptor is left for clients; raise `ulimit -n`"
+        if key == DIALER_KEY {
+            for (conn, stream) in gate.collect(self.epoll.get_ref())? {
+                let is_open =
+                    stream.is_some_and(|stream| self.register(conn, stream, None, true).is_ok());
+                tell(
+                    post,
+                    Input::Link(
+                        conn,
+                        if is_open {
+                            LinkEvent::Connected
+                        } else {
+                            LinkEvent::Closed
+                        },
+                    ),
                 );
-                continue;
             }
-            self.accepted += 1;
-            let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-            let accepted = Accepted {
-                stream,
-                peer,
-                _permit: Permit(Arc::clone(descriptors)),
+            return Ok(());
+        }
+        for accepted in gate.accept(key, self.epoll.get_ref(), now)? {
+            self.dealt += 1;
+            let shard = if accepted.door == Door::Clients {
+                self.dealt % self.setup.shards
+            } else {
+                0
             };
-            post.send(post::Message::Shard(
-                self.accepted % self.setup.shards,
-                Message::Adopt(accepted),
-            ));
+            post.send(post::Message::Shard(shard, Message::Adopt(accepted)));
         }
         Ok(())
     }
 
-    fn set_accepting(&mut self, accepting: bool) -> Result<(), ServeError> {
-        let changed = std::mem::replace(&mut self.accepting, accepting) != accepting;
-        let result = match self.setup.listener.as_ref().filter(|_| changed) {
-            Some(listener) if accepting => epoll::add(
-                self.epoll.get_ref(),
-                listener,
-                EventData::new_u64(LISTENER),
-                EventFlags::IN,
-            ),
-            Some(listener) => epoll::delete(self.epoll.get_ref(), listener),
-            None => Ok(()),
-        };
-        result.context("poll the client port")
+    fn adopt(
+        &mut self,
+        Accepted {
+            stream,
+            peer,
+            door,
+            permit,
+        }: Accepted,
+        post: &Post,
+        now: Now,
+    ) {
+        self.serial += 1;
+        let conn = ConnId::new(self.setup.index, self.serial);
+        match (
+            self.register(conn, stream, Some(permit), door != Door::Clients),
+            door,
+        ) {
+            (Err(error), _) => warn_throttled!(self.warnings, now, "cannot serve {peer}: {error}"),
+            (Ok(()), Door::Clients) => tell(post, Input::Client(conn, Inbound::Opened(peer))),
+            (Ok(()), Door::Members(port)) => {
+                tell(post, Input::Link(conn, LinkEvent::Accepted(port)))
+            }
+        }
     }
 
-    fn adopt(&mut self, accepted: Accepted, post: &Post, now: Now) {
-        self.serial += 1;
-        let (conn, peer, interest) = (
-            ConnId::new(self.setup.index, self.serial),
-            accepted.peer,
-            EventFlags::IN,
-        );
-        let register = |stream: &TcpStream| -> io::Result<()> {
-            stream.set_nonblocking(true)?;
-            stream.set_nodelay(true)?;
-            rustix::net::sockopt::set_socket_keepalive(stream, self.setup.keepalive)?;
-            Ok(epoll::add(
-                self.epoll.get_ref(),
-                stream,
-                EventData::new_u64(conn.0),
-                interest,
-            )?)
+    fn register(
+        &mut self,
+        conn: ConnId,
+        stream: TcpStream,
+        permit: Option<Permit>,
+        is_link: bool,
+    ) -> io::Result<()> {
+        let keepalive = if is_link {
+            self.setup.member_keepalive
+        } else {
+            self.setup.client_keepalive
         };
-        if let Err(error) = register(&accepted.stream) {
-            return warn_throttled!(self.warnings, now, "cannot serve {peer}: {error}");
-        }
+        let (connection, interest) = (Connection::default(), EventFlags::IN);
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        rustix::net::sockopt::set_socket_keepalive(&stream, keepalive)?;
+        epoll::add(
+            self.epoll.get_ref(),
+            &stream,
+            EventData::new_u64(conn.0),
+            interest,
+        )?;
         self.sockets.insert(
             conn,
             Socket {
-                accepted,
-                connection: Connection::default(),
+                stream,
+                _permit: permit,
+                is_link,
+                connection,
                 interest,
                 linger_until: None,
             },
         );
-        tell(post, conn, Inbound::Opened(peer));
+        Ok(())
     }
 
     fn obey(&mut self, conn: ConnId, outbound: Outbound, post: &Post, now: Now) {
@@ -278,14 +289,38 @@ impl Shard {
         let Some(socket) = self.sockets.get_mut(&conn) else {
             return;
         };
+        let is_link = socket.is_link;
+        let either = |client, link| {
+            if is_link {
+                Input::Link(conn, link)
+            } else {
+                Input::Client(conn, client)
+            }
+        };
         let mut work = || -> io::Result<bool> {
             if ready.contains(EventFlags::OUT) {
-                socket.write(now, |len| tell(post, conn, Inbound::Sent(len)))?;
+                socket.write(now, |len| {
+                    tell(post, either(Inbound::Sent(len), LinkEvent::Sent(len)))
+                })?;
             }
             if ready.contains(EventFlags::IN) {
-                socket.read(&mut self.scratch, self.setup.frame_bytes_max, |event| {
-                    tell(post, conn, event)
-                })?;
+                match socket.read(&mut self.scratch)? {
+                    [] => {}
+                    fresh if is_link => tell(
+                        post,
+                        Input::Link(
+                            conn,
+                            LinkEvent::Received(socket.connection.received_unframed(fresh)),
+                        ),
+                    ),
+                    fresh => {
+                        socket
+                            .connection
+                            .received(fresh, self.setup.frame_bytes_max, |event| {
+                                tell(post, Input::Client(conn, event))
+                            })
+                    }
+                }
             } else if ready.intersects(EventFlags::ERR | EventFlags::HUP) {
                 return Ok(false);
             }
@@ -293,7 +328,7 @@ impl Shard {
             if interest != std::mem::replace(&mut socket.interest, interest) {
                 epoll::modify(
                     self.epoll.get_ref(),
-                    &socket.accepted.stream,
+                    &socket.stream,
                     EventData::new_u64(conn.0),
                     interest,
                 )?;
@@ -303,7 +338,7 @@ impl Shard {
         // However a connection ends, its client finds out by itself; there is nothing to log.
         if !work().unwrap_or(false) {
             self.sockets.remove(&conn);
-            tell(post, conn, Inbound::Closed);
+            tell(post, either(Inbound::Closed, LinkEvent::Closed));
         }
     }
 }
@@ -319,27 +354,19 @@ impl Socket {
         interest
     }
 
-    fn read(
-        &mut self,
-        scratch: &mut [u8],
-        frame_bytes_max: usize,
-        emit: impl FnMut(Inbound),
-    ) -> io::Result<()> {
-        match self.accepted.stream.read(scratch) {
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Ok(len) => self
-                .connection
-                .received(&scratch[..len], frame_bytes_max, emit),
-            Err(error) => return unless_transient(error),
+    fn read<'a>(&mut self, scratch: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        match self.stream.read(scratch) {
+            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+            Ok(len) => Ok(&scratch[..len]),
+            Err(error) => unless_transient(error).map(|()| &scratch[..0]),
         }
-        Ok(())
     }
 
     fn write(&mut self, now: Now, note_sent: impl FnOnce(usize)) -> io::Result<()> {
         let written = match self.connection.unsent(&mut [IoSlice::new(&[]); 32]) {
             [] => return Ok(()),
-            [bytes] => self.accepted.stream.write(bytes),
-            slices => self.accepted.stream.write_vectored(slices),
+            [bytes] => self.stream.write(bytes),
+            slices => self.stream.write_vectored(slices),
         };
         let len = match written {
             Ok(len) => len,
@@ -359,6 +386,6 @@ fn unless_transient(error: io::Error) -> io::Result<()> {
     }
 }
 
-fn tell(post: &Post, conn: ConnId, event: Inbound) {
-    post.send(post::Message::Processor(Input::Client(conn, event)));
+fn tell(post: &Post, input: Input) {
+    post.send(post::Message::Processor(input));
 }

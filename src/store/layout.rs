@@ -43,6 +43,11 @@ impl Layout {
         self.snapshot_dir.join("snapshot.tmp")
     }
 
+    /// A SNAP that is whole, from before it takes the place of the old history.
+    pub fn incoming_snapshot(&self) -> PathBuf {
+        self.snapshot_dir.join("snapshot.incoming")
+    }
+
     pub fn segment_named(name: &str) -> Option<SegmentNumber> {
         let number: u64 = name.strip_prefix("log.")?.parse().ok()?;
         (name == format!("log.{number}") && number < u64::MAX).then_some(SegmentNumber(number))

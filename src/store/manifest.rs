@@ -23,11 +23,21 @@ pub struct Manifest {
     pub current_epoch: Epoch,
     /// The log holds every txn after this one.
     pub log_start: Zxid,
-    /// The state at `log_start` is a new tree, so the log alone is enough.
-    pub starts_empty: bool,
+    pub base: Base,
     pub next_segment: SegmentNumber,
     /// In log order: those in use, then the spares.
     pub segments: Vec<Listed>,
+}
+
+/// What the log is replayed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    /// Any whole snapshot at or after `log_start`.
+    Snapshot = 0,
+    /// That, or a new tree: the log alone is enough.
+    Empty = 1,
+    /// A SNAP at `log_start`, which may not have its final name yet. All other snapshots are void.
+    Incoming = 2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +93,7 @@ impl Manifest {
             accepted_epoch: log_start.epoch(),
             current_epoch: log_start.epoch(),
             log_start,
-            starts_empty: true,
+            base: Base::Empty,
             next_segment: SegmentNumber(1),
             segments: Vec::new(),
         }
@@ -197,7 +207,7 @@ impl Manifest {
             .u32(self.accepted_epoch.0)
             .u32(self.current_epoch.0);
         out.u64(self.log_start.0)
-            .bool(self.starts_empty)
+            .raw(&[self.base as u8])
             .u64(self.next_segment.0);
         out.count(self.segments.len());
         for Listed { segment, usage } in &self.segments {
@@ -243,7 +253,12 @@ impl Manifest {
             accepted_epoch: Epoch(input.u32()?),
             current_epoch: Epoch(input.u32()?),
             log_start: Zxid(input.u64()?),
-            starts_empty: input.bool()?,
+            base: match input.array()? {
+                [0] => Base::Snapshot,
+                [1] => Base::Empty,
+                [2] => Base::Incoming,
+                _ => return Err(DecodeError::Invalid("base")),
+            },
             next_segment: SegmentNumber(input.u64()?),
             segments: Reader::new(input.list(listed)?).items(listed).collect(),
         })

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 
 use super::keeper::{Inventory, Verdict};
 use super::log::{self, Link, LogReader};
-use super::manifest::{Manifest, Usage};
+use super::manifest::{Base, Manifest, Usage};
 use super::schedule::Growth;
-use super::{Disk, Layout, StoreError, snapshot};
+use super::{Disk, DiskError, Layout, StoreError, snapshot};
 use crate::id::{Epoch, StoreId, Zxid};
-use crate::state::{Divergence, State};
+use crate::state::State;
 use crate::txn::Txn;
 use crate::wire::jute::Reader;
 
@@ -28,7 +28,8 @@ pub struct NewStore {
 pub struct Recovered {
     pub state: State,
     pub store: StoreId,
-    pub epoch: Epoch,
+    /// The accepted and the current one.
+    pub epochs: (Epoch, Epoch),
     /// Where the log is now sealed.
     pub end: Link,
     pub inventory: Inventory,
@@ -65,6 +66,9 @@ pub fn recover(
         (None, Some(new)) => Manifest::new(new.id, new.start),
         (None, None) => return Err(StoreError::Absent(layout.log_dir.clone())),
     };
+    if manifest.base == Base::Incoming {
+        finish_install(disk, layout, &mut manifest)?;
+    }
     let names = disk.list(&layout.snapshot_dir)?;
     let named = names.iter().filter_map(|name| Layout::snapshot_named(name));
     let verdict = |zxid| {
@@ -75,7 +79,8 @@ pub fn recover(
         }
     };
     let mut snapshots: BTreeMap<_, _> = named.map(|zxid| (zxid, verdict(zxid))).collect();
-    let (mut state, snapshot_bytes) = load_base(disk, layout, &manifest, &mut snapshots)?;
+    let (mut state, snapshot_bytes) =
+        load_base(disk, layout, &manifest, &mut snapshots, Zxid::UNKNOWN)?;
     let mut summary = Summary {
         snapshot: snapshot_bytes.map(|_| state.zxid),
         ..Summary::default()
@@ -101,7 +106,7 @@ pub fn recover(
     }
 
     let mut reader = LogReader::new(disk, layout, &manifest, state.zxid);
-    let mut growth = replay(&mut reader, layout, &mut state)?;
+    let mut growth = replay(&mut reader, layout, &mut state, Zxid::UNKNOWN)?;
     let (end, entered) = (reader.tip(), reader.entered);
     // A snapshot is published only once the log holds its zxid, so even a damaged one is a mark.
     if let Some((&zxid, _)) = snapshots
@@ -134,7 +139,7 @@ pub fn recover(
     Ok(Recovered {
         state,
         store: manifest.store,
-        epoch: manifest.current_epoch,
+        epochs: (manifest.accepted_epoch, manifest.current_epoch),
         end,
         inventory: Inventory {
             manifest,
@@ -146,21 +151,68 @@ pub fn recover(
     })
 }
 
-/// The newest state that the log can continue, with its snapshot's size if it came from one.
+/// The state just after txn `last`, and where the log must be sealed for that to be its end.
+/// `None` if this history does not pass through `last`.
+pub(super) fn cut(
+    disk: &dyn Disk,
+    layout: &Layout,
+    manifest: &mut Manifest,
+    snapshots: &mut BTreeMap<Zxid, Verdict>,
+    last: Zxid,
+) -> Result<Option<(State, Link)>, StoreError> {
+    // Only a SNAP's snapshot can hold txns that a leader disowns, and the log starts there.
+    if last < manifest.log_start
+        || snapshots
+            .last_key_value()
+            .is_some_and(|(&newest, _)| newest > last)
+    {
+        return Ok(None);
+    }
+    let (mut state, _) = load_base(disk, layout, manifest, snapshots, last)?;
+    let mut reader = LogReader::new(disk, layout, manifest, state.zxid);
+    replay(&mut reader, layout, &mut state, last)?;
+    let end = Link {
+        zxid: state.zxid,
+        ..reader.tip()
+    };
+    Ok(last.continues_at(state.zxid).then_some((state, end)))
+}
+
+/// Gives an installed SNAP its name. It can be repeated after a crash at any step.
+pub(super) fn finish_install(
+    disk: &dyn Disk,
+    layout: &Layout,
+    manifest: &mut Manifest,
+) -> Result<(), DiskError> {
+    let (dir, incoming) = (&layout.snapshot_dir, layout.incoming_snapshot());
+    let names = disk.list(dir)?;
+    if names.iter().any(|name| dir.join(name) == incoming) {
+        let mut void = names.iter().filter_map(|name| Layout::snapshot_named(name));
+        void.try_for_each(|zxid| disk.remove(&layout.snapshot(zxid)))?;
+        disk.sync(dir)?;
+        disk.rename(&incoming, &layout.snapshot(manifest.log_start))?;
+    }
+    disk.sync(dir)?;
+    manifest.base = Base::Snapshot;
+    manifest.save(disk, layout)
+}
+
+/// The newest state, no later than `through`, that the log can continue, with its snapshot's size if it came from one.
 fn load_base(
     disk: &dyn Disk,
     layout: &Layout,
     manifest: &Manifest,
     snapshots: &mut BTreeMap<Zxid, Verdict>,
+    through: Zxid,
 ) -> Result<(State, Option<u64>), StoreError> {
-    for (&zxid, verdict) in snapshots.range_mut(manifest.log_start..).rev() {
+    for (&zxid, verdict) in snapshots.range_mut(manifest.log_start..=through).rev() {
         let loaded = snapshot::load(disk, layout, manifest.store, zxid);
         *verdict = Verdict::of(&loaded);
         if let Ok((state, bytes)) = loaded {
             return Ok((state, Some(bytes)));
         }
     }
-    if !manifest.starts_empty {
+    if manifest.base != Base::Empty {
         return Err(StoreError::NoSnapshot {
             dir: layout.snapshot_dir.clone(),
             log_start: manifest.log_start,
@@ -179,10 +231,13 @@ fn replay(
     reader: &mut LogReader<'_>,
     layout: &Layout,
     state: &mut State,
+    through: Zxid,
 ) -> Result<Growth, StoreError> {
     let (base, mut growth) = (state.zxid, Growth::default());
     let mut first_mismatch = None;
-    while let Some(batch) = reader.next()? {
+    while reader.tip().zxid <= through
+        && let Some(batch) = reader.next()?
+    {
         let corrupt = |cause: &dyn fmt::Display| StoreError::Corrupt {
             path: layout.segment(batch.position.segment),
             offset: batch.position.offset,
@@ -193,7 +248,7 @@ fn replay(
             let bytes = body.bytes().map_err(|cause| corrupt(&cause))?;
             let txn = Txn::decode(bytes).map_err(|cause| corrupt(&cause))?;
             let zxid = txn.header.zxid;
-            if zxid <= base || zxid > batch.last {
+            if zxid <= base || zxid > batch.last.min(through) {
                 continue;
             }
             if !zxid.follows(state.zxid) {
@@ -202,13 +257,8 @@ fn replay(
                     state.zxid
                 )));
             }
-            match state.apply(&txn, &mut ()) {
-                // The bytes are those that were acknowledged, so there is nothing better to load.
-                Err(mismatch @ Divergence::Digest(_)) => {
-                    first_mismatch = first_mismatch.or(Some(mismatch))
-                }
-                result => result.map_err(|cause| corrupt(&cause))?,
-            }
+            // The bytes are those that were acknowledged, so there is nothing better to load.
+            first_mismatch = first_mismatch.or(state.apply(&txn, &mut ()).err());
             growth = Growth {
                 txns: growth.txns + 1,
                 bytes: growth.bytes + bytes.len() as u64,

@@ -5,6 +5,7 @@
 
 mod acls;
 mod frozen;
+mod fuzzy;
 mod node;
 pub mod quota;
 #[cfg(test)]

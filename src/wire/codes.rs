@@ -52,6 +52,7 @@ impl Code {
     pub const MARSHALLING: Code = Code(-5);
     pub const UNIMPLEMENTED: Code = Code(-6);
     pub const BAD_ARGUMENTS: Code = Code(-8);
+    pub const NEW_CONFIG_NO_QUORUM: Code = Code(-13);
     pub const NO_NODE: Code = Code(-101);
     pub const NO_AUTH: Code = Code(-102);
     pub const BAD_VERSION: Code = Code(-103);
@@ -61,6 +62,9 @@ impl Code {
     pub const SESSION_EXPIRED: Code = Code(-112);
     pub const INVALID_ACL: Code = Code(-114);
     pub const AUTH_FAILED: Code = Code(-115);
+    pub const SESSION_MOVED: Code = Code(-118);
+    pub const NOT_READ_ONLY: Code = Code(-119);
+    pub const EPHEMERAL_ON_LOCAL_SESSION: Code = Code(-120);
     pub const NO_WATCHER: Code = Code(-121);
     pub const RECONFIG_DISABLED: Code = Code(-123);
     pub const QUOTA_EXCEEDED: Code = Code(-125);

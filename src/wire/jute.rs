@@ -77,6 +77,15 @@ impl<'a> Reader<'a> {
         self.nullable()?.ok_or(DecodeError::Invalid("null"))
     }
 
+    /// A buffer from a stream, where a length over `max` must not be waited for. Null is empty.
+    #[inline]
+    pub fn at_most(&mut self, max: usize) -> Decoded<&'a [u8]> {
+        match { *self }.int()? {
+            len if len > 0 && len as usize > max => Err(DecodeError::Invalid("length")),
+            _ => self.nullable().map(Option::unwrap_or_default),
+        }
+    }
+
     /// The length of a list. A null list has no items.
     #[inline]
     pub fn count(&mut self) -> Decoded<usize> {

@@ -1,8 +1,10 @@
 //! ZooKeeper's bytes on the network. Decoding borrows from the frame and never panics.
 
 pub mod codes;
+pub mod election;
 pub mod handshake;
 pub mod jute;
+pub mod quorum;
 pub mod records;
 pub mod reply;
 pub mod request;

@@ -31,6 +31,7 @@ impl Header {
 pub enum Route {
     Read,
     Write,
+    Sync,
     Auth,
     /// Unknown, or not for clients to send.
     Refused,
@@ -48,7 +49,6 @@ impl Route {
             | GET_ACL
             | GET_CHILDREN
             | GET_CHILDREN2
-            | SYNC
             | PING
             | CHECK_WATCHES
             | REMOVE_WATCHES
@@ -59,6 +59,7 @@ impl Route {
             | GET_ALL_CHILDREN_NUMBER
             | ADD_WATCH
             | WHO_AM_I => Route::Read,
+            SYNC => Route::Sync,
             AUTH | SASL => Route::Auth,
             _ => Route::Refused,
         }
@@ -95,9 +96,19 @@ pub enum Write<'a> {
 pub enum Update<'a> {
     One(Write<'a>),
     Multi(Vec<Write<'a>>),
-    MalformedMulti,
-    Reconfig,
+    Malformed,
+    Reconfig(Reconfig<'a>),
     CloseSession,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reconfig<'a> {
+    pub joining: Nullable<'a>,
+    pub leaving: Nullable<'a>,
+    /// A whole new membership, in place of the two lists above.
+    pub members: Nullable<'a>,
+    /// The membership that the client means to change, or -1 for any.
+    pub version: i64,
 }
 
 impl<'a> Update<'a> {
@@ -110,16 +121,29 @@ impl<'a> Update<'a> {
                     Ok(Update::Multi(writes))
                 }
                 Err(NULL_ACL) => Err(NULL_ACL),
-                _ => Ok(Update::MalformedMulti),
+                _ => Ok(Update::Malformed),
             },
-            op::RECONFIG => {
-                let (_joining, _leaving) = (input.nullable()?, input.nullable()?);
-                let (_members, _version) = (input.nullable()?, input.long()?);
-                Ok(Update::Reconfig)
-            }
+            op::RECONFIG => Ok(Update::Reconfig(Reconfig {
+                joining: input.nullable()?,
+                leaving: input.nullable()?,
+                members: input.nullable()?,
+                version: input.long()?,
+            })),
             op::CLOSE_SESSION => Ok(Update::CloseSession),
             _ => Write::decode(code, input).map(Update::One),
         }
+    }
+
+    pub fn creates_ephemeral(&self) -> bool {
+        let writes = match self {
+            Update::One(write) => std::slice::from_ref(write),
+            Update::Multi(writes) => writes,
+            _ => &[],
+        };
+        let is_ephemeral = |flags| CreateMode::from_flags(flags).is_some_and(|mode| mode.ephemeral);
+        writes
+            .iter()
+            .any(|write| matches!(write, Write::Create(create) if is_ephemeral(create.flags)))
     }
 
     /// The opcode of each create in a multi.

@@ -3,7 +3,9 @@
 //! Work comes in short steps, most urgent first, so a large snapshot never keeps the log waiting
 //! for a segment. A failed write is fatal, except for lack of space in a file not yet relied on.
 
+mod feed;
 mod purge;
+mod rewrite;
 mod spares;
 
 use std::collections::BTreeMap;
@@ -11,16 +13,20 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 
+use self::feed::Feed;
+pub use self::feed::Part;
 use self::purge::Purger;
 pub use self::purge::Verdict;
+pub use self::rewrite::Rewrite;
+use self::rewrite::Rewriting;
 use self::spares::Spares;
 use super::log::{Link, Segment, SegmentNumber};
-use super::manifest::{Listed, Manifest, Usage};
+use super::manifest::{Base, Listed, Manifest, Usage};
 use super::snapshot::SnapshotWriter;
-use super::{Disk, DiskError, Layout};
+use super::{Disk, DiskError, Layout, StoreError};
 use crate::config::Config;
-use crate::id::{Epoch, Zxid};
-use crate::state::FrozenState;
+use crate::id::{ConnId, Epoch, Zxid};
+use crate::state::{FrozenState, State};
 use crate::time::{Now, Throttle, warn_throttled};
 
 /// One for the next roll, and one in case it is slow to replace.
@@ -36,7 +42,21 @@ pub struct Inventory {
 pub enum Request {
     /// The state must be committed, and durable in the log.
     Snapshot(FrozenState),
-    SaveEpoch(Epoch),
+    SaveEpochs {
+        accepted: Epoch,
+        current: Epoch,
+    },
+    /// From the log, which has stopped at this link.
+    Rewrite(Rewrite, Link),
+    /// Starts on what the learner behind `link` lacks. The log must be durable through `state`.
+    Feed {
+        link: ConnId,
+        after: Zxid,
+        state: FrozenState,
+        log_bytes_max: usize,
+    },
+    FeedMore(ConnId),
+    EndFeed(ConnId),
     /// A segment's first write is durable.
     Started {
         segment: SegmentNumber,
@@ -46,7 +66,6 @@ pub enum Request {
     Seal(Link),
 }
 
-#[derive(Debug, PartialEq, Eq)]
 pub enum Report {
     /// Pre-written and durably listed.
     Spare(Segment),
@@ -54,7 +73,13 @@ pub enum Report {
     SnapshotEnded {
         bytes: Option<u64>,
     },
-    EpochSaved(Epoch),
+    /// Epochs are saved, or a SNAP is installed.
+    Stored,
+    /// The state at the cut, if the log could be cut there.
+    Truncated(Option<Box<State>>),
+    /// A rewrite is over, and the log goes on from here.
+    Resume(Link),
+    Fed(ConnId, Part),
     Sealed,
 }
 
@@ -62,7 +87,9 @@ pub enum Report {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
     SaveManifest,
+    Rewrite,
     Spare,
+    Feed(ConnId),
     Purge,
     Snapshot,
 }
@@ -76,6 +103,8 @@ pub struct Keeper {
     spare_retry_at: Duration,
     purger: Purger,
     snapshot: Option<SnapshotWriter>,
+    rewriting: Option<Rewriting>,
+    feeds: BTreeMap<ConnId, Feed>,
     /// What may be reported once the manifest is saved.
     unsaved: Vec<Report>,
     reports: Vec<Report>,
@@ -103,6 +132,8 @@ impl Keeper {
             layout,
             manifest,
             snapshot: None,
+            rewriting: None,
+            feeds: BTreeMap::new(),
             unsaved: Vec::new(),
             reports: Vec::new(),
             sealed: false,
@@ -115,9 +146,27 @@ impl Keeper {
             Request::Snapshot(state) => {
                 self.snapshot = Some(SnapshotWriter::new(self.manifest.store, state))
             }
-            Request::SaveEpoch(epoch) => {
-                (self.manifest.accepted_epoch, self.manifest.current_epoch) = (epoch, epoch);
-                self.unsaved.push(Report::EpochSaved(epoch));
+            Request::Rewrite(rewrite, end) => self.begin_rewrite(rewrite, end),
+            Request::Feed {
+                link,
+                after,
+                state,
+                log_bytes_max,
+            } => {
+                _ = self
+                    .feeds
+                    .insert(link, Feed::new(after, state, log_bytes_max))
+            }
+            Request::FeedMore(link) => {
+                _ = self
+                    .feeds
+                    .entry(link)
+                    .and_modify(|feed| feed.is_wanted = true)
+            }
+            Request::EndFeed(link) => _ = self.feeds.remove(&link),
+            Request::SaveEpochs { accepted, current } => {
+                (self.manifest.accepted_epoch, self.manifest.current_epoch) = (accepted, current);
+                self.unsaved.push(Report::Stored);
             }
             // Saved along with the spare that replaces it.
             Request::Started { segment, follows } => self.manifest.note_started(segment, follows),
@@ -144,8 +193,12 @@ impl Keeper {
             Some(Job::SaveManifest)
         } else if self.sealed {
             None
+        } else if self.rewriting.is_some() {
+            Some(Job::Rewrite)
         } else if spares.count() < SPARES && now.elapsed >= self.spare_retry_at {
             Some(Job::Spare)
+        } else if let Some((&link, _)) = self.feeds.iter().find(|(_, feed)| feed.is_wanted) {
+            Some(Job::Feed(link))
         } else if self.purger.is_due(now) {
             Some(Job::Purge)
         } else {
@@ -153,13 +206,27 @@ impl Keeper {
         }
     }
 
-    pub fn run(&mut self, job: Job, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+    pub fn run(&mut self, job: Job, disk: &dyn Disk, now: Now) -> Result<(), StoreError> {
         match job {
-            Job::SaveManifest => self.save_manifest(disk),
-            Job::Spare => self.make_spare(disk, now),
-            Job::Purge => self.purge(disk, now),
-            Job::Snapshot => self.write_snapshot(disk, now),
+            Job::SaveManifest => self.save_manifest(disk)?,
+            Job::Rewrite => self.rewrite(disk)?,
+            Job::Spare => self.make_spare(disk, now)?,
+            Job::Feed(link) => self.feed(link, disk),
+            Job::Purge => self.purge(disk, now)?,
+            Job::Snapshot => self.write_snapshot(disk, now)?,
         }
+        Ok(())
+    }
+
+    fn feed(&mut self, link: ConnId, disk: &dyn Disk) {
+        let Some(mut feed) = self.feeds.remove(&link) else {
+            return;
+        };
+        let part = feed.next_part(disk, &self.layout, &self.manifest);
+        if matches!(part, Part::Snapshot { is_last: false, .. }) {
+            self.feeds.insert(link, feed);
+        }
+        self.reports.push(Report::Fed(link, part));
     }
 
     fn save_manifest(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
@@ -223,7 +290,7 @@ impl Keeper {
         }
         let unlisted: Vec<_> = self.manifest.segments.drain(..first_kept).collect();
         self.manifest.log_start = self.manifest.segments[0].follows().expect("it is started");
-        self.manifest.starts_empty = false;
+        self.manifest.base = Base::Snapshot;
         self.save_manifest(disk)?;
         let mut files = unlisted
             .iter()
@@ -236,7 +303,7 @@ impl Keeper {
         let Some(writer) = &mut self.snapshot else {
             return Ok(());
         };
-        let bytes = match writer.step(disk, &self.layout) {
+        let bytes = match writer.step(disk, &self.layout, &self.layout.snapshot(writer.zxid)) {
             Ok(None) => return Ok(()),
             Ok(Some(bytes)) => {
                 tracing::debug!("wrote snapshot {} of {bytes} bytes", writer.zxid);

@@ -41,7 +41,7 @@ pub struct Purger {
     when: Purge,
     keep: usize,
     due_at: Option<Duration>,
-    snapshots: BTreeMap<Zxid, Verdict>,
+    pub snapshots: BTreeMap<Zxid, Verdict>,
     verifying: Option<SnapshotReader>,
 }
 

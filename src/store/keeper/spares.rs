@@ -41,6 +41,7 @@ impl Spares {
         };
         spares.abandon(disk, layout)?;
         remove_if_present(disk, &layout.unfinished_snapshot())?;
+        remove_if_present(disk, &layout.incoming_snapshot())?;
         for number in disk
             .list(&layout.log_dir)?
             .iter()

@@ -35,6 +35,8 @@ pub struct LogWriter {
     /// All but the last are full.
     drafts: VecDeque<Draft>,
     in_flight: VecDeque<InFlight>,
+    /// While the keeper rewrites the log.
+    is_suspended: bool,
     /// Of the first write in flight.
     first_ticket: u64,
 }
@@ -107,6 +109,7 @@ impl LogWriter {
             durable: end.position,
             drafts: VecDeque::from([Draft::default()]),
             in_flight: VecDeque::new(),
+            is_suspended: false,
             first_ticket: 0,
         }
     }
@@ -114,6 +117,27 @@ impl LogWriter {
     /// The segment must be listed in the manifest already.
     pub fn add_spare(&mut self, segment: Segment) {
         self.spares.push_back(segment);
+    }
+
+    /// Gives up every segment for a rewrite, and returns where the log ends. It must be idle.
+    pub fn suspend(&mut self) -> Link {
+        assert!(
+            self.drafts.iter().all(|draft| draft.txns == 0),
+            "a rewrite waits for the log"
+        );
+        let end = self.end().expect("a rewrite waits for the log");
+        (self.is_suspended, self.segment) = (true, None);
+        self.spares.clear();
+        end
+    }
+
+    /// Spares that are reported while this holds belong to the old log.
+    pub fn is_suspended(&self) -> bool {
+        self.is_suspended
+    }
+
+    pub fn resume(&mut self, end: Link) {
+        (self.is_suspended, self.tip, self.durable) = (false, end, end.position);
     }
 
     pub fn append(&mut self, Txns(bytes): Txns) {
@@ -253,6 +277,6 @@ impl LogWriter {
 
     /// Where the log ends, while no write is in flight.
     pub fn end(&self) -> Option<Link> {
-        self.in_flight.is_empty().then_some(self.tip)
+        (self.in_flight.is_empty() && !self.is_suspended).then_some(self.tip)
     }
 }

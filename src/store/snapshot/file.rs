@@ -1,6 +1,6 @@
 //! A snapshot file: a header, blocks of whole records, and an empty block to end it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::stream::{Decoder, Encoder};
 use crate::id::{StoreId, Zxid};
@@ -37,8 +37,13 @@ impl SnapshotWriter {
         }
     }
 
-    /// Writes the next block. After the last, publishes the file and returns its size.
-    pub fn step(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<Option<u64>, DiskError> {
+    /// Writes the next block. After the last, publishes the file as `target` and returns its size.
+    pub fn step(
+        &mut self,
+        disk: &dyn Disk,
+        layout: &Layout,
+        target: &Path,
+    ) -> Result<Option<u64>, DiskError> {
         let complete = self.block(|encoder, out| encoder.fill(out, BLOCK_BYTES));
         if complete {
             self.block(|_, _| ());
@@ -48,7 +53,7 @@ impl SnapshotWriter {
         self.written += self.buffer.len() as u64;
         self.buffer.clear();
         if complete {
-            disk.rename(&unfinished, &layout.snapshot(self.zxid))?;
+            disk.rename(&unfinished, target)?;
             disk.sync(&layout.snapshot_dir)?;
         }
         Ok(complete.then_some(self.written))

@@ -4,3 +4,4 @@ mod file;
 mod stream;
 
 pub use file::{SnapshotReader, SnapshotWriter, load};
+pub use stream::{Decoder, Encoder};

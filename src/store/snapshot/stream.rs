@@ -77,6 +77,7 @@ pub struct Decoder {
     sessions: Sessions,
     acls: HashMap<i64, Box<[u8]>>,
     tree: Option<Tree>,
+    is_fuzzy: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -90,6 +91,18 @@ enum Record {
 }
 
 impl Decoder {
+    /// For a stream that Java wrote, where a node may name an ACL that is newer than the table.
+    pub fn fuzzy() -> Decoder {
+        Decoder {
+            is_fuzzy: true,
+            ..Decoder::default()
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.next == Record::None
+    }
+
     /// Takes in every whole record at the front of `bytes`, and returns what is left.
     pub fn feed<'a>(&mut self, bytes: &'a [u8]) -> Decoded<&'a [u8]> {
         let mut input = Reader::new(bytes);
@@ -156,11 +169,12 @@ impl Decoder {
         };
         let acl = match acl {
             OPEN_ACL => AclList::OPEN,
-            number => AclList(
-                self.acls
-                    .get(&number)
-                    .ok_or(DecodeError::Invalid("ACL number"))?,
-            ),
+            number => match self.acls.get(&number) {
+                Some(acl) => AclList(acl),
+                // It grants nothing until the txn that set it is replayed.
+                None if self.is_fuzzy => AclList(&[0; 4]),
+                None => return Err(DecodeError::Invalid("ACL number")),
+            },
         };
         let node = NewNode {
             path,

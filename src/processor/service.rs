@@ -1,0 +1,92 @@
+//! Whether this member serves clients, and what follows when that changes.
+
+use std::time::Duration;
+
+use super::Processor;
+use super::client::Phase;
+use super::pending::Pending;
+use crate::metrics::Mode;
+use crate::session::{Expiry, Owner};
+use crate::zab::Event;
+
+/// An election that ends sooner than this never sends clients into read-only mode.
+const READ_ONLY_DELAY_MIN: Duration = Duration::from_secs(2);
+
+impl Processor {
+    pub(super) fn handle_events(&mut self) {
+        for event in self.core.zab.take_events() {
+            let (now, core) = (self.core.now, &mut self.core);
+            match event {
+                Event::Stopped => self.stop_serving(),
+                Event::Replaced(state) => core.state = *state,
+                Event::Serving => self.start_serving(),
+                Event::Synced(conn) => {
+                    self.apply_committed();
+                    self.finish_sync(conn);
+                }
+                Event::Touched(session, timeout) => core.expiry.renew(session, timeout, None, now),
+                Event::Revalidate {
+                    link,
+                    session,
+                    timeout,
+                } => {
+                    core.expiry
+                        .renew(session, timeout, Some(Owner::Learner(link)), now);
+                    // One whose close is only proposed still exists: that close may never commit.
+                    let valid =
+                        core.expiry.is_live(session) || core.state.sessions.contains_key(&session);
+                    core.zab.revalidated(link, session, valid);
+                    if valid {
+                        self.clients.close_session(session);
+                    }
+                }
+                Event::Revalidated { session, valid } => self.revalidated(session, valid),
+            }
+        }
+    }
+
+    fn start_serving(&mut self) {
+        self.apply_committed();
+        let core = &mut self.core;
+        core.mode = core.zab.mode();
+        if core.config.ensemble.is_some() {
+            core.state.show_membership(&core.zab.ensemble().membership);
+        }
+        core.session_ids
+            .skip_past(core.state.sessions.keys().copied());
+        if core.zab.leads() {
+            core.pending = Pending::new(&core.state.tree);
+            // Nobody knows how long each has been silent, so each gets its whole timeout.
+            for (&session, &timeout) in &core.state.sessions {
+                core.expiry
+                    .track(session, timeout, Owner::Unclaimed, core.now);
+            }
+        }
+    }
+
+    fn stop_serving(&mut self) {
+        let core = &mut self.core;
+        core.mode = None;
+        core.expiry = Expiry::new(core.config.tick);
+        core.closing.clear();
+        self.joining.clear();
+        self.snapshots.cancel();
+        self.clients
+            .close_all(|client| !matches!(client.phase, Phase::Greeting { .. }));
+    }
+
+    pub(super) fn consider_read_only(&mut self) {
+        let core = &mut self.core;
+        let is_overdue =
+            |since| core.now.elapsed >= since + READ_ONLY_DELAY_MIN.max(core.config.tick);
+        if core.mode.is_none()
+            && core.zab.ensemble().read_only_mode
+            && core.zab.looking_since().is_some_and(is_overdue)
+        {
+            tracing::warn!(
+                "there is no leader; serving reads, which may be stale, to clients that allow it"
+            );
+            core.mode = Some(Mode::ReadOnly);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Where a write goes: into a txn on a leader, and to the leader from anywhere else.
+
+use super::Core;
+use super::prepare::{Author, Prepare};
+use crate::acl::Identities;
+use crate::id::{ConnId, SessionId};
+use crate::session::Owner;
+use crate::time::warn_throttled;
+use crate::txn::TxnHeader;
+use crate::wire::codes::{Code, op};
+use crate::wire::jute::Reader;
+use crate::wire::quorum::{Forwarded, ToLeader};
+use crate::wire::request::Update;
+
+/// Whose txn it is. The member that holds the request knows its result by this.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub session: SessionId,
+    pub cxid: i32,
+}
+
+impl Origin {
+    pub const SERVER: Origin = Origin {
+        session: SessionId::NONE,
+        cxid: 0,
+    };
+}
+
+impl Core {
+    /// Numbers one txn and has `make` prepare it. This member must lead, and have room.
+    #[inline]
+    pub(super) fn propose(
+        &mut self,
+        Origin { session, cxid }: Origin,
+        make: impl FnOnce(&mut Prepare<'_>),
+    ) {
+        let (zxid, out) = self.zab.propose();
+        let header = TxnHeader {
+            session,
+            cxid,
+            zxid,
+            time: self.now.wall_ms,
+        };
+        let (tree, pending, config) = (&self.state.tree, &mut self.pending, &self.config);
+        let mut prepare = Prepare {
+            tree,
+            pending,
+            config,
+            header,
+            out,
+            excess: None,
+        };
+        make(&mut prepare);
+        if let Some(excess) = prepare.excess {
+            warn_throttled!(self.quota_warnings, self.now, "{excess}");
+        }
+    }
+
+    /// Sends a local client's write on its way. `code` and `body` are `update` as it came.
+    #[inline]
+    pub(super) fn submit(
+        &mut self,
+        origin: Origin,
+        code: i32,
+        body: &[u8],
+        update: &Update<'_>,
+        who: &Identities,
+    ) {
+        match self.zab.leads() {
+            true => self.propose_update(origin, update, who, Owner::Here),
+            false => self.forward(origin, code, body, &who.encode()),
+        }
+    }
+
+    pub(super) fn submit_session(&mut self, session: SessionId, timeout_ms: i32) {
+        let origin = Origin { session, cxid: 0 };
+        match self.zab.leads() {
+            true => self.propose_session(origin, timeout_ms, Owner::Here),
+            false => self.forward(
+                origin,
+                op::CREATE_SESSION,
+                &timeout_ms.to_be_bytes(),
+                Identities::NONE_ENCODED,
+            ),
+        }
+    }
+
+    fn forward(
+        &mut self,
+        Origin { session, cxid }: Origin,
+        op: i32,
+        body: &[u8],
+        identities: &[u8],
+    ) {
+        self.zab.tell_leader(ToLeader::Request(Forwarded {
+            session,
+            cxid,
+            op,
+            body,
+            identities,
+        }));
+    }
+
+    /// Proposes what the learner behind `link` has forwarded. Only a txn can answer it, so even
+    /// a malformed request becomes one.
+    pub(super) fn propose_forwarded(&mut self, link: ConnId, request: &Forwarded<bytes::Bytes>) {
+        let (origin, owner) = (
+            Origin {
+                session: request.session,
+                cxid: request.cxid,
+            },
+            Owner::Learner(link),
+        );
+        if request.op == op::CREATE_SESSION
+            && let Ok(timeout_ms) = Reader::new(&request.body).int()
+        {
+            return self.propose_session(origin, timeout_ms, owner);
+        }
+        let fits = request.body.len() <= self.config.frame_bytes_max;
+        let update = Update::decode(request.op, &request.body)
+            .ok()
+            .filter(|_| fits)
+            .unwrap_or(Update::Malformed);
+        let who = Identities::decode(&request.identities, self.config.skip_acl);
+        self.propose_update(origin, &update, &who, owner);
+    }
+
+    fn propose_session(&mut self, origin: Origin, timeout_ms: i32, owner: Owner) {
+        let timeout = std::time::Duration::from_millis(timeout_ms.max(0) as u64);
+        self.expiry.track(origin.session, timeout, owner, self.now);
+        self.propose(origin, |prepare| prepare.create_session(timeout_ms));
+    }
+
+    #[inline]
+    fn propose_update(
+        &mut self,
+        origin: Origin,
+        update: &Update<'_>,
+        identities: &Identities,
+        owner: Owner,
+    ) {
+        let global = self.expiry.claim(origin.session, owner);
+        let is_local =
+            global == Err(Code::SESSION_EXPIRED) && self.may_be_local(origin.session, owner);
+        let author = Author {
+            identities,
+            session: if is_local { Ok(()) } else { global },
+            global_session: global,
+        };
+        match update {
+            // If its close is under way already, that will end the client's connection.
+            Update::CloseSession
+                if global == Err(Code::SESSION_EXPIRED)
+                    && self.state.sessions.contains_key(&origin.session) => {}
+            Update::CloseSession => self.close_session(origin),
+            Update::Reconfig(request) => {
+                let enabled = if self.zab.ensemble().reconfig {
+                    Ok(())
+                } else {
+                    Err(Code::RECONFIG_DISABLED)
+                };
+                let mut plan = enabled
+                    .and(author.session)
+                    .and_then(|()| self.zab.plan_reconfig(request));
+                self.propose(origin, |prepare| prepare.reconfig(&mut plan, identities));
+                if let Ok(next) = plan {
+                    self.zab.note_reconfig(next);
+                }
+            }
+            _ => self.propose(origin, |prepare| prepare.update(update, author)),
+        }
+    }
+
+    /// A leader does not hear of its learners' local sessions, so it takes any unknown one for such.
+    fn may_be_local(&self, session: SessionId, owner: Owner) -> bool {
+        match owner {
+            Owner::Learner(_) => {
+                self.zab.ensemble().local_sessions && !self.state.sessions.contains_key(&session)
+            }
+            _ => self.local_sessions.is_live(session),
+        }
+    }
+}

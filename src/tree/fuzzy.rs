@@ -1,0 +1,48 @@
+//! Mends a tree from a Java snapshot, which was written while txns went on applying.
+
+use super::Tree;
+use crate::id::Zxid;
+use crate::path;
+use crate::wire::records::AclList;
+
+impl Tree {
+    /// If the node is there already, its parent may still predate it, and its ACL may have
+    /// missed the snapshot's table (ZOOKEEPER-4846).
+    pub fn note_repeated_create(
+        &mut self,
+        path: &[u8],
+        acl: AclList<'_>,
+        parent_cversion: i32,
+        zxid: Zxid,
+    ) {
+        let Some(id) = self.find(path).and_then(|id| id.link()) else {
+            return;
+        };
+        self.set_acl(id, acl, self[id].meta.stored.aversion);
+        self.update(self[id].parent, |parent| {
+            parent.meta = parent.meta.with_child_created(parent_cversion, zxid);
+            parent.meta.children -= 1;
+        });
+    }
+
+    /// The node was gone by the time it was to be written, but its parent may predate that.
+    pub fn note_missed_delete(&mut self, path: &[u8], zxid: Zxid) {
+        if let Some(parent) = path::split(path).and_then(|(parent, _)| self.find(parent)) {
+            self.update(parent, |parent| {
+                parent.meta.children += 1;
+                parent.meta = parent.meta.with_child_deleted(zxid);
+            });
+        }
+    }
+
+    pub fn delete_below(&mut self, path: &[u8], zxid: Zxid) {
+        let below: Vec<_> = self
+            .find(path)
+            .into_iter()
+            .flat_map(|top| self.subtree(top).skip(1))
+            .collect();
+        for id in below.into_iter().rev() {
+            _ = self.delete(id, &self.path(id), zxid);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Proposals, commits and syncs, once the leader is serving.
+
+use bytes::Bytes;
+
+use super::peer::Stage;
+use super::{Leader, REQUEST_OVERHEAD_BYTES};
+use crate::config::Membership;
+use crate::id::{ConnId, Epoch, Zxid};
+use crate::limits::IN_FLIGHT_BYTES_MAX;
+use crate::txn;
+use crate::wire::codes::op;
+use crate::wire::quorum::{Forwarded, ToLearner};
+use crate::zab::member::Member;
+use crate::zab::{Event, Leave};
+
+impl Leader {
+    /// Nothing is proposed behind a reconfig, so each txn is committed under the membership that
+    /// it was proposed in, and a new leader that a reconfig names has the whole log.
+    #[inline]
+    pub fn has_room(&self, member: &Member) -> bool {
+        let journal = &member.journal;
+        self.is_serving()
+            && self.numbered.next().is_some()
+            && member.storing == 0
+            && member.ensemble.next.is_none()
+            && journal.unapplied_bytes().max(journal.undurable_bytes()) < IN_FLIGHT_BYTES_MAX
+    }
+
+    /// The zxid that the next txn will get. There must be room.
+    pub fn next_zxid(&self) -> Zxid {
+        self.numbered.next().expect("there is room")
+    }
+
+    #[inline]
+    pub fn take_zxid(&mut self) -> Zxid {
+        self.numbered = self.next_zxid();
+        self.numbered
+    }
+
+    /// Whether enough of a proposed membership is connected for it to commit.
+    pub fn could_commit(&self, next: &Membership, member: &Member) -> bool {
+        next.is_quorum(|id| id == member.id || self.has(id, Stage::Synced))
+    }
+
+    pub(super) fn broadcast(&mut self, member: &mut Member) {
+        let Some(txns) = member.log_fresh() else {
+            return;
+        };
+        for peer in self
+            .peers
+            .iter_mut()
+            .filter(|peer| peer.stage >= Stage::Syncing && !peer.is_observer)
+        {
+            let out = peer.output(&mut member.links);
+            txn::framed(&txns.0).for_each(|(zxid, txn)| ToLearner::Proposal(zxid, txn).encode(out));
+        }
+    }
+
+    pub(super) fn commit(&mut self, member: &mut Member) -> Result<(), Leave> {
+        // A reconfig's file must be durable before its txn counts.
+        if member.storing == 0 {
+            self.own_ack = member.journal.durable;
+        }
+        let confirmed = self.round_confirmed(member);
+        while let Some((_, conn)) = self
+            .local_syncs
+            .pop_front_if(|(round, _)| *round <= confirmed)
+        {
+            member.events.push(Event::Synced(conn));
+        }
+        let mut through = self.acked_by_quorum(member.membership(), member);
+        let mut activation = None;
+        if let Some(next) = member
+            .ensemble
+            .next
+            .as_ref()
+            .filter(|next| next.version <= through)
+        {
+            if self.acked_by_quorum(next, member) >= next.version {
+                activation = Some((next.clone(), self.successor(next, member)));
+            } else {
+                through = Zxid(next.version.0 - 1);
+            }
+        }
+        let Some((through, _)) = member
+            .journal
+            .open()
+            .take_while(|(zxid, _)| *zxid <= through)
+            .last()
+        else {
+            return Ok(());
+        };
+        for peer in self
+            .peers
+            .iter_mut()
+            .filter(|peer| peer.stage >= Stage::Syncing)
+        {
+            let (is_observer, mut syncs) = (peer.is_observer, std::mem::take(&mut peer.syncs));
+            let out = peer.output(&mut member.links);
+            for (zxid, txn) in member
+                .journal
+                .open()
+                .take_while(|(zxid, _)| *zxid <= through)
+            {
+                let leader = activation
+                    .as_ref()
+                    .filter(|(next, _)| next.version == zxid)
+                    .map(|&(_, leader)| leader);
+                match is_observer {
+                    true => ToLearner::Inform { zxid, txn, leader }.encode(out),
+                    false => ToLearner::Commit { zxid, leader }.encode(out),
+                }
+                // Java takes syncs and commits as one sequence, in the order that it forwarded them.
+                while syncs.pop_front_if(|after| *after <= zxid).is_some() {
+                    ToLearner::Sync.encode(out);
+                }
+            }
+            peer.syncs = syncs;
+        }
+        member.journal.committed = through;
+        match activation {
+            Some((next, successor)) => {
+                member.activate(next);
+                if successor == member.id {
+                    Ok(())
+                } else {
+                    Err(Leave::to(successor))
+                }
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The highest zxid that a quorum of `membership` has logged. Acks come in order, so each
+    /// vouches for all before it.
+    fn acked_by_quorum(&self, membership: &Membership, member: &Member) -> Zxid {
+        let acked = |id| match id == member.id {
+            true => self.own_ack,
+            false => self
+                .follower(id, Stage::Synced)
+                .map_or(Zxid::ZERO, |peer| peer.acked),
+        };
+        let reached = |&zxid: &Zxid| membership.is_quorum(|id| acked(id) >= zxid);
+        membership
+            .voters()
+            .map(acked)
+            .filter(reached)
+            .max()
+            .unwrap_or(Zxid::ZERO)
+    }
+
+    /// Starts a sync for a client of this member.
+    pub fn sync(&mut self, conn: ConnId) {
+        self.round_wanted = self.round_sent + 1;
+        self.local_syncs.push_back((self.round_wanted, conn));
+    }
+
+    /// The last round of pings that a quorum has answered. Those members still followed this
+    /// leader after the round began, so no other leader had committed anything by then.
+    fn round_confirmed(&self, member: &Member) -> u64 {
+        let answered = |id| match id == member.id {
+            true => self.round_sent,
+            false => self
+                .follower(id, Stage::Serving)
+                .map_or(0, |peer| peer.round_answered),
+        };
+        let rounds = self
+            .peers
+            .iter()
+            .map(|peer| peer.round_answered)
+            .chain([self.round_sent]);
+        rounds
+            .filter(|&round| member.is_quorum(|id| answered(id) >= round))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Syncs that arrive while a round is out share the next one.
+    pub(super) fn ping(&mut self, member: &mut Member) {
+        let is_wanted =
+            self.round_wanted > self.round_sent && self.round_confirmed(member) == self.round_sent;
+        let has_newcomer = self.peers.iter().any(|peer| {
+            peer.stage == Stage::Serving && peer.round_answered == 0 && peer.pings.is_empty()
+        });
+        if !is_wanted && !has_newcomer && member.now.elapsed < self.ping_at {
+            return;
+        }
+        self.round_sent += 1;
+        self.ping_at = member.now.elapsed + member.tick / 2;
+        for peer in self
+            .peers
+            .iter_mut()
+            .filter(|peer| peer.stage == Stage::Serving)
+        {
+            peer.pings.push_back(self.round_sent);
+            ToLearner::Ping(self.numbered).encode(peer.output(&mut member.links));
+        }
+    }
+
+    /// Whether a sync is confirmed and waits only for another pass, as on a quorum of one.
+    pub fn has_confirmed_sync(&self, member: &Member) -> bool {
+        self.local_syncs
+            .front()
+            .is_some_and(|(round, _)| *round <= self.round_confirmed(member))
+    }
+
+    /// The next write that a learner has forwarded, with its link. A sync holds back what is
+    /// behind it on its link until it is confirmed.
+    pub fn next_request(&mut self, member: &mut Member) -> Option<(ConnId, Forwarded<Bytes>)> {
+        let mut idle = 0;
+        while idle < self.peers.len() {
+            self.turn = (self.turn + 1) % self.peers.len();
+            let is_ready = match self.peers[self.turn].requests.front() {
+                Some((request, round)) if request.op == op::SYNC => {
+                    *round <= self.round_confirmed(member)
+                }
+                Some(_) => self.has_room(member),
+                None => false,
+            };
+            idle = if is_ready { 0 } else { idle + 1 };
+            let peer = &mut self.peers[self.turn];
+            let Some((request, _)) = peer.requests.pop_front_if(|_| is_ready) else {
+                continue;
+            };
+            peer.request_bytes -=
+                REQUEST_OVERHEAD_BYTES + request.body.len() + request.identities.len();
+            if request.op != op::SYNC {
+                return Some((peer.conn, request));
+            } else if member.journal.last > member.journal.committed {
+                peer.syncs.push_back(member.journal.last);
+            } else {
+                ToLearner::Sync.encode(peer.output(&mut member.links));
+            }
+        }
+        None
+    }
+
+    /// Once the zxid counter is spent, only a new epoch can go on.
+    pub(super) fn renew_epoch(&mut self, member: &mut Member) -> Result<(), Leave> {
+        if self.numbered.next().is_some() {
+            return Ok(());
+        }
+        if member.is_standalone {
+            let epoch = Epoch(member.current_epoch.0 + 1);
+            tracing::info!("the zxid counter is spent; going on in epoch {}", epoch.0);
+            member.save_epochs(epoch, epoch);
+            self.numbered = Zxid::new(epoch, 0);
+        } else if member.journal.committed == member.journal.last {
+            return Err(Leave::because("its zxid counter is spent"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,272 @@
+//! Discovery and sync, on the leader's side.
+//!
+//! | Step                       | Durable first                 | So that                               |
+//! |----------------------------|-------------------------------|---------------------------------------|
+//! | send LEADERINFO            | the accepted epoch            | no epoch gets two leaders             |
+//! | send DIFF, TRUNC or SNAP   | the current epoch, the log    | this history wins the next election   |
+//! | send UPTODATE, serve       | that history, on a quorum     | nothing is shown that could be lost   |
+
+use super::peer::{Feed, Peer, Stage};
+use super::{Leader, Phase};
+use crate::config::Membership;
+use crate::id::{ConnId, Epoch, ServerId, Zxid};
+use crate::limits::{FEED_AHEAD_BYTES, LEARNER_QUEUE_BYTES_MAX};
+use crate::state::State;
+use crate::store::keeper::{Part, Request};
+use crate::txn;
+use crate::wire::quorum::{SNAP_SIGNATURE, ToLearner};
+use crate::zab::member::Member;
+use crate::zab::{Effect, Event, Leave};
+
+/// Below this a DIFF from the files is always worth trying before a SNAP.
+const LOG_DIFF_BYTES_MIN: usize = 1 << 20;
+
+impl Leader {
+    pub(super) fn establish(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
+        if member.is_standalone {
+            return Ok(());
+        }
+        assert_eq!(state.zxid, member.journal.committed);
+        while let Some(next) = self.next_phase(state, member)? {
+            self.phase = next;
+        }
+        let (phase, epoch) = (self.phase, member.accepted_epoch);
+        for peer in &mut self.peers {
+            match peer.stage {
+                // It would refuse this epoch for ever. ZooKeeper leaves such a member out.
+                Stage::Registered
+                    if phase >= Phase::AwaitingPromises
+                        && peer.accepted > epoch
+                        && member.line_of(peer.id).is_some() =>
+                {
+                    member.save_epochs(peer.accepted, member.current_epoch);
+                    return Err(Leave::because(format!(
+                        "member {} has accepted a higher epoch",
+                        peer.id
+                    )));
+                }
+                Stage::Registered if phase >= Phase::AwaitingPromises => {
+                    ToLearner::LeaderInfo(epoch).encode(peer.output(&mut member.links));
+                    peer.stage = Stage::Told;
+                }
+                Stage::Promised if phase >= Phase::Syncing => {
+                    start_sync(peer, phase, state, member)
+                }
+                Stage::Synced if phase == Phase::Serving => {
+                    ToLearner::UpToDate.encode(peer.output(&mut member.links));
+                    (peer.stage, peer.heard_at) = (Stage::Serving, member.now.elapsed);
+                }
+                _ => {}
+            }
+            request_feed(peer, state, member);
+        }
+        Ok(())
+    }
+
+    fn next_phase(&mut self, state: &State, member: &mut Member) -> Result<Option<Phase>, Leave> {
+        if !member.is_settled() || self.phase == Phase::Serving {
+            return Ok(None);
+        }
+        let me = member.id;
+        Ok(match self.phase {
+            Phase::Discovering => {
+                // A crash may have come between logging a reconfig and saving its file.
+                let newest = member
+                    .memberships()
+                    .last()
+                    .map(|membership| membership.version);
+                if let Some(logged) = state
+                    .membership()
+                    .filter(|logged| Some(logged.version) > newest)
+                {
+                    member.expect_membership(logged);
+                }
+                member
+                    .is_quorum(|id| id == me || self.has(id, Stage::Registered))
+                    .then(|| {
+                        let known = self
+                            .peers
+                            .iter()
+                            .filter(|peer| peer.stage == Stage::Registered)
+                            .map(|peer| peer.accepted);
+                        let highest = known.fold(member.accepted_epoch, Epoch::max);
+                        member.save_epochs(Epoch(highest.0 + 1), member.current_epoch);
+                        Phase::SavingAcceptedEpoch
+                    })
+            }
+            Phase::SavingAcceptedEpoch => Some(Phase::AwaitingPromises),
+            Phase::AwaitingPromises => member
+                .is_quorum(|id| id == me || self.promised.contains(&id))
+                .then(|| {
+                    let epoch = member.accepted_epoch;
+                    // A membership from a static file gets its first version from its first leader.
+                    if member
+                        .memberships()
+                        .all(|membership| membership.version == Zxid::ZERO)
+                    {
+                        let mut first = member.membership().clone();
+                        first.version = Zxid::new(epoch, 0);
+                        member.expect_membership(first);
+                    }
+                    member.save_epochs(epoch, epoch);
+                    Phase::SavingCurrentEpoch
+                }),
+            Phase::SavingCurrentEpoch => Some(Phase::Syncing),
+            Phase::Syncing if member.is_quorum(|id| id == me || self.has(id, Stage::Synced)) => {
+                if let Some(next) = member.ensemble.next.clone() {
+                    let successor = self.successor(&next, member);
+                    member.activate(next);
+                    if successor != me {
+                        return Err(Leave::because("the new membership has another leader"));
+                    }
+                }
+                tracing::info!(
+                    "leading epoch {} from txn {}",
+                    member.current_epoch.0,
+                    state.zxid
+                );
+                self.numbered = Zxid::new(member.current_epoch, self.initial_counter);
+                member.vote.epoch = member.current_epoch.0.into();
+                member.events.push(Event::Serving);
+                Some(Phase::Serving)
+            }
+            Phase::Syncing | Phase::Serving => None,
+        })
+    }
+
+    /// Who leads under `next`: this member if it still votes at the same address, or else the
+    /// voter that has the most of its log.
+    pub(super) fn successor(&self, next: &Membership, member: &Member) -> ServerId {
+        let address = |membership: &Membership| {
+            membership
+                .members
+                .get(&member.id)
+                .map(|line| line.quorum.clone())
+        };
+        if next.is_voter(member.id) && address(next) == address(member.membership()) {
+            return member.id;
+        }
+        let synced = next
+            .voters()
+            .filter_map(|id| self.follower(id, Stage::Synced));
+        synced
+            .max_by_key(|peer| peer.acked)
+            .map_or(member.id, |peer| peer.id)
+    }
+
+    /// Passes on what the background role has read for a learner.
+    pub fn fed(&mut self, conn: ConnId, part: Part, member: &mut Member) {
+        let Some(peer) = self.peers.iter_mut().find(|peer| peer.conn == conn) else {
+            return;
+        };
+        let Some(feed) = &mut peer.feed else { return };
+        let out = &mut member.links.get(conn).output;
+        match part {
+            Part::Diff(txns) => {
+                tracing::info!("sending learner {} a DIFF from the log files", peer.id);
+                member.counts.diffs += 1;
+                member.counts.log_diffs += 1;
+                send_diff(feed.through, txn::framed(&txns.0), out);
+            }
+            Part::Snapshot { bytes, is_last } => {
+                if !std::mem::replace(&mut feed.has_begun, true) {
+                    tracing::info!("sending learner {} a SNAP of txn {}", peer.id, feed.through);
+                    member.counts.snaps += 1;
+                    ToLearner::Snap(feed.through).encode(out);
+                }
+                out.extend(bytes);
+                feed.awaits_part = false;
+                if !is_last {
+                    return;
+                }
+                out.extend(SNAP_SIGNATURE);
+            }
+        }
+        out.append(&mut feed.held);
+        peer.feed = None;
+    }
+}
+
+/// Sends a learner what it lacks, NEWLEADER and the open proposals. From then on it gets all that is new.
+fn start_sync(peer: &mut Peer, phase: Phase, state: &State, member: &mut Member) {
+    let (theirs, ours) = (peer.acked, state.zxid);
+    let out = &mut member.links.get(peer.conn).output;
+    // An empty learner may only be claiming to be, in order to get a SNAP.
+    if let Some(missing) = member.journal.history_after(theirs)
+        && (theirs != Zxid::ZERO || ours == Zxid::ZERO)
+    {
+        member.counts.diffs += 1;
+        send_diff(ours, missing, out);
+    } else if theirs > ours && ours.counter() != 0 {
+        // Java cuts its log after a txn that it finds there, so this must be a real one.
+        member.counts.truncs += 1;
+        ToLearner::Trunc(ours).encode(out);
+    } else {
+        let unrequested = Some(state.freeze());
+        peer.feed = Some(Feed {
+            unrequested,
+            through: ours,
+            has_begun: false,
+            awaits_part: true,
+            held: Vec::new(),
+        });
+    }
+    // A learner puts this membership in force at UPTODATE, so it must be committed by then.
+    let membership = match phase {
+        Phase::Serving => member.membership().text(),
+        _ => member
+            .memberships()
+            .last()
+            .map(Membership::text)
+            .unwrap_or_default(),
+    };
+    let is_observer = peer.is_observer;
+    let out = peer.output(&mut member.links);
+    ToLearner::NewLeader {
+        epoch: member.current_epoch,
+        membership: membership.as_bytes(),
+    }
+    .encode(out);
+    if !is_observer {
+        member
+            .journal
+            .open()
+            .for_each(|(zxid, txn)| ToLearner::Proposal(zxid, txn).encode(out));
+    }
+    (peer.stage, peer.heard_at) = (Stage::Syncing, member.now.elapsed);
+    if peer.feed.is_none() {
+        peer.acked = ours;
+    }
+}
+
+fn send_diff<'a>(through: Zxid, txns: impl Iterator<Item = (Zxid, &'a [u8])>, out: &mut Vec<u8>) {
+    ToLearner::Diff(through).encode(out);
+    for (zxid, txn) in txns {
+        ToLearner::Proposal(zxid, txn).encode(out);
+        ToLearner::Commit { zxid, leader: None }.encode(out);
+    }
+}
+
+/// Asks for a feed's next part, as fast as the learner takes them.
+fn request_feed(peer: &mut Peer, state: &State, member: &mut Member) {
+    let Some(feed) = &mut peer.feed else { return };
+    if let Some(frozen) = feed
+        .unrequested
+        .take_if(|frozen| frozen.zxid <= member.journal.durable)
+    {
+        let log_bytes_max = (state.tree.data_bytes() as usize / 3)
+            .clamp(LOG_DIFF_BYTES_MIN, LEARNER_QUEUE_BYTES_MAX / 4);
+        let after = std::mem::replace(&mut peer.acked, feed.through);
+        member.effects.push(Effect::Keeper(Request::Feed {
+            link: peer.conn,
+            after,
+            state: frozen,
+            log_bytes_max,
+        }));
+    } else if !feed.awaits_part && member.links.get(peer.conn).unsent() < FEED_AHEAD_BYTES {
+        feed.awaits_part = true;
+        member
+            .effects
+            .push(Effect::Keeper(Request::FeedMore(peer.conn)));
+    }
+}

@@ -1,0 +1,369 @@
+//! The leader: its links to learners, and what it hears on them.
+//!
+//! `establish` wins an epoch and brings each learner up to date. `broadcast` commits txns and
+//! confirms syncs. A standalone server is a leader whose quorum is itself.
+
+mod broadcast;
+mod establish;
+mod peer;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+
+use self::peer::{Peer, Stage};
+use super::member::Member;
+use super::{Event, Leave};
+use crate::connection::Port;
+use crate::id::{ConnId, Epoch, ServerId, Zxid};
+use crate::limits::LEARNER_QUEUE_BYTES_MAX;
+use crate::state::State;
+use crate::store::keeper::Request;
+use crate::time::warn_throttled;
+use crate::wire::codes::op;
+use crate::wire::jute::{DecodeError, Reader};
+use crate::wire::quorum::{self, Forwarded, ToLeader, ToLearner};
+
+pub struct Leader {
+    phase: Phase,
+    /// By when a quorum must have synced.
+    deadline: Duration,
+    peers: Vec<Peer>,
+    /// Those that accepted this epoch for the first time, with a history no newer than ours.
+    promised: BTreeSet<ServerId>,
+    /// The last zxid handed out, or the start of the epoch.
+    numbered: Zxid,
+    initial_counter: u32,
+    /// How far this member counts as a copy.
+    own_ack: Zxid,
+    /// Rounds of pings: the last sent, and the last that a sync is waiting for.
+    round_sent: u64,
+    round_wanted: u64,
+    ping_at: Duration,
+    local_syncs: VecDeque<(u64, ConnId)>,
+    /// Which learner's request is looked at first, so that none starves the others.
+    turn: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    /// Until a quorum has said which epochs it has accepted.
+    Discovering,
+    SavingAcceptedEpoch,
+    /// Until a quorum has accepted the new epoch.
+    AwaitingPromises,
+    SavingCurrentEpoch,
+    /// Until a quorum holds this leader's history.
+    Syncing,
+    Serving,
+}
+
+/// Why a learner's link is closed.
+type Fault = String;
+
+impl Leader {
+    pub fn new(member: &mut Member, initial_counter: u32) -> Leader {
+        // Whatever is in a leader's log is part of the history that it starts from.
+        member.journal.committed = member.journal.last;
+        Leader {
+            phase: Phase::Discovering,
+            deadline: member.now.elapsed + member.ensemble.init_limit,
+            peers: Vec::new(),
+            promised: BTreeSet::new(),
+            numbered: member.journal.last,
+            initial_counter,
+            own_ack: member.journal.durable,
+            round_sent: 0,
+            round_wanted: 0,
+            ping_at: Duration::ZERO,
+            local_syncs: VecDeque::new(),
+            turn: 0,
+        }
+    }
+
+    /// It has no one to agree an epoch with, and goes on in the one that it stored.
+    pub fn standalone(member: &mut Member) -> Leader {
+        let numbered = member.journal.last.max(Zxid::new(member.current_epoch, 0));
+        member.events.push(Event::Serving);
+        Leader {
+            phase: Phase::Serving,
+            numbered,
+            ..Leader::new(member, 0)
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.phase == Phase::Serving
+    }
+
+    /// How many followers and observers are serving.
+    pub fn synced(&self) -> (usize, usize) {
+        let count = |observer| {
+            self.peers
+                .iter()
+                .filter(|peer| peer.stage == Stage::Serving && peer.is_observer == observer)
+                .count()
+        };
+        (count(false), count(true))
+    }
+
+    /// Reads every link, and commits what can be.
+    pub fn advance(&mut self, member: &mut Member) -> Result<(), Leave> {
+        for conn in member.links.on(Port::Quorum) {
+            if self.peers.iter().all(|peer| peer.conn != conn) {
+                member.links.get(conn).is_paused = false;
+                self.peers.push(Peer::new(conn, member.now.elapsed));
+            }
+        }
+        let mut at = 0;
+        while at < self.peers.len() {
+            match self
+                .read(at, member)
+                .and_then(|()| self.check_health(at, member))
+            {
+                Ok(()) => at += 1,
+                Err(fault) => self.drop_peer(at, &fault, member),
+            }
+        }
+        // Of two links from one learner, the older is dead or soon will be.
+        while let Some(at) = (0..self.peers.len()).find(|&at| self.is_superseded(at)) {
+            self.drop_peer(at, "it has connected again", member);
+        }
+        if self.is_serving() {
+            self.commit(member)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Sends what is new. `state` has applied all that is committed.
+    pub fn flush(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
+        self.broadcast(member);
+        self.establish(state, member)?;
+        if !self.is_serving() {
+            return match member.now.elapsed < self.deadline {
+                true => Ok(()),
+                false => Err(Leave::because("no quorum synced with it within initLimit")),
+            };
+        }
+        if !member.is_quorum(|id| id == member.id || self.has(id, Stage::Synced)) {
+            return Err(Leave::because("it has lost its quorum"));
+        }
+        self.ping(member);
+        self.renew_epoch(member)
+    }
+
+    pub fn resign(&mut self, member: &mut Member) {
+        for peer in self.peers.drain(..).filter(|peer| peer.feed.is_some()) {
+            member
+                .effects
+                .push(super::Effect::Keeper(Request::EndFeed(peer.conn)));
+        }
+    }
+
+    pub fn revalidated(
+        &mut self,
+        conn: ConnId,
+        session: crate::id::SessionId,
+        valid: bool,
+        member: &mut Member,
+    ) {
+        if let Some(peer) = self.peers.iter_mut().find(|peer| peer.conn == conn) {
+            ToLearner::Revalidated { session, valid }.encode(peer.output(&mut member.links));
+        }
+    }
+
+    fn follower(&self, id: ServerId, stage: Stage) -> Option<&Peer> {
+        self.peers
+            .iter()
+            .find(|peer| peer.id == id && peer.stage >= stage && !peer.is_observer)
+    }
+
+    fn has(&self, id: ServerId, stage: Stage) -> bool {
+        self.follower(id, stage).is_some()
+    }
+
+    fn is_superseded(&self, at: usize) -> bool {
+        let peer = &self.peers[at];
+        peer.stage > Stage::Connected
+            && self.peers[at + 1..]
+                .iter()
+                .any(|later| later.stage > Stage::Connected && later.id == peer.id)
+    }
+
+    fn read(&mut self, at: usize, member: &mut Member) -> Result<(), Fault> {
+        let conn = self.peers[at].conn;
+        let mut bytes = std::mem::take(&mut member.links.get(conn).input);
+        let mut input = Reader::new(&bytes);
+        loop {
+            let mut rest = input;
+            match ToLeader::decode(&mut rest, member.packet_bytes_max) {
+                Ok(packet) => self.hear(at, packet, member)?,
+                Err(DecodeError::Truncated) => break,
+                Err(error) => {
+                    return Err(format!(
+                        "{error}; only members may connect to the quorum port, and all need the same jute.maxbuffer"
+                    ));
+                }
+            }
+            input = rest;
+        }
+        bytes.advance(bytes.len() - input.rest().len());
+        member.links.get(conn).input = bytes;
+        Ok(())
+    }
+
+    #[inline]
+    fn hear(&mut self, at: usize, packet: ToLeader<'_>, member: &mut Member) -> Result<(), Fault> {
+        let peer = &mut self.peers[at];
+        peer.heard_at = member.now.elapsed;
+        match (peer.stage, packet) {
+            (
+                Stage::Connected,
+                ToLeader::Info {
+                    id,
+                    observer,
+                    accepted,
+                    membership_version,
+                },
+            ) => {
+                (peer.id, peer.is_observer, peer.accepted) = (id, observer, accepted);
+                if id == member.id || accepted >= Epoch::MAX {
+                    return Err(
+                        "its id or epoch is impossible; give each member its own myid".into(),
+                    );
+                }
+                if membership_version > member.membership().version {
+                    return Err("it knows a newer membership".into());
+                }
+                peer.stage = Stage::Registered;
+            }
+            (Stage::Told, ToLeader::AckEpoch { last, current }) => {
+                (peer.stage, peer.acked) = (Stage::Promised, last);
+                if let Some(current) = current.filter(|_| self.phase == Phase::AwaitingPromises) {
+                    if (current, last) > (member.current_epoch, member.journal.last) {
+                        return Err("its history is newer than this leader's".into());
+                    }
+                    self.promised.extend((!peer.is_observer).then_some(peer.id));
+                }
+            }
+            (stage, ToLeader::Ack(zxid))
+                if stage >= Stage::Syncing
+                    && zxid.epoch() == member.current_epoch
+                    && zxid.counter() == 0 =>
+            {
+                if peer.feed.is_some() {
+                    return Err("it acknowledged a history that it has not been sent".into());
+                }
+                peer.stage = peer.stage.max(Stage::Synced);
+            }
+            // ZooKeeper 3.8.0 may acknowledge proposals before it does NEWLEADER.
+            (stage, ToLeader::Ack(zxid))
+                if stage >= Stage::Syncing && zxid <= member.journal.last =>
+            {
+                peer.acked = peer.acked.max(zxid)
+            }
+            (Stage::Serving, ToLeader::Ping(touches)) => {
+                peer.round_answered = peer.pings.pop_front().unwrap_or(peer.round_answered);
+                member.events.extend(
+                    quorum::touches(touches)
+                        .map(|(session, timeout)| Event::Touched(session, timeout)),
+                );
+            }
+            (Stage::Serving, ToLeader::Revalidate { session, timeout }) => {
+                member.events.push(Event::Revalidate {
+                    link: peer.conn,
+                    session,
+                    timeout,
+                });
+            }
+            (
+                Stage::Serving,
+                ToLeader::Request(Forwarded {
+                    session,
+                    cxid,
+                    op,
+                    body,
+                    identities,
+                }),
+            ) => {
+                let mut identities = Bytes::from([body, identities].concat());
+                peer.request_bytes += REQUEST_OVERHEAD_BYTES + identities.len();
+                let body = identities.split_to(body.len());
+                if op == op::SYNC {
+                    self.round_wanted = self.round_sent + 1;
+                }
+                peer.requests.push_back((
+                    Forwarded {
+                        session,
+                        cxid,
+                        op,
+                        body,
+                        identities,
+                    },
+                    self.round_wanted,
+                ));
+            }
+            (stage, _) => {
+                return Err(format!(
+                    "it sent a packet that has no place at stage {stage:?}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_health(&mut self, at: usize, member: &mut Member) -> Result<(), Fault> {
+        let (peer, now) = (&mut self.peers[at], member.now.elapsed);
+        let link = member.links.get(peer.conn);
+        if link.has_ended {
+            return Err("its link has closed".into());
+        }
+        let queued = link.unsent()
+            + peer.feed.as_ref().map_or(0, |feed| feed.held.len())
+            + peer.request_bytes;
+        if queued > LEARNER_QUEUE_BYTES_MAX {
+            return Err(format!(
+                "over {LEARNER_QUEUE_BYTES_MAX} bytes are queued for it"
+            ));
+        }
+        // A learner says nothing while it takes in a history, so taking it in is its sign of life.
+        if peer.stage == Stage::Syncing && std::mem::replace(&mut peer.sent, link.sent) != link.sent
+        {
+            peer.heard_at = now;
+        }
+        if peer.stage < Stage::Serving || peer.is_observer || peer.acked >= peer.owes.0 {
+            peer.owes = (member.journal.last, now);
+        }
+        let (limit, key) = match peer.stage {
+            Stage::Serving => (member.ensemble.sync_limit, "syncLimit"),
+            _ => (member.ensemble.init_limit, "initLimit"),
+        };
+        match now - peer.heard_at.min(peer.owes.1) > limit {
+            true => Err(format!("it has not answered within {key}")),
+            false => Ok(()),
+        }
+    }
+
+    fn drop_peer(&mut self, at: usize, fault: &str, member: &mut Member) {
+        let peer = self.peers.remove(at);
+        match peer.stage {
+            Stage::Connected => warn_throttled!(
+                member.warnings,
+                member.now,
+                "closing a link on the quorum port: {fault}"
+            ),
+            _ => tracing::warn!("dropping learner {}: {fault}", peer.id),
+        }
+        member.links.abort(peer.conn);
+        if peer.feed.is_some() {
+            member
+                .effects
+                .push(super::Effect::Keeper(Request::EndFeed(peer.conn)));
+        }
+    }
+}
+
+/// What a queued request takes beyond its own bytes.
+const REQUEST_OVERHEAD_BYTES: usize = 128;

@@ -1,0 +1,525 @@
+//! A follower or an observer.
+//!
+//! | Packet sent      | Durable first                              | So that                            |
+//! |------------------|--------------------------------------------|------------------------------------|
+//! | ACKEPOCH         | the accepted epoch                         | no older leader is followed again  |
+//! | ACK of NEWLEADER | the history, and only then the current epoch | an epoch never vouches for a gap (ZOOKEEPER-4785) |
+//! | ACK of a txn     | that txn, and any membership before it     | a commit survives power loss       |
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Buf;
+
+use super::member::Member;
+use super::{Effect, Event, Leave};
+use crate::config::Membership;
+use crate::connection::Port;
+use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
+use crate::limits::IN_FLIGHT_BYTES_MAX;
+use crate::state::State;
+use crate::store::keeper::Rewrite;
+use crate::store::snapshot::Decoder;
+use crate::txn::{Change, Txn};
+use crate::wire::jute::{DecodeError, Reader, Writer};
+use crate::wire::quorum::{self, SNAP_SIGNATURE, ToLeader, ToLearner};
+
+/// A Java leader opens its port only once it has finished its own election.
+const DIAL_PATIENCE: Duration = Duration::from_secs(2);
+const DIAL_GAP: Duration = Duration::from_millis(50);
+
+pub struct Learner {
+    pub leader: ServerId,
+    pub is_observer: bool,
+    link: Option<ConnId>,
+    stage: Stage,
+    heard_at: Duration,
+    /// How the sync began, for the log.
+    method: &'static str,
+    /// A SNAP that is not installed yet.
+    incoming: Option<Box<Incoming>>,
+    unacked: VecDeque<Zxid>,
+    /// Sessions heard from since the last ping.
+    touched: BTreeMap<SessionId, Duration>,
+    /// The leader answers syncs in order, and does not name them.
+    syncs: VecDeque<ConnId>,
+}
+
+enum Stage {
+    Dialing {
+        at: Duration,
+    },
+    AwaitingEpoch,
+    SavingAcceptedEpoch {
+        current: Option<Epoch>,
+    },
+    AwaitingSync,
+    Truncating,
+    ReadingSnapshot(Box<Decoder>, Zxid),
+    /// Until NEWLEADER.
+    CatchingUp,
+    SavingHistory,
+    SavingCurrentEpoch,
+    AwaitingUpToDate,
+    /// A restart applies the whole log, so the tree may hold txns that are still open.
+    AwaitingCommits,
+    Serving,
+}
+
+/// Java's snapshot is fuzzy, and exact only once the commits before NEWLEADER have been replayed
+/// over it. It stays in memory until then, so no file ever holds a fuzzy state.
+struct Incoming {
+    state: State,
+    open: VecDeque<(Zxid, Vec<u8>)>,
+}
+
+impl Learner {
+    pub fn new(leader: ServerId, member: &Member) -> Learner {
+        Learner {
+            leader,
+            is_observer: member.is_observer(),
+            link: None,
+            stage: Stage::Dialing { at: Duration::ZERO },
+            heard_at: member.now.elapsed,
+            method: "DIFF",
+            incoming: None,
+            unacked: VecDeque::new(),
+            touched: BTreeMap::new(),
+            syncs: VecDeque::new(),
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        matches!(self.stage, Stage::Serving)
+    }
+
+    pub fn touch(&mut self, session: SessionId, timeout: Duration) {
+        self.touched.insert(session, timeout);
+    }
+
+    #[inline]
+    pub fn send(&self, packet: ToLeader<'_>, member: &mut Member) {
+        packet.encode(
+            &mut member
+                .links
+                .get(self.link.expect("the leader has been dialed"))
+                .output,
+        );
+    }
+
+    pub fn note_sync(&mut self, conn: ConnId) {
+        self.syncs.push_back(conn);
+    }
+
+    pub fn advance(&mut self, applied: Zxid, member: &mut Member) -> Result<(), Leave> {
+        // Those who dial a learner are mistaken about who leads.
+        for stray in member
+            .links
+            .on(Port::Quorum)
+            .into_iter()
+            .filter(|&conn| Some(conn) != self.link)
+        {
+            member.links.abort(stray);
+        }
+        let Some(conn) = self.connect(member)? else {
+            return Ok(());
+        };
+        let mut bytes = std::mem::take(&mut member.links.get(conn).input);
+        let mut input = Reader::new(&bytes);
+        let result = self.read(&mut input, applied, member);
+        let used = bytes.len() - input.rest().len();
+        bytes.advance(used);
+        member.log_fresh();
+
+        let (now, link) = (member.now.elapsed, member.links.get(conn));
+        (link.input, link.is_paused) = (bytes, result?);
+        if used > 0 {
+            self.heard_at = now;
+        }
+        let (limit, key) = match self.stage {
+            Stage::AwaitingCommits | Stage::Serving => (member.ensemble.sync_limit, "syncLimit"),
+            _ => (member.ensemble.init_limit, "initLimit"),
+        };
+        if link.has_ended {
+            return Err(Leave::because("the link to its leader has closed"));
+        }
+        if now - self.heard_at > limit {
+            return Err(Leave::because(format!(
+                "it has had nothing from its leader within {key}"
+            )));
+        }
+        // The first packet after ACKEPOCH must be the ACK of NEWLEADER.
+        if self.has_acked_history() && member.storing == 0 {
+            while let Some(zxid) = self
+                .unacked
+                .pop_front_if(|zxid| *zxid <= member.journal.durable)
+            {
+                ToLeader::Ack(zxid).encode(&mut link.output);
+            }
+        }
+        Ok(())
+    }
+
+    fn has_acked_history(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::AwaitingUpToDate | Stage::AwaitingCommits | Stage::Serving
+        )
+    }
+
+    /// The link, once it is open.
+    fn connect(&mut self, member: &mut Member) -> Result<Option<ConnId>, Leave> {
+        let (Stage::Dialing { at }, now) = (&mut self.stage, member.now.elapsed) else {
+            return Ok(self.link);
+        };
+        let is_settled = member.is_settled();
+        match self.link.map(|conn| (conn, member.links.get(conn))) {
+            Some((conn, link)) if link.is_open => {
+                let (id, observer, accepted) = (member.id, self.is_observer, member.accepted_epoch);
+                self.send(
+                    ToLeader::Info {
+                        id,
+                        observer,
+                        accepted,
+                        membership_version: member.membership().version,
+                    },
+                    member,
+                );
+                (self.stage, self.heard_at) = (Stage::AwaitingEpoch, now);
+                return Ok(Some(conn));
+            }
+            Some((conn, link)) if link.has_ended => {
+                member.links.abort(conn);
+                (self.link, *at) = (None, now + DIAL_GAP);
+                if now - self.heard_at > DIAL_PATIENCE.min(member.ensemble.init_limit) {
+                    return Err(Leave::because(format!(
+                        "it cannot reach the quorum port of leader {}",
+                        self.leader
+                    )));
+                }
+            }
+            // A promise from an earlier role may still be on its way to the disk.
+            None if now >= *at && is_settled => {
+                let line = member.line_of(self.leader).ok_or_else(|| {
+                    Leave::because("its leader is in no membership that it knows")
+                })?;
+                self.link = Some(member.links.dial(Port::Quorum, line.quorum.clone()));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Takes in packets until there are none. Returns whether it stopped for the disk instead.
+    fn read(
+        &mut self,
+        input: &mut Reader<'_>,
+        applied: Zxid,
+        member: &mut Member,
+    ) -> Result<bool, Leave> {
+        loop {
+            if !self.resume(applied, member)?
+                || member.journal.undurable_bytes() > IN_FLIGHT_BYTES_MAX
+            {
+                return Ok(true);
+            }
+            let mut rest = *input;
+            let step = match &mut self.stage {
+                Stage::ReadingSnapshot(decoder, _) => match decoder.feed(rest.rest()) {
+                    Ok(unread) => {
+                        *input = Reader::new(unread);
+                        rest = *input;
+                        self.finish_snapshot(&mut rest, member.packet_bytes_max)
+                            .map(Ok)
+                    }
+                    Err(error) => Err(error),
+                },
+                _ => ToLearner::decode(&mut rest, member.packet_bytes_max)
+                    .map(|packet| self.hear(packet, member)),
+            };
+            match step {
+                Ok(heard) => heard?,
+                Err(DecodeError::Truncated) => return Ok(false),
+                Err(error) => {
+                    return Err(Leave::because(format!(
+                        "of what its leader sent, {error}; all members need the same jute.maxbuffer"
+                    )));
+                }
+            }
+            *input = rest;
+        }
+    }
+
+    /// Takes the steps that were waiting for the disk. Returns whether packets may be read.
+    #[inline]
+    fn resume(&mut self, applied: Zxid, member: &mut Member) -> Result<bool, Leave> {
+        let epoch = member.accepted_epoch;
+        self.stage = match self.stage {
+            Stage::SavingAcceptedEpoch { .. }
+            | Stage::Truncating
+            | Stage::SavingHistory
+            | Stage::SavingCurrentEpoch
+                if !member.is_settled() =>
+            {
+                return Ok(false);
+            }
+            Stage::SavingAcceptedEpoch { current } => {
+                let last = if member.needs_snap_in == Some(epoch) {
+                    Zxid::ZERO
+                } else {
+                    member.journal.last
+                };
+                self.send(ToLeader::AckEpoch { last, current }, member);
+                Stage::AwaitingSync
+            }
+            Stage::Truncating if member.needs_snap_in == Some(epoch) => {
+                return Err(Leave::because(
+                    "its log cannot be cut where the leader asks, so it will ask for a SNAP",
+                ));
+            }
+            Stage::Truncating => Stage::CatchingUp,
+            Stage::SavingHistory => {
+                member.save_epochs(epoch, epoch);
+                self.stage = Stage::SavingCurrentEpoch;
+                return Ok(false);
+            }
+            Stage::SavingCurrentEpoch => {
+                self.send(ToLeader::Ack(Zxid::new(epoch, 0)), member);
+                Stage::AwaitingUpToDate
+            }
+            Stage::AwaitingCommits if applied <= member.journal.committed => {
+                tracing::info!(
+                    "synced with leader {} by {}, in epoch {}",
+                    self.leader,
+                    self.method,
+                    epoch.0
+                );
+                member.events.push(Event::Serving);
+                Stage::Serving
+            }
+            _ => return Ok(true),
+        };
+        Ok(true)
+    }
+
+    fn finish_snapshot(
+        &mut self,
+        input: &mut Reader<'_>,
+        record_bytes_max: usize,
+    ) -> Result<(), DecodeError> {
+        if matches!(&self.stage, Stage::ReadingSnapshot(decoder, _) if !decoder.is_complete()) {
+            let is_too_long = input.rest().len() > record_bytes_max;
+            return Err(if is_too_long {
+                DecodeError::Invalid("length")
+            } else {
+                DecodeError::Truncated
+            });
+        }
+        if input.take(SNAP_SIGNATURE.len())? != SNAP_SIGNATURE {
+            return Err(DecodeError::Invalid("signature"));
+        }
+        if let Stage::ReadingSnapshot(decoder, zxid) =
+            std::mem::replace(&mut self.stage, Stage::CatchingUp)
+        {
+            let state = decoder
+                .finish(zxid)
+                .map_err(|_| DecodeError::Invalid("root"))?;
+            self.incoming = Some(Box::new(Incoming {
+                state,
+                open: VecDeque::new(),
+            }));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn hear(&mut self, packet: ToLearner<'_>, member: &mut Member) -> Result<(), Leave> {
+        let has_history = self.has_acked_history();
+        let takes_txns = has_history || matches!(self.stage, Stage::CatchingUp);
+        match (&self.stage, packet) {
+            (_, ToLearner::Proposal(_, txn)) if takes_txns => _ = self.propose(txn, member)?,
+            (_, ToLearner::Commit { zxid, leader }) if takes_txns => {
+                self.commit(zxid, leader, member)?
+            }
+            (_, ToLearner::Inform { txn, leader, .. }) if takes_txns => {
+                let zxid = self.propose(txn, member)?;
+                self.commit(zxid, leader, member)?;
+            }
+            (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch)) => {
+                self.accept_epoch(epoch, member)?
+            }
+            (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
+                (self.stage, self.method) = (
+                    Stage::ReadingSnapshot(Box::new(Decoder::fuzzy()), zxid),
+                    "SNAP",
+                );
+            }
+            (Stage::AwaitingSync, ToLearner::Diff(_)) => self.start_from(None, member),
+            (Stage::AwaitingSync, ToLearner::Trunc(zxid)) => self.start_from(Some(zxid), member),
+            (Stage::CatchingUp, ToLearner::NewLeader { epoch, membership })
+                if epoch == member.accepted_epoch =>
+            {
+                self.install(member)?;
+                self.unacked.retain(|&zxid| zxid > member.journal.committed);
+                if let Ok(membership) = Membership::parse(membership) {
+                    member.expect_membership(membership);
+                }
+                self.stage = Stage::SavingHistory;
+            }
+            (Stage::AwaitingUpToDate, ToLearner::UpToDate) => {
+                let start = Zxid::new(member.current_epoch, 0);
+                self.send(ToLeader::Ack(start), member);
+                member.vote.epoch = member.current_epoch.0.into();
+                self.stage = Stage::AwaitingCommits;
+                // A Java leader also names in NEWLEADER a reconfig that is still open.
+                self.activate(start.max(member.journal.committed), self.leader, member)?;
+            }
+            (_, ToLearner::Ping(_)) if has_history => {
+                let mut touches = Vec::new();
+                while let Some((session, timeout)) = self.touched.pop_first() {
+                    quorum::encode_touch(&mut touches, session, timeout);
+                }
+                self.send(ToLeader::Ping(&touches), member);
+            }
+            (_, ToLearner::Ping(_)) => {}
+            (Stage::Serving, ToLearner::Revalidated { session, valid }) => {
+                member.events.push(Event::Revalidated { session, valid })
+            }
+            (Stage::Serving, ToLearner::Sync) => member
+                .events
+                .extend(self.syncs.pop_front().map(Event::Synced)),
+            _ => return Err(Leave::because("its leader sent a packet out of order")),
+        }
+        Ok(())
+    }
+
+    fn accept_epoch(&mut self, epoch: Epoch, member: &mut Member) -> Result<(), Leave> {
+        if epoch < member.accepted_epoch || epoch > Epoch::MAX {
+            return Err(Leave::because(format!(
+                "its leader offers epoch {}, and it has accepted {}",
+                epoch.0, member.accepted_epoch.0
+            )));
+        }
+        let current = (epoch > member.accepted_epoch).then_some(member.current_epoch);
+        if current.is_some() {
+            member.save_epochs(epoch, member.current_epoch);
+        }
+        self.stage = Stage::SavingAcceptedEpoch { current };
+        Ok(())
+    }
+
+    /// Begins a DIFF, or a TRUNC to `cut`.
+    fn start_from(&mut self, cut: Option<Zxid>, member: &mut Member) {
+        let (epoch, last) = (member.accepted_epoch, member.journal.last);
+        self.stage = Stage::CatchingUp;
+        self.method = if cut.is_some() { "TRUNC" } else { "DIFF" };
+        match cut {
+            // The leader takes this member for empty, as it was told to.
+            _ if member.needs_snap_in == Some(epoch) => {
+                self.incoming = Some(Box::new(Incoming {
+                    state: State::default(),
+                    open: VecDeque::new(),
+                }));
+            }
+            // This leader's own txns stay: it will send them again, and may have counted our acks.
+            Some(cut) if cut < last && last.epoch() != epoch => {
+                member.store(Effect::Rewrite(Rewrite::Truncate(cut)));
+                self.stage = Stage::Truncating;
+            }
+            _ => member.journal.committed = cut.map_or(last, |cut| cut.min(last)),
+        }
+    }
+
+    #[inline]
+    fn propose(&mut self, bytes: &[u8], member: &mut Member) -> Result<Zxid, Leave> {
+        let txn = Txn::decode(bytes)
+            .map_err(|error| Leave::because(format!("in a txn from its leader, {error}")))?;
+        let zxid = txn.header.zxid;
+        if let Some(incoming) = &mut self.incoming {
+            incoming.open.push_back((zxid, bytes.into()));
+            return Ok(zxid);
+        }
+        if zxid > member.journal.last {
+            if !zxid.follows(member.journal.last)
+                || zxid.epoch() > member.accepted_epoch
+                || bytes.len() > member.txn_bytes_max
+            {
+                return Err(Leave::because(format!(
+                    "txn {zxid} from its leader cannot follow txn {}, or is too large",
+                    member.journal.last
+                )));
+            }
+            member.journal.push(zxid).bytes(bytes);
+        }
+        if !self.is_observer {
+            self.unacked.push_back(zxid);
+        }
+        if let Change::Reconfig { membership } = txn.change {
+            let membership = Membership::parse(membership).map_err(|error| {
+                Leave::because(format!("in a reconfig from its leader, {error}"))
+            })?;
+            member.expect_membership(membership);
+        }
+        Ok(zxid)
+    }
+
+    #[inline]
+    fn commit(
+        &mut self,
+        zxid: Zxid,
+        leader: Option<ServerId>,
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        if let Some(incoming) = &mut self.incoming {
+            while let Some((_, bytes)) = incoming.open.pop_front_if(|(open, _)| *open <= zxid) {
+                incoming
+                    .state
+                    .apply_over_fuzzy(&Txn::decode(&bytes).expect("it was checked on arrival"));
+            }
+            return Ok(());
+        }
+        if zxid > member.journal.last {
+            return Err(Leave::because(format!(
+                "its leader committed txn {zxid}, which it never proposed"
+            )));
+        }
+        member.journal.committed = member.journal.committed.max(zxid);
+        leader.map_or(Ok(()), |leader| self.activate(zxid, leader, member))
+    }
+
+    /// Puts the pending membership in force if txns through `committed` include it.
+    fn activate(
+        &self,
+        committed: Zxid,
+        leader: ServerId,
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        if let Some(next) = member
+            .ensemble
+            .next
+            .clone()
+            .filter(|next| next.version <= committed)
+        {
+            member.activate(next);
+        }
+        if leader != self.leader || member.is_observer() != self.is_observer {
+            return Err(Leave::to(leader));
+        }
+        Ok(())
+    }
+
+    /// Replaces this member's whole history with a SNAP, if one came.
+    fn install(&mut self, member: &mut Member) -> Result<(), Leave> {
+        let Some(incoming) = self.incoming.take() else {
+            return Ok(());
+        };
+        let Incoming { mut state, open } = *incoming;
+        state.tree.recount_quotas();
+        member.needs_snap_in = None;
+        member.journal.restart(state.zxid);
+        member.store(Effect::Rewrite(Rewrite::Install(state.freeze())));
+        member.events.push(Event::Replaced(Box::new(state)));
+        open.iter()
+            .try_for_each(|(_, bytes)| self.propose(bytes, member).map(drop))
+    }
+}
