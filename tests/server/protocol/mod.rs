@@ -1,8 +1,12 @@
 //! Behaviour with literal expectations, including all that depends on a clock or a setting.
 
 mod acls;
+mod costly;
+mod descriptors;
+mod executors;
 mod limits;
 mod nodes;
+mod pressure;
 mod reaping;
 mod sessions;
 mod watches;
