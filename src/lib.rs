@@ -8,6 +8,9 @@ mod config;
 mod connection;
 mod id;
 mod index;
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub mod internals;
 mod limits;
 mod metrics;
 mod pages;

@@ -108,6 +108,7 @@ impl Tree {
         tree
     }
 
+    #[allow(clippy::len_without_is_empty, reason = "there is always a root")]
     pub fn len(&self) -> usize {
         self.nodes.len()
     }

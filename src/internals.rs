@@ -1,0 +1,12 @@
+//! What `benches/` measures. It is no API: any release may change all of it.
+
+pub use crate::id::{ConnId, SessionId, StoreId, Zxid};
+pub use crate::store::log::{Link, LogWriter, Segment, SegmentNumber, WriterSettings};
+pub use crate::tree::{NewNode, NodeId, StoredStat, Tree, Walk};
+pub use crate::txn::{Change, Txn, TxnHeader, Txns};
+pub use crate::watch::{Modes, Watches};
+pub use crate::wire::codes::{EventKind, op};
+pub use crate::wire::jute::{Reader, Writer};
+pub use crate::wire::records::{AclList, Stat};
+pub use crate::wire::reply::reply;
+pub use crate::wire::request::{Header, Read, Update};
