@@ -265,6 +265,9 @@ impl Server {
         let log = File::options().create(true).append(true).open(log).unwrap();
 
         let mut command = self.setup.program.command(self.setup.descriptors_max);
+        if let Ok(cores) = env::var("RINGKEEPER_TEST_CORES") {
+            command.arg(format!("-Dringkeeper.cores={cores}"));
+        }
         for (name, value) in &self.setup.properties {
             command.arg(format!("-D{name}={value}"));
         }
