@@ -11,6 +11,9 @@ use crate::wire::records::PathList;
 use crate::wire::reply;
 use crate::wire::request::{self, Read, SetWatches};
 
+/// ZooKeeper keeps a watch on a null path, where it never fires. No node can have this one.
+const NULL_PATH: &[u8] = b"\xffnull";
+
 /// The answering of one read.
 pub struct Reading<'a> {
     pub tree: &'a Tree,
@@ -118,13 +121,15 @@ impl Reading<'_> {
             Read::AddWatch { path, mode } => {
                 let modes = [Modes::PERSISTENT, Modes::RECURSIVE].get(mode as usize);
                 let modes = *modes.ok_or(Code::MARSHALLING)?;
-                self.watch(path.is_some(), path.unwrap_or_default(), modes);
+                self.watch(true, path.unwrap_or(NULL_PATH), modes);
                 out.int(Code::OK.0);
             }
             Read::CheckWatches { path, kind, remove } => {
                 let modes = Modes::of_watcher_type(kind).ok_or(Code::MARSHALLING)?;
-                let path = path.filter(|path| self.watches.contains(self.conn, path, modes));
-                let path = path.ok_or(Code::NO_WATCHER)?;
+                let path = path.unwrap_or(NULL_PATH);
+                if !self.watches.contains(self.conn, path, modes) {
+                    return Err(Code::NO_WATCHER);
+                }
                 if remove {
                     self.watches.remove(self.conn, path, modes);
                 }

@@ -1,6 +1,6 @@
 //! Watch events, where other servers have differed from ZooKeeper.
 
-use crate::support::{Client, Request, Setup, event, op, watch_mode};
+use crate::support::{Blob, Client, Request, Setup, err, event, op, watch_kind, watch_mode};
 
 #[test]
 fn recursive_watch_names_the_node_that_changed() {
@@ -61,4 +61,24 @@ fn events(client: &mut Client) -> Vec<(i32, String)> {
         .into_iter()
         .map(|event| (event.kind, event.path))
         .collect()
+}
+
+#[test]
+fn watch_on_a_null_path_is_kept_and_never_fires() {
+    let server = Setup::subject().start();
+    if server.is_zookeeper_3_8() {
+        return;
+    }
+    let mut client = server.client();
+    let on_null = |op, kind| Request::Watch {
+        op,
+        path: Blob::NULL,
+        kind,
+    };
+    client.ok(on_null(op::ADD_WATCH, watch_mode::RECURSIVE));
+    client.create("/null");
+    assert_eq!(client.events(), []);
+    client.ok(on_null(op::REMOVE_WATCHES, watch_kind::ANY));
+    let reply = client.call(on_null(op::CHECK_WATCHES, watch_kind::ANY));
+    assert_eq!(reply.err, err::NO_WATCHER);
 }
