@@ -1,7 +1,7 @@
 //! The background role: spare segments, snapshots, purge, and the manifest that they all change.
 //!
 //! Work comes in short steps, most urgent first, so a large snapshot never keeps the log waiting
-//! for a segment. A failed write is fatal, except for lack of space in a file not yet relied on.
+//! long for a segment. A failed write is fatal, except for lack of space in a file not yet relied on.
 
 mod purge;
 mod spares;
@@ -25,6 +25,9 @@ use crate::time::{Now, Throttle, warn_throttled};
 
 /// One for the next roll, and one in case it is slow to replace.
 const SPARES: usize = 2;
+/// Steps that purge and snapshots may take after each spare. A log that uses spares as fast as
+/// they are made would otherwise leave them none, and grow until the disk is full.
+const STEPS_BETWEEN_SPARES: u32 = 8;
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 
 /// The files that recovery found.
@@ -74,6 +77,7 @@ pub struct Keeper {
     unsynced_from: Option<SegmentNumber>,
     spares: Spares,
     spare_retry_at: Duration,
+    steps_before_spare: u32,
     purger: Purger,
     snapshot: Option<SnapshotWriter>,
     /// What may be reported once the manifest is saved.
@@ -98,6 +102,7 @@ impl Keeper {
         Ok(Keeper {
             spares: Spares::gather(disk, &layout, &mut manifest, segment_bytes, rng)?,
             spare_retry_at: Duration::ZERO,
+            steps_before_spare: 0,
             purger: Purger::new(config, snapshots),
             unsynced_from: (!config.force_sync).then_some(manifest.next_segment),
             layout,
@@ -140,20 +145,23 @@ impl Keeper {
             .iter()
             .rev()
             .take_while(|listed| listed.usage == Usage::Spare);
+        let spare =
+            (spares.count() < SPARES && now.elapsed >= self.spare_retry_at).then_some(Job::Spare);
+        let purge = self.purger.is_due(now).then_some(Job::Purge);
+        let upkeep = purge.or(self.snapshot.as_ref().map(|_| Job::Snapshot));
         if !self.unsaved.is_empty() {
             Some(Job::SaveManifest)
         } else if self.sealed {
             None
-        } else if spares.count() < SPARES && now.elapsed >= self.spare_retry_at {
-            Some(Job::Spare)
-        } else if self.purger.is_due(now) {
-            Some(Job::Purge)
+        } else if self.steps_before_spare > 0 {
+            upkeep.or(spare)
         } else {
-            self.snapshot.as_ref().map(|_| Job::Snapshot)
+            spare.or(upkeep)
         }
     }
 
     pub fn run(&mut self, job: Job, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+        self.steps_before_spare = self.steps_before_spare.saturating_sub(1);
         match job {
             Job::SaveManifest => self.save_manifest(disk),
             Job::Spare => self.make_spare(disk, now),
@@ -194,6 +202,7 @@ impl Keeper {
                     usage: Usage::Spare,
                 });
                 self.unsaved.push(Report::Spare(segment));
+                self.steps_before_spare = STEPS_BETWEEN_SPARES;
             }
             Err(error) if error.is_full() => {
                 warn_throttled!(
