@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::keeper::{Inventory, Verdict};
+use super::keeper::{Inventory, Verdict, remove_if_present};
 use super::log::{self, Link, LogReader};
 use super::manifest::{Manifest, Usage};
 use super::schedule::Growth;
@@ -129,6 +129,10 @@ pub fn recover(
         manifest.note_started(segment.number, follows);
     }
     manifest.seal(end);
+    // First, since one of them may be what has filled the disk.
+    for unfinished in [layout.unfinished_segment(), layout.unfinished_snapshot()] {
+        remove_if_present(disk, &unfinished)?;
+    }
     manifest.save(disk, layout)?;
 
     Ok(Recovered {

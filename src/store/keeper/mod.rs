@@ -172,7 +172,16 @@ impl Keeper {
 
     fn save_manifest(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
         self.sync_log(disk)?;
-        self.manifest.save(disk, &self.layout)?;
+        match self.manifest.save(disk, &self.layout) {
+            // Each try writes a new file, so this repeats no failed sync.
+            Err(error) if error.is_full() => {
+                tracing::warn!("{error}; dropping unfinished and reusable files: free some space");
+                self.spares.release(disk, &self.layout)?;
+                self.abandon_snapshot(disk)?;
+                self.manifest.save(disk, &self.layout)?;
+            }
+            result => result?,
+        }
         self.reports.append(&mut self.unsaved);
         Ok(())
     }
@@ -250,7 +259,7 @@ impl Keeper {
             Ok(Some(bytes)) => {
                 tracing::debug!("wrote snapshot {} of {bytes} bytes", writer.zxid);
                 self.purger.note_written(writer.zxid);
-                Some(bytes)
+                bytes
             }
             Err(error) if error.is_full() => {
                 warn_throttled!(
@@ -258,19 +267,27 @@ impl Keeper {
                     now,
                     "{error}; giving up this snapshot: free some space"
                 );
-                self.purger.hurry();
-                remove_if_present(disk, &self.layout.unfinished_snapshot())?;
-                None
+                return self.abandon_snapshot(disk);
             }
             Err(error) => return Err(error),
         };
         self.snapshot = None;
-        self.reports.push(Report::SnapshotEnded { bytes });
+        self.reports
+            .push(Report::SnapshotEnded { bytes: Some(bytes) });
         Ok(())
+    }
+
+    /// For lack of space.
+    fn abandon_snapshot(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
+        self.purger.hurry();
+        if self.snapshot.take().is_some() {
+            self.reports.push(Report::SnapshotEnded { bytes: None });
+        }
+        remove_if_present(disk, &self.layout.unfinished_snapshot())
     }
 }
 
-fn remove_if_present(disk: &dyn Disk, file: &std::path::Path) -> Result<(), DiskError> {
+pub(super) fn remove_if_present(disk: &dyn Disk, file: &std::path::Path) -> Result<(), DiskError> {
     disk.remove(file)
         .or_else(|error| match error.source.kind() {
             std::io::ErrorKind::NotFound => Ok(()),

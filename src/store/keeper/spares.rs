@@ -39,8 +39,6 @@ impl Spares {
             filled: 0,
             rng,
         };
-        spares.abandon(disk, layout)?;
-        remove_if_present(disk, &layout.unfinished_snapshot())?;
         for number in disk
             .list(&layout.log_dir)?
             .iter()
@@ -97,6 +95,14 @@ impl Spares {
             salt: self.rng.random(),
             size: self.size,
         }))
+    }
+
+    /// Gives back the space of every file that is not listed.
+    pub fn release(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
+        for file in self.recycled.drain(..) {
+            remove_if_present(disk, &file)?;
+        }
+        self.abandon(disk, layout)
     }
 
     /// Gives back the space of a file that was being written.
