@@ -134,7 +134,7 @@ impl Manifest {
     /// The newer whole copy, or `None` where neither directory holds anything of a store.
     pub fn load(disk: &dyn Disk, layout: &Layout) -> Result<Option<Manifest>, StoreError> {
         let mut copies = Vec::new();
-        let (mut used, mut unused) = (None, None);
+        let (mut used, mut unused, mut unreadable) = (None, None, None);
         for (dir, name) in layout.manifests() {
             let names = disk.list(dir)?;
             let is_store_file = |name: &String| {
@@ -151,7 +151,14 @@ impl Manifest {
                 &mut unused
             } = Some(dir);
             if names.iter().any(|other| other == name) {
-                copies.extend(Self::load_copy(disk, &dir.join(name))?);
+                match Self::load_copy(disk, &dir.join(name)) {
+                    // A bad sector shows as a failed read, not as wrong bytes.
+                    Err(StoreError::Disk(error)) => {
+                        tracing::warn!("passing over a manifest: {error}");
+                        unreadable = Some(error);
+                    }
+                    copy => copies.extend(copy?),
+                }
             }
         }
         let Some(used) = used else { return Ok(None) };
@@ -160,7 +167,9 @@ impl Manifest {
         }
         let newest = copies.into_iter().max_by_key(|copy| copy.generation);
         match (newest, unused) {
-            (None, _) => Err(StoreError::NoManifest(used.into())),
+            (None, _) => {
+                Err(unreadable.map_or(StoreError::NoManifest(used.into()), StoreError::Disk))
+            }
             // A store that has never had a segment was cut short while it was being made.
             (Some(newest), Some(empty)) if newest.next_segment > SegmentNumber(1) => {
                 Err(StoreError::HalfMissing {
