@@ -29,6 +29,9 @@ pub enum StoreError {
         expected: u64,
     },
 
+    #[error("{0:?} was written after the manifest, which must be an old copy; {RESTORE}")]
+    Unlisted(PathBuf),
+
     #[error("{path:?} is ahead of the log, which ends at txn {log_end}; {RESTORE}")]
     LogBehind { path: PathBuf, log_end: Zxid },
 

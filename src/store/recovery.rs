@@ -65,6 +65,7 @@ pub fn recover(
         (None, Some(new)) => Manifest::new(new.id, new.start),
         (None, None) => return Err(StoreError::Absent(layout.log_dir.clone())),
     };
+    log::check_none_unlisted(disk, layout, &manifest)?;
     let names = disk.list(&layout.snapshot_dir)?;
     let named = names.iter().filter_map(|name| Layout::snapshot_named(name));
     let verdict = |zxid| {

@@ -84,6 +84,12 @@ impl SegmentHeader {
         preamble::close(out)
     }
 
+    /// The number that a whole header of this store gives its segment.
+    pub fn number(bytes: &[u8], store: StoreId) -> Decoded<SegmentNumber> {
+        let mut input = preamble::verify_own(Self::MAGIC, store, bytes)?;
+        input.u64().map(SegmentNumber)
+    }
+
     pub fn decode(bytes: &[u8], store: StoreId, segment: Segment) -> Decoded<SegmentHeader> {
         let input = &mut preamble::verify_own(Self::MAGIC, store, bytes)?;
         if [input.u64()?, input.u64()?, input.u64()?]

@@ -5,5 +5,5 @@ mod reader;
 mod writer;
 
 pub use format::{BLOCK_BYTES_MIN, Link, Position, Segment, SegmentNumber, segment_bytes};
-pub use reader::{LogReader, check_size};
+pub use reader::{LogReader, check_none_unlisted, check_size};
 pub use writer::{Durable, LogWriter, Ticket, Write, WriterSettings};

@@ -217,6 +217,26 @@ pub fn check_size(disk: &dyn Disk, layout: &Layout, segment: Segment) -> Result<
     }
 }
 
+/// A segment is listed before it is written, so one that was written under a number that the
+/// manifest has not yet given out shows the manifest to be stale. It must not be recycled.
+pub fn check_none_unlisted(
+    disk: &dyn Disk,
+    layout: &Layout,
+    manifest: &Manifest,
+) -> Result<(), StoreError> {
+    let names = disk.list(&layout.log_dir)?;
+    let numbers = names.iter().filter_map(|name| Layout::segment_named(name));
+    for number in numbers.filter(|&number| number >= manifest.next_segment) {
+        let path = layout.segment(number);
+        let len = disk.len(&path)?.min(SegmentHeader::BYTES as u64);
+        let header = disk.read(&path, 0, len as usize)?;
+        if SegmentHeader::number(&header, manifest.store).is_ok_and(|own| own == number) {
+            return Err(StoreError::Unlisted(path));
+        }
+    }
+    Ok(())
+}
+
 struct SegmentFile<'a> {
     disk: &'a dyn Disk,
     path: PathBuf,
