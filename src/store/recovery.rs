@@ -121,10 +121,13 @@ pub fn recover(
     }
     // What was read may be only in the device's cache, and is about to be shown to clients.
     for listed in unsealed().filter(|listed| listed.segment.number <= end.position.segment) {
-        let path = layout.segment(listed.segment.number);
-        disk.sync(&path)?;
-        let is_last = listed.segment.number == end.position.segment;
-        summary.unsealed_end = is_last.then_some((path, end.position.offset));
+        disk.sync(&layout.segment(listed.segment.number))?;
+    }
+    // A seal unlists the spares, so one that is listed shows a crash even if it seems unwritten.
+    let last = needed.last();
+    if last.is_some_and(|last| !matches!(last.usage, Usage::Sealed { .. })) {
+        let segment = end.position.segment.max(needed[0].segment.number);
+        summary.unsealed_end = Some((layout.segment(segment), end.position.offset));
     }
     for (segment, follows) in entered {
         manifest.note_started(segment.number, follows);
