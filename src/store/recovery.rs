@@ -118,6 +118,8 @@ pub fn recover(
     summary.txns = growth.txns;
     if entered.len() > SEGMENTS_REPLAYED_MAX {
         growth.txns = u64::MAX;
+        // A large snapshot waits for log growth, and mostly empty segments take space too.
+        growth.bytes = entered.iter().map(|(segment, _)| segment.size).sum();
     }
     // What was read may be only in the device's cache, and is about to be shown to clients.
     for listed in unsealed().filter(|listed| listed.segment.number <= end.position.segment) {
