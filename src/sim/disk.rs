@@ -1,7 +1,7 @@
 //! A disk in memory that loses power, and keeps no more than the store may trust it to.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -30,6 +30,7 @@ struct Image {
     names_durable: BTreeMap<PathBuf, Inode>,
     names_unsynced: Vec<NameChange>,
     writes_unsynced: BTreeMap<WriteId, Write>,
+    unreadable: BTreeSet<Inode>,
     next_id: u64,
     capacity: Option<u64>,
     /// The power is off at zero.
@@ -151,6 +152,12 @@ impl SimDisk {
         self.edit(file, |bytes| bytes[offset as usize] ^= 0x10);
     }
 
+    /// Reads of the file fail from now on, as on a bad sector.
+    pub fn make_unreadable(&self, file: &Path) {
+        let image = &mut *self.0.borrow_mut();
+        image.unreadable.insert(image.names[file]);
+    }
+
     /// Durably deletes a file, or everything in a directory.
     pub fn lose(&self, path: &Path) {
         let image = &mut *self.0.borrow_mut();
@@ -213,7 +220,11 @@ impl Disk for SimDisk {
 
     fn read(&self, file: &Path, offset: u64, len: usize) -> Result<Vec<u8>, DiskError> {
         self.call("read", file, |image| {
-            let bytes = image.visible(image.inode(file)?);
+            let inode = image.inode(file)?;
+            if image.unreadable.contains(&inode) {
+                return Err(ErrorKind::Other);
+            }
+            let bytes = image.visible(inode);
             let range = bytes.get(offset as usize..offset as usize + len);
             range.map(Vec::from).ok_or(ErrorKind::UnexpectedEof)
         })

@@ -13,6 +13,8 @@ mod preamble;
 pub mod recovery;
 pub mod schedule;
 pub mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use disk::{Disk, DiskError};
 pub use error::StoreError;

@@ -1,0 +1,330 @@
+//! Plays the runtime's part, one step at a time, and remembers what clients were promised.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::config::Config;
+use crate::id::{Epoch, SessionId, StoreId, Zxid};
+use crate::sim::{SimDisk, WriteId};
+use crate::state::{FrozenState, State};
+use crate::store::keeper::{Job, Keeper, Report, Request};
+use crate::store::log::{LogWriter, SegmentNumber, Ticket, WriterSettings};
+use crate::store::recovery::{self, NewStore, Summary};
+use crate::store::{Disk, DiskError, Layout, StoreError};
+use crate::time::Now;
+use crate::txn::{Change, CreateKind, Txn, TxnHeader, Txns};
+use crate::wire::jute::Writer;
+use crate::wire::records::AclList;
+
+pub const BLOCK: u64 = 4096;
+
+/// What outlives a run of the server.
+#[derive(Clone)]
+pub struct Rig {
+    pub disk: SimDisk,
+    pub layout: Layout,
+    pub config: Config,
+    pub block: u64,
+    pub rng: SmallRng,
+    pub now: Now,
+    /// Each txn's zxid and the digest after it. No two txns are alike, even under one zxid,
+    /// so a digest stands for one whole history.
+    pub history: Vec<(Zxid, u64)>,
+    /// Every later start must find this txn, and this epoch.
+    pub promised: Zxid,
+    pub promised_epoch: Epoch,
+    serial: u64,
+}
+
+/// One run of the server.
+pub struct Run<'a> {
+    pub rig: &'a mut Rig,
+    pub summary: Summary,
+    /// Proposed in the last run, and not recovered.
+    pub discarded: usize,
+    pub writer: LogWriter,
+    pub keeper: Keeper,
+    /// With every proposed txn applied.
+    pub state: State,
+    pub durable: Zxid,
+    pub in_flight: Vec<(Ticket, WriteId)>,
+    /// The segment of each write that is submitted and not yet reported durable.
+    pub unacknowledged: VecDeque<SegmentNumber>,
+    /// The keeper's latest.
+    pub job: Option<Job>,
+    /// On their way to the keeper.
+    pub requests: VecDeque<Request>,
+    pub reports: Vec<Report>,
+    epoch: Epoch,
+    frozen: Option<FrozenState>,
+    pub is_snapshotting: bool,
+}
+
+impl Rig {
+    /// A segment holds a header and seven small batches.
+    pub fn new(seed: u64) -> Rig {
+        Rig {
+            disk: SimDisk::default(),
+            layout: Layout::new(Path::new("/data"), Path::new("/log")),
+            config: Config {
+                segment_bytes: 8 * BLOCK,
+                batch_txns_max: 3,
+                ..Config::new("/data".into())
+            },
+            block: BLOCK,
+            rng: SmallRng::seed_from_u64(seed),
+            now: Now::default(),
+            history: Vec::new(),
+            promised: Zxid::ZERO,
+            promised_epoch: Epoch(0),
+            serial: 0,
+        }
+    }
+
+    /// Recovers, and checks that the result is a prefix of history that keeps every promise.
+    pub fn try_start(&mut self) -> Result<Run<'_>, StoreError> {
+        let new = NewStore {
+            id: StoreId(self.rng.random()),
+            start: Zxid::ZERO,
+        };
+        let new = self.config.create_store.then_some(new);
+        let recovered = recovery::recover(&self.disk, &self.layout, new)?;
+        let state = recovered.state;
+        assert!(state.zxid >= self.promised, "lost txn {}", self.promised);
+        assert!(recovered.epoch >= self.promised_epoch, "lost an epoch");
+        assert_eq!(recovered.end.zxid, state.zxid);
+        let kept = self.history.partition_point(|txn| txn.0 <= state.zxid);
+        let discarded = self.history.drain(kept..).count();
+        let empty = (Zxid::ZERO, State::default().tree.digest());
+        let expected = self.history.last().unwrap_or(&empty);
+        assert_eq!((state.zxid, state.tree.digest()), *expected);
+        // Clients may read whatever was recovered.
+        (self.promised, self.promised_epoch) = (state.zxid, recovered.epoch);
+
+        let keeper = Keeper::new(
+            &self.disk,
+            self.layout.clone(),
+            recovered.inventory,
+            &self.config,
+            self.config.segment_bytes,
+            SmallRng::from_rng(&mut self.rng),
+        )?;
+        let settings = WriterSettings {
+            block: self.block,
+            batch_txns_max: self.config.batch_txns_max,
+            batch_bytes_max: 3 * BLOCK as usize,
+            synced: self.config.force_sync,
+        };
+        Ok(Run {
+            rig: self,
+            summary: recovered.summary,
+            discarded,
+            writer: LogWriter::new(recovered.store, recovered.end, settings),
+            keeper,
+            durable: state.zxid,
+            state,
+            in_flight: Vec::new(),
+            unacknowledged: VecDeque::new(),
+            job: None,
+            requests: VecDeque::new(),
+            reports: Vec::new(),
+            epoch: recovered.epoch,
+            frozen: None,
+            is_snapshotting: false,
+        })
+    }
+
+    /// Starts, and lets the keeper catch up.
+    #[track_caller]
+    pub fn start(&mut self) -> Run<'_> {
+        let mut run = self.try_start().unwrap();
+        run.settle();
+        run
+    }
+
+    /// Why the start fails. It must change nothing.
+    #[track_caller]
+    pub fn refusal(&mut self) -> StoreError {
+        let before = self.disk.files();
+        let error = self.try_start().err().expect("the start is refused");
+        assert!(self.disk.files() == before, "a refused store was changed");
+        error
+    }
+
+    pub fn segment(&self, number: u64) -> PathBuf {
+        self.layout.segment(SegmentNumber(number))
+    }
+
+    pub fn snapshot(&self, zxid: u64) -> PathBuf {
+        self.layout.snapshot(Zxid(zxid))
+    }
+
+    pub fn manifests(&self) -> [PathBuf; 2] {
+        self.layout.manifests().map(|(dir, name)| dir.join(name))
+    }
+
+    /// The zxids of the snapshot files, in order.
+    pub fn snapshots(&self) -> Vec<u64> {
+        let names = self.disk.list(&self.layout.snapshot_dir).unwrap();
+        let named = names.iter().filter_map(|name| Layout::snapshot_named(name));
+        let mut zxids: Vec<_> = named.map(|zxid| zxid.0).collect();
+        zxids.sort();
+        zxids
+    }
+}
+
+impl Run<'_> {
+    /// Hands the log a create with `len` bytes of data.
+    pub fn propose(&mut self, len: usize) {
+        let rig = &mut *self.rig;
+        rig.serial += 1;
+        let (path, data) = (format!("/{}", rig.serial), vec![rig.serial as u8 | 1; len]);
+        let last = self.state.zxid.max(Zxid::new(self.epoch, 0));
+        let txn = Txn {
+            header: TxnHeader {
+                session: SessionId::NONE,
+                cxid: 0,
+                zxid: last.next().unwrap(),
+                time: 0,
+            },
+            change: Change::Create {
+                path: path.as_bytes(),
+                data: Some(&data),
+                acl: AclList::OPEN,
+                kind: CreateKind::Container,
+                parent_cversion: rig.history.len() as i32 + 1,
+            },
+            digest: None,
+        };
+        self.state.apply(&txn, &mut ()).unwrap();
+        let digest = self.state.tree.digest();
+        rig.history.push((self.state.zxid, digest));
+        let mut bytes = Vec::new();
+        bytes.sized(|out| txn.encode(out));
+        self.writer.append(Txns(bytes.into()));
+    }
+
+    /// Submits every write that is due.
+    pub fn submit(&mut self) -> Result<(), DiskError> {
+        while let Some(write) = self.writer.next_write() {
+            let mut bytes = vec![0xee; write.len];
+            write.fill(&mut bytes);
+            let file = self.rig.layout.segment(write.segment);
+            let id = self.rig.disk.submit(&file, write.offset, bytes)?;
+            self.in_flight.push((write.ticket, id));
+            self.unacknowledged.push_back(write.segment);
+        }
+        Ok(())
+    }
+
+    /// Finishes the write at this place in `in_flight`.
+    pub fn complete(&mut self, at: usize) -> Result<(), DiskError> {
+        let (ticket, id) = self.in_flight.remove(at);
+        match self.rig.config.force_sync {
+            true => self.rig.disk.complete(id)?,
+            false => self.rig.disk.complete_unsynced(id)?,
+        }
+        self.writer.complete(ticket, Duration::ZERO);
+        while let Some(batch) = self.writer.pop_durable() {
+            self.unacknowledged.pop_front();
+            self.durable = batch.zxid;
+            if self.rig.config.force_sync {
+                self.rig.promised = batch.zxid;
+            }
+            if let Some((segment, follows)) = batch.started {
+                let started = Request::Started { segment, follows };
+                self.requests.push_back(started);
+            }
+        }
+        self.release_snapshot();
+        Ok(())
+    }
+
+    /// A snapshot falls after the txns proposed so far.
+    pub fn mark_snapshot(&mut self) {
+        self.writer.mark_snapshot();
+        (self.frozen, self.is_snapshotting) = (Some(self.state.freeze()), true);
+        self.release_snapshot();
+    }
+
+    fn release_snapshot(&mut self) {
+        let ready = self.frozen.take_if(|frozen| frozen.zxid <= self.durable);
+        self.requests.extend(ready.map(Request::Snapshot));
+    }
+
+    pub fn save_next_epoch(&mut self) {
+        let epoch = Epoch(self.epoch.0 + 1);
+        self.requests.push_back(Request::SaveEpoch(epoch));
+    }
+
+    /// Delivers the requests, and runs one job if there is one.
+    pub fn keep(&mut self) -> Result<Option<Job>, DiskError> {
+        for request in self.requests.drain(..) {
+            self.keeper.request(request);
+        }
+        self.job = self.keeper.next_job(self.rig.now);
+        let Some(job) = self.job else {
+            return Ok(None);
+        };
+        self.keeper.run(job, &self.rig.disk, self.rig.now)?;
+        for report in self.keeper.take_reports() {
+            match report {
+                Report::Spare(segment) => self.writer.add_spare(segment),
+                Report::SnapshotEnded { .. } => self.is_snapshotting = false,
+                Report::EpochSaved(epoch) => (self.epoch, self.rig.promised_epoch) = (epoch, epoch),
+                Report::Sealed => self.rig.promised = self.durable,
+            }
+            self.reports.push(report);
+        }
+        Ok(Some(job))
+    }
+
+    /// As on SIGTERM.
+    pub fn seal(&mut self) -> Result<(), DiskError> {
+        while !self.in_flight.is_empty() {
+            self.complete(0)?;
+        }
+        let end = self.writer.end().expect("nothing is in flight");
+        self.requests.push_back(Request::Seal(end));
+        while self.keep()?.is_some() {}
+        assert_eq!(self.reports.last(), Some(&Report::Sealed));
+        Ok(())
+    }
+
+    /// Goes on until neither the log nor the keeper has anything to do.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        for _ in 0..10_000 {
+            self.submit().unwrap();
+            if !self.in_flight.is_empty() {
+                self.complete(0).unwrap();
+            } else if self.keep().unwrap().is_none() {
+                return;
+            }
+        }
+        panic!("the keeper spins");
+    }
+
+    /// Writes small txns, each in a batch of its own.
+    #[track_caller]
+    pub fn write(&mut self, txns: usize) {
+        for _ in 0..txns {
+            self.propose(10);
+            self.settle();
+        }
+    }
+
+    /// Writes a segment's worth of txns and then a snapshot, so many times.
+    #[track_caller]
+    pub fn write_snapshots(&mut self, count: usize) {
+        for _ in 0..count {
+            self.write(7);
+            self.mark_snapshot();
+            self.settle();
+        }
+    }
+}
