@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 
-use glommio::{GlommioError, LocalExecutorBuilder, ReactorErrorKind};
+use glommio::{GlommioError, LocalExecutorBuilder};
 use rustix::fs::OFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -16,12 +16,17 @@ use crate::store::log::BLOCK_BYTES_MIN;
 
 /// Kept back from clients, so that the log and snapshots can always open their files.
 const RESERVED_DESCRIPTORS: u64 = 128;
+/// What glommio asks for. Its own refusal reaches us only as text.
+const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 
 /// Starts and drops an executor, so that a machine that cannot run one is told so before any
 /// file is touched.
 pub fn check_io_uring() -> Result<(), ServeError> {
-    raise(Resource::Memlock);
+    let (limit, needed) = (raise(Resource::Memlock), MEMLOCK_BYTES_MIN);
+    if limit < needed {
+        return Err(ServeError::MemLock { limit, needed });
+    }
     let probe = LocalExecutorBuilder::default()
         .io_memory(0)
         .spawn(|| async {});
@@ -29,19 +34,8 @@ pub fn check_io_uring() -> Result<(), ServeError> {
 }
 
 pub fn executor_error(error: GlommioError<()>) -> ServeError {
-    match error {
-        GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(limit, needed)) => {
-            ServeError::MemLock { limit, needed }
-        }
-        other => ServeError::IoUring(
-            other
-                .to_string()
-                .split(". ")
-                .next()
-                .unwrap_or_default()
-                .into(),
-        ),
-    }
+    let error = error.to_string();
+    ServeError::IoUring(error.split(". ").next().unwrap_or_default().into())
 }
 
 /// How many client sockets may be open.
