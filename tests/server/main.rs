@@ -9,4 +9,6 @@
 
 mod differential;
 mod protocol;
+mod runtime;
+mod storage;
 mod support;
