@@ -80,6 +80,7 @@ fn live(seed: u64, reached: &mut Reached) {
         let is_killed = rig.rng.random_ratio(1, 3);
         match rig.try_start() {
             Ok(mut run) => {
+                assert!(run.summary.snapshot >= run.rig.published, "lost a snapshot");
                 reached.note("txns discarded", run.discarded > 0);
                 reached.note("unacknowledged txns recovered", run.durable > promised);
                 reached.note("recovery from a snapshot", run.summary.snapshot.is_some());
@@ -118,7 +119,7 @@ fn serve(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, 
             let len_max = if chance < 24 { 9000 } else { 100 };
             let len = rng.random_range(0..len_max);
             run.propose(len);
-            if chance % 8 == 0 && !run.is_snapshotting {
+            if chance % 8 == 0 && run.marked.is_none() {
                 run.mark_snapshot();
             }
             if chance == 255 && !std::mem::replace(&mut is_saving_epoch, true) {

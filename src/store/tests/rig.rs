@@ -37,6 +37,8 @@ pub struct Rig {
     /// Every later start must find this txn, and this epoch.
     pub promised: Zxid,
     pub promised_epoch: Epoch,
+    /// The last snapshot that the keeper reported as written.
+    pub published: Option<Zxid>,
     serial: u64,
 }
 
@@ -61,7 +63,8 @@ pub struct Run<'a> {
     pub reports: Vec<Report>,
     epoch: Epoch,
     frozen: Option<FrozenState>,
-    pub is_snapshotting: bool,
+    /// Of the snapshot under way.
+    pub marked: Option<Zxid>,
 }
 
 impl Rig {
@@ -81,6 +84,7 @@ impl Rig {
             history: Vec::new(),
             promised: Zxid::ZERO,
             promised_epoch: Epoch(0),
+            published: None,
             serial: 0,
         }
     }
@@ -134,7 +138,7 @@ impl Rig {
             reports: Vec::new(),
             epoch: recovered.epoch,
             frozen: None,
-            is_snapshotting: false,
+            marked: None,
         })
     }
 
@@ -247,7 +251,7 @@ impl Run<'_> {
     /// A snapshot falls after the txns proposed so far.
     pub fn mark_snapshot(&mut self) {
         self.writer.mark_snapshot();
-        (self.frozen, self.is_snapshotting) = (Some(self.state.freeze()), true);
+        (self.frozen, self.marked) = (Some(self.state.freeze()), Some(self.state.zxid));
         self.release_snapshot();
     }
 
@@ -274,7 +278,8 @@ impl Run<'_> {
         for report in self.keeper.take_reports() {
             match report {
                 Report::Spare(segment) => self.writer.add_spare(segment),
-                Report::SnapshotEnded { .. } => self.is_snapshotting = false,
+                Report::SnapshotEnded { bytes: None } => self.marked = None,
+                Report::SnapshotEnded { .. } => self.rig.published = self.marked.take(),
                 Report::EpochSaved(epoch) => (self.epoch, self.rig.promised_epoch) = (epoch, epoch),
                 Report::Sealed => self.rig.promised = self.durable,
             }

@@ -97,7 +97,7 @@ fn a_log_that_outruns_its_spares_does_not_starve_snapshots() {
     let mut run = rig.start();
     for _ in 0..200 {
         (0..3).for_each(|_| run.propose(0));
-        if !run.is_snapshotting {
+        if run.marked.is_none() {
             run.mark_snapshot();
         }
         (0..24).for_each(|_| run.propose(0));
