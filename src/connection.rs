@@ -3,55 +3,11 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::net::SocketAddr;
 
 use bytes::{Buf, Bytes};
 
 use crate::limits::BACKLOG_BYTES_MAX;
-
-/// What a shard tells the processor.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Inbound {
-    Opened(SocketAddr),
-    /// Whole frames, each with its length.
-    Frames(Bytes),
-    /// The connection began with four letters in place of a length.
-    Word([u8; 4]),
-    /// A frame's length is negative or over the limit. Nothing more will be read.
-    BadLength(i32),
-    /// The socket has taken this many bytes.
-    Sent(usize),
-    Closed,
-}
-
-/// The two ports on which members talk to each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Port {
-    Election,
-    Quorum,
-}
-
-/// What a shard tells the processor of a link to another member. Links have no framing.
-#[derive(Debug, PartialEq, Eq)]
-pub enum LinkEvent {
-    Accepted(Port),
-    Connected,
-    Received(Bytes),
-    Sent(usize),
-    /// Also the end of a dial that failed.
-    Closed,
-}
-
-/// What the processor tells a shard.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Outbound {
-    /// `credit` is how many bytes of frames the processor no longer holds.
-    Send { bytes: Bytes, credit: usize },
-    /// Once all is sent.
-    Close,
-    /// At once.
-    Abort,
-}
+use crate::transport::Inbound;
 
 #[derive(Default)]
 pub struct Connection {

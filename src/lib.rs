@@ -23,6 +23,7 @@ mod sim;
 mod state;
 mod store;
 mod time;
+mod transport;
 mod tree;
 mod txn;
 mod watch;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// Top-level modules, lowest first. A module may use its own layer and those below.
 const LAYERS: [&[&str]; 6] = [
     &["id", "index", "limits", "pages", "path", "time"],
-    &["config", "metrics", "txn", "wire"],
+    &["config", "metrics", "transport", "txn", "wire"],
     &[
         "acl", "interop", "session", "state", "store", "tree", "watch", "zab",
     ],

@@ -10,12 +10,12 @@ use super::Effect;
 use super::client::{Client, Outbox, Phase, Queued};
 use crate::acl::Identities;
 use crate::config::Config;
-use crate::connection::Outbound;
 use crate::id::{ConnId, SessionId};
 use crate::limits::{
     BACKLOG_BYTES_MAX, OVERDRAFT_BYTES_MAX, STALL_UNDER_PRESSURE, UNSENT_BYTES_TOTAL_MAX,
 };
 use crate::time::{Now, Throttle, warn_throttled};
+use crate::transport::Outbound;
 
 /// Room for a few replies, so that a busy connection's buffer seldom has to grow.
 const OUTBOX_BYTES_KEPT: usize = 16 * 1024;

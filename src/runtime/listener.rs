@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 use super::ServeError;
 use super::clock::retry_while;
 use crate::config::{Address, ClientAddress, Config, Member};
-use crate::connection::Port;
+use crate::transport::Port;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Door {

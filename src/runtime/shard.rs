@@ -20,11 +20,12 @@ use super::gate::{Accepted, DIALER_KEY, Gate, Permit};
 use super::listener::Door;
 use super::post::{self, Post};
 use crate::config::{Address, Member};
-use crate::connection::{Connection, Inbound, LinkEvent, Outbound};
+use crate::connection::Connection;
 use crate::id::ConnId;
 use crate::limits::{LINGER, READ_BYTES_MAX};
 use crate::processor::Input;
 use crate::time::{Now, Throttle, warn_throttled};
+use crate::transport::{Inbound, LinkEvent, Outbound};
 
 /// Sockets served in one pass.
 const EVENTS_MAX: usize = 128;

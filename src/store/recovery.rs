@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::keeper::{Inventory, Verdict};
+use super::keeper::{Inventory, Verdict, remove_if_present};
 use super::log::{self, Link, LogReader};
 use super::manifest::{Base, Manifest, Usage};
 use super::schedule::Growth;
@@ -66,6 +66,7 @@ pub fn recover(
         (None, Some(new)) => Manifest::new(new.id, new.start),
         (None, None) => return Err(StoreError::Absent(layout.log_dir.clone())),
     };
+    log::check_none_unlisted(disk, layout, &manifest)?;
     if manifest.base == Base::Incoming {
         finish_install(disk, layout, &mut manifest)?;
     }
@@ -122,18 +123,31 @@ pub fn recover(
     summary.txns = growth.txns;
     if entered.len() > SEGMENTS_REPLAYED_MAX {
         growth.txns = u64::MAX;
+        // A large snapshot waits for log growth, and mostly empty segments take space too.
+        growth.bytes = entered.iter().map(|(segment, _)| segment.size).sum();
     }
     // What was read may be only in the device's cache, and is about to be shown to clients.
     for listed in unsealed().filter(|listed| listed.segment.number <= end.position.segment) {
-        let path = layout.segment(listed.segment.number);
-        disk.sync(&path)?;
-        let is_last = listed.segment.number == end.position.segment;
-        summary.unsealed_end = is_last.then_some((path, end.position.offset));
+        disk.sync(&layout.segment(listed.segment.number))?;
+    }
+    // A seal unlists the spares, so one that is listed shows a crash even if it seems unwritten.
+    let last = needed.last();
+    if last.is_some_and(|last| !matches!(last.usage, Usage::Sealed { .. })) {
+        let segment = end.position.segment.max(needed[0].segment.number);
+        summary.unsealed_end = Some((layout.segment(segment), end.position.offset));
     }
     for (segment, follows) in entered {
         manifest.note_started(segment.number, follows);
     }
     manifest.seal(end);
+    // First, since one of them may be what has filled the disk.
+    for unfinished in [
+        layout.unfinished_segment(),
+        layout.unfinished_snapshot(),
+        layout.incoming_snapshot(),
+    ] {
+        remove_if_present(disk, &unfinished)?;
+    }
     manifest.save(disk, layout)?;
 
     Ok(Recovered {

@@ -86,7 +86,7 @@ proptest! {
         let body = multi_body(writes.iter().map(|(code, body, _)| (*code, &body[..])));
         let expected = Update::Multi(writes.iter().map(|(.., write)| *write).collect());
         prop_assert_eq!(Update::decode(op::MULTI, &body)?, expected);
-        every_prefix_fails(&body, |cut| Update::decode(op::MULTI, cut) == Ok(Update::MalformedMulti));
+        every_prefix_fails(&body, |cut| Update::decode(op::MULTI, cut) == Ok(Update::Malformed));
     }
 
     #[test]

@@ -6,8 +6,8 @@ use bytes::{Bytes, BytesMut};
 
 use super::Effect;
 use crate::config::Address;
-use crate::connection::{Outbound, Port};
 use crate::id::ConnId;
+use crate::transport::{Outbound, Port};
 
 /// Sets the links that are dialed here apart from those that a shard numbers as it accepts them.
 const DIALED: u64 = 1 << 55;

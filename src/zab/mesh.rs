@@ -10,9 +10,9 @@ use bytes::Buf;
 
 use super::member::Member;
 use crate::config::{Address, Membership};
-use crate::connection::Port;
 use crate::id::{ConnId, ServerId};
 use crate::time::warn_throttled;
+use crate::transport::Port;
 use crate::wire::election::{Greeting, Notification};
 use crate::wire::jute::{DecodeError, Decoded, Reader};
 

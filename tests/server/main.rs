@@ -11,4 +11,6 @@
 mod differential;
 mod fixture;
 mod protocol;
+mod runtime;
+mod storage;
 mod support;
