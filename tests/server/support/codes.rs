@@ -40,6 +40,7 @@ pub mod op {
 pub mod err {
     pub const OK: i32 = 0;
     pub const RUNTIME_INCONSISTENCY: i32 = -2;
+    pub const CONNECTION_LOSS: i32 = -4;
     pub const MARSHALLING: i32 = -5;
     pub const UNIMPLEMENTED: i32 = -6;
     pub const BAD_ARGUMENTS: i32 = -8;
@@ -51,6 +52,9 @@ pub mod err {
     pub const NOT_EMPTY: i32 = -111;
     pub const INVALID_ACL: i32 = -114;
     pub const AUTH_FAILED: i32 = -115;
+    pub const SESSION_MOVED: i32 = -118;
+    pub const NOT_READ_ONLY: i32 = -119;
+    pub const EPHEMERAL_ON_LOCAL_SESSION: i32 = -120;
     pub const NO_WATCHER: i32 = -121;
     pub const RECONFIG_DISABLED: i32 = -123;
     pub const QUOTA_EXCEEDED: i32 = -125;

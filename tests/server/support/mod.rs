@@ -2,22 +2,31 @@
 //! cannot cancel itself out.
 
 mod client;
+mod cluster;
 mod codes;
 mod connection;
 mod handshake;
 mod jute;
+mod member;
+mod namespace;
 mod port;
 mod reply;
 mod request;
 mod server;
+mod tree;
+mod turn;
 mod wait;
 
 pub use client::Client;
+pub use cluster::Cluster;
 pub use codes::{err, event, flag, op, perm, watch_kind, watch_mode, xid};
 pub use connection::{Connection, four_letter_word};
 pub use handshake::{Handshake, Session};
 pub use jute::{Blob, Writer};
+pub use member::{Id, Member, Role, Seat, SyncKind};
+pub use namespace::{Hosts, Network, in_namespaces};
 pub use reply::{Body, Event, Frame, Outcome, Reply, Stat};
 pub use request::{Acl, Create, Request, digest_id};
 pub use server::{Program, Server, Setup};
+pub use tree::Tree;
 pub use wait::{PATIENCE, wait_until};

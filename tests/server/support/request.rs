@@ -143,6 +143,13 @@ impl Request {
         }
     }
 
+    pub fn sync() -> Request {
+        Request::Path {
+            op: op::SYNC,
+            path: "/".into(),
+        }
+    }
+
     pub fn digest_auth(credentials: &str) -> Request {
         Request::Auth {
             scheme: "digest".into(),

@@ -43,15 +43,23 @@ impl Program {
         Program::ZooKeeper { classpath }
     }
 
-    fn command(&self) -> Command {
+    fn command(&self, launcher: &[String]) -> Command {
+        let launch = |program: &str| match launcher {
+            [] => Command::new(program),
+            [launcher, arguments @ ..] => {
+                let mut command = Command::new(launcher);
+                command.args(arguments).arg(program);
+                command
+            }
+        };
         let mut command;
         match self {
             Program::Ringkeeper => {
-                command = Command::new(env!("CARGO_BIN_EXE_ringkeeper"));
+                command = launch(env!("CARGO_BIN_EXE_ringkeeper"));
                 command.arg("serve");
             }
             Program::ZooKeeper { classpath } => {
-                command = Command::new("java");
+                command = launch("java");
                 // These make a JVM start quickly and share a small machine.
                 command.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
                 command.args([
@@ -73,6 +81,7 @@ pub struct Setup {
     host: IpAddr,
     keys: BTreeMap<String, String>,
     properties: BTreeMap<String, String>,
+    launcher: Vec<String>,
 }
 
 impl Setup {
@@ -87,6 +96,7 @@ impl Setup {
             host,
             keys: BTreeMap::new(),
             properties: BTreeMap::new(),
+            launcher: Vec::new(),
         }
         .key("preAllocSize", 4096)
         .key("admin.enableServer", false)
@@ -110,6 +120,12 @@ impl Setup {
         self
     }
 
+    /// Runs the server through a command that execs it, such as `nsenter`.
+    pub fn launcher(mut self, words: &[&str]) -> Setup {
+        self.launcher = words.iter().map(|&word| word.into()).collect();
+        self
+    }
+
     /// Returns once the server serves.
     pub fn start(self) -> Server {
         let mut server = self.spawn();
@@ -119,16 +135,21 @@ impl Setup {
 
     /// Returns at once, for a start that is meant to fail or to overlap another.
     pub fn spawn(self) -> Server {
+        let mut server = self.prepare();
+        server.spawn();
+        server
+    }
+
+    /// A server that has its port and directory, and has never run.
+    pub fn prepare(self) -> Server {
         let directory = TempDir::with_prefix_in("server-", env!("CARGO_TARGET_TMPDIR")).unwrap();
         let port = Port::reserve(self.host);
-        let mut server = Server {
+        Server {
             setup: self,
             directory,
             port,
             child: None,
-        };
-        server.spawn();
-        server
+        }
     }
 }
 
@@ -233,12 +254,17 @@ impl Server {
 
     /// Starts a stopped server without waiting.
     pub fn spawn(&mut self) {
-        assert!(self.child.is_none(), "the server is still running");
         fs::write(self.directory().join("zoo.cfg"), self.config()).unwrap();
+        self.spawn_as_configured();
+    }
+
+    /// Starts a stopped server with zoo.cfg as it is on disk.
+    pub fn spawn_as_configured(&mut self) {
+        assert!(self.child.is_none(), "the server is still running");
         let log = self.directory().join("server.log");
         let log = File::options().create(true).append(true).open(log).unwrap();
 
-        let mut command = self.setup.program.command();
+        let mut command = self.setup.program.command(&self.setup.launcher);
         for (name, value) in &self.setup.properties {
             command.arg(format!("-D{name}={value}"));
         }
@@ -267,7 +293,7 @@ impl Server {
     }
 
     /// Forgets a child that has exited, as its pid may now be anyone's.
-    fn poll_exit(&mut self) -> Option<ExitStatus> {
+    pub(super) fn poll_exit(&mut self) -> Option<ExitStatus> {
         let status = self
             .child
             .as_mut()
@@ -278,7 +304,8 @@ impl Server {
         Some(status)
     }
 
-    fn config(&self) -> String {
+    /// The text of zoo.cfg.
+    pub(super) fn config(&self) -> String {
         let mut keys = BTreeMap::from([
             ("dataDir".to_owned(), self.data_dir().display().to_string()),
             (
