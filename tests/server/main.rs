@@ -8,5 +8,6 @@
 //! |`DIFFERENTIAL_SEED`, `DIFFERENTIAL_REQUESTS`|Replay or lengthen the differential test|
 
 mod differential;
+mod ensemble;
 mod protocol;
 mod support;

@@ -1,0 +1,64 @@
+//! Ensembles of real processes. In a test's name, "ours" is the program under test and "java" is
+//! ZooKeeper.
+
+mod addresses;
+mod catch_up;
+mod crashes;
+mod forwarding;
+mod freezes;
+mod garbage;
+mod history;
+mod load;
+mod membership;
+mod modes;
+mod partitions;
+mod reconfig;
+mod sessions;
+mod writes;
+
+use crate::support::Program;
+
+/// Which program leads at first, and which learns from it.
+struct Mix {
+    leader: Program,
+    learner: Program,
+}
+
+impl Mix {
+    fn ours_only() -> Mix {
+        Mix {
+            leader: Program::subject(),
+            learner: Program::subject(),
+        }
+    }
+
+    fn ours_leading_java() -> Mix {
+        Mix {
+            leader: Program::subject(),
+            learner: Program::zookeeper(),
+        }
+    }
+
+    fn java_leading_ours() -> Mix {
+        Mix {
+            leader: Program::zookeeper(),
+            learner: Program::subject(),
+        }
+    }
+}
+
+/// Makes a module of tests that run the function of the same name, one for each mix.
+macro_rules! in_mixes {
+    ($scenario:ident) => {
+        $crate::ensemble::in_mixes!($scenario: ours_leading_java, java_leading_ours);
+    };
+    ($scenario:ident: $($mix:ident),+) => {
+        mod $scenario {
+            $(#[test]
+            fn $mix() {
+                super::$scenario($crate::ensemble::Mix::$mix());
+            })+
+        }
+    };
+}
+use in_mixes;

@@ -1,0 +1,158 @@
+//! Dynamic membership in mixed ensembles.
+
+use std::fs;
+
+use super::load::Load;
+use super::writes::fill;
+use super::{Mix, in_mixes};
+use crate::support::{
+    Blob, Body, Client, Cluster, Handshake, Id, Member, Request, Role, Seat, digest_id, err, op,
+    wait_until,
+};
+
+const SUPER: &str = "super:secret";
+
+#[derive(Clone, Copy)]
+enum Style {
+    Incremental,
+    Whole,
+}
+
+in_mixes!(incremental);
+in_mixes!(whole);
+
+fn incremental(mix: Mix) {
+    reshape(mix, Style::Incremental);
+}
+
+fn whole(mix: Mix) {
+    reshape(mix, Style::Whole);
+}
+
+fn reshape(mix: Mix, style: Style) {
+    let seats = [
+        Seat::voter(&mix.leader),
+        Seat::voter(&mix.learner),
+        Seat::voter(&mix.leader),
+        Seat::observer(&mix.learner),
+    ];
+    let mut cluster = Cluster::new(seats, |setup| {
+        setup
+            .key("reconfigEnabled", true)
+            .key("standaloneEnabled", false)
+            .key("DigestAuthenticationProvider.superDigest", digest_id(SUPER))
+    });
+    (1..=3).for_each(|id| cluster[id].configure(&cluster.lines(&[1, 2, 3])));
+    cluster.form(&[1, 2, 3]);
+    let load = Load::start(&cluster, &[2]);
+
+    cluster.start(&[4]);
+    cluster.leader();
+    change(&mut cluster, style, 4, &[1, 2, 3, 4]);
+    cluster[4].role = Role::Voter;
+    change(&mut cluster, style, 4, &[1, 2, 3, 4]);
+    load.progress(&[2]);
+
+    change(&mut cluster, style, 1, &[2, 3, 4]);
+    assert_eq!(cluster.leader(), 3, "a leader that still votes stays");
+    load.progress(&[2]);
+    // The leader goes, and has to hand over to the other program.
+    change(&mut cluster, style, 3, &[2, 4]);
+    load.progress(&[2]);
+
+    // Neither could find a quorum with the file that it first started from.
+    cluster.assert_no_digest_mismatch();
+    cluster.restart(&[2, 4]);
+    load.progress(&[2]);
+    load.verify(&mut cluster);
+    for id in [2, 4] {
+        assert_eq!(listed_members(&cluster[id]), Some(cluster.lines(&[2, 4])));
+    }
+    fill(&cluster[4], "/after", 1);
+}
+
+/// Moves to `members` by adding, altering or removing `changed`. A removed member is then killed.
+#[track_caller]
+fn change(cluster: &mut Cluster, style: Style, changed: Id, members: &[Id]) {
+    println!("reconfiguring to {members:?}");
+    let lines = cluster.lines(members);
+    let stays = members.contains(&changed);
+    let (joining, leaving, whole) = match style {
+        Style::Incremental if stays => (cluster[changed].line().into(), Blob::NULL, Blob::NULL),
+        Style::Incremental => (Blob::NULL, changed.to_string().into(), Blob::NULL),
+        Style::Whole => (Blob::NULL, Blob::NULL, lines.join(",").into()),
+    };
+    let request = |from_config| Request::Reconfig {
+        joining: joining.clone(),
+        leaving: leaving.clone(),
+        members: whole.clone(),
+        from_config,
+    };
+    let removes_leader = !stays && cluster.leader() == changed;
+    let mut client = cluster[2].synced_client();
+    client.ok(Request::digest_auth(SUPER));
+    let (_, version) = config(&mut client).unwrap();
+    assert_eq!(client.call(request(version + 1)).err, err::BAD_VERSION);
+    match client.try_call(request(version)) {
+        Some(reply) if reply.err != err::CONNECTION_LOSS => {
+            let Body::Data(text, stat) = &reply.body else {
+                panic!("{reply:?}")
+            };
+            assert_eq!(parse(text), (lines.clone(), stat.mzxid));
+        }
+        // The handover may close the connection first.
+        _ => assert!(removes_leader, "the reconfig went unanswered"),
+    }
+
+    for &id in members {
+        wait_until(&format!("member {id} lists {lines:?}"), || {
+            listed_members(&cluster[id]).as_ref() == Some(&lines)
+        });
+    }
+    if !stays {
+        cluster.kill(&[changed]);
+    }
+    cluster.leader();
+    let (_, version) = config(&mut cluster[2].synced_client()).unwrap();
+    for &id in members {
+        wait_until(
+            &format!("member {id} has saved version {version:x}"),
+            || saved_members(&cluster[id], version).as_ref() == Some(&lines),
+        );
+    }
+}
+
+/// The server lines in its `/zookeeper/config`; `None` while it is not serving.
+pub fn listed_members(member: &Member) -> Option<Vec<String>> {
+    member.mode()?;
+    let mut client = Client::try_connect(member.address(), &Handshake::default())?;
+    Some(config(&mut client)?.0)
+}
+
+/// The lines of that version's dynamic file, if zoo.cfg points to it.
+fn saved_members(member: &Member, version: i64) -> Option<Vec<String>> {
+    let read = |name: &str| fs::read_to_string(member.directory().join(name)).ok();
+    let name = format!("zoo.cfg.dynamic.{version:x}");
+    read("zoo.cfg")?
+        .lines()
+        .find(|line| line.starts_with("dynamicConfigFile=") && line.ends_with(&name))?;
+    Some(read(&name)?.lines().map(Into::into).collect())
+}
+
+fn config(client: &mut Client) -> Option<(Vec<String>, i64)> {
+    match client
+        .try_call(Request::read(op::GET_DATA, "/zookeeper/config"))?
+        .body
+    {
+        Body::Data(text, _) => Some(parse(&text)),
+        _ => None,
+    }
+}
+
+fn parse(text: &Blob) -> (Vec<String>, i64) {
+    let text = text.text();
+    let (lines, version) = text.rsplit_once("version=").expect("a version line");
+    let mut lines: Vec<String> = lines.lines().map(Into::into).collect();
+    lines.sort();
+    (lines, i64::from_str_radix(version, 16).unwrap())
+}

@@ -1,0 +1,98 @@
+//! Sessions that move, expire and outlive a leader.
+
+use super::{Mix, in_mixes};
+use crate::support::{
+    Client, Cluster, Connection, Handshake, Member, Request, Seat, Session, err, flag, op,
+    wait_until,
+};
+
+const TIMEOUT_MS: i32 = 4000;
+
+in_mixes!(a_session_moves_with_its_ephemeral);
+in_mixes!(the_leader_expires_only_silent_sessions: ours_only, ours_leading_java, java_leading_ours);
+
+fn a_session_moves_with_its_ephemeral(mix: Mix) {
+    let seats = [&mix.learner, &mix.leader, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut client = cluster[1].synced_client();
+    client.ok(Request::create("/mine", "", flag::EPHEMERAL));
+    let session = client.session.clone();
+
+    for id in [2, 1, 3, 1] {
+        let mut old = client;
+        client = cluster[id].session(&Handshake {
+            last_zxid_seen: old.zxid_seen,
+            ..Handshake::resume(&session)
+        });
+        assert_eq!(client.session, session);
+        let reply = old.try_call(Request::create("/stale", "", flag::PERSISTENT));
+        assert!(
+            reply
+                .as_ref()
+                .is_none_or(|reply| reply.err == err::SESSION_MOVED),
+            "after a move to {id}, the old connection got {reply:?}"
+        );
+        client.ok(Request::set_data("/mine", id.to_string()));
+        assert_eq!(client.stat("/mine").unwrap().ephemeral_owner, session.id);
+    }
+    client.close();
+    let tree = cluster.agreed_tree();
+    assert!(!tree.has("/mine") && !tree.has("/stale"));
+}
+
+fn the_leader_expires_only_silent_sessions(mix: Mix) {
+    let seats = [
+        Seat::voter(&mix.learner),
+        Seat::voter(&mix.leader),
+        Seat::observer(&mix.learner),
+    ];
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    // These come first, so they would expire first if the leader did not hear of their pings.
+    let mut lively = [1, 3].map(|id| owner(&cluster[id], &format!("/lively-{id}"), TIMEOUT_MS));
+    let silent = [1, 3].map(|id| owner(&cluster[id], &format!("/silent-{id}"), TIMEOUT_MS + 1000));
+    let mut witness = cluster[2].synced_client();
+    wait_until("the silent sessions expire", || {
+        for client in &mut lively {
+            client.ok(Request::Bare(op::PING));
+        }
+        !witness
+            .children("/")
+            .iter()
+            .any(|name| name.starts_with("silent"))
+    });
+    assert_eq!(witness.children("/"), ["lively-1", "lively-3", "zookeeper"]);
+    for mut client in silent {
+        client.connection.expect_closed();
+        assert_expired(&cluster[1], &client.session);
+    }
+    lively.into_iter().for_each(Client::close);
+    cluster.agreed_tree();
+}
+
+#[test]
+fn a_new_leader_adopts_sessions_and_expires_the_abandoned() {
+    let mut cluster = Cluster::of_subjects(3, |setup| setup).formed();
+    let kept = owner(&cluster[3], "/kept", TIMEOUT_MS).session;
+    let abandoned = owner(&cluster[3], "/abandoned", TIMEOUT_MS + 1000).session;
+    cluster.kill(&[3]);
+
+    let mut client = cluster[1].session(&Handshake::resume(&kept));
+    assert!(client.stat("/abandoned").is_some());
+    wait_until("the abandoned session expires", || {
+        client.stat("/abandoned").is_none()
+    });
+    assert_eq!(client.stat("/kept").unwrap().ephemeral_owner, kept.id);
+    assert_expired(&cluster[2], &abandoned);
+}
+
+fn owner(member: &Member, path: &str, timeout_ms: i32) -> Client {
+    let mut client = member.session(&Handshake::with_timeout(timeout_ms));
+    client.ok(Request::create(path, "", flag::EPHEMERAL));
+    client
+}
+
+#[track_caller]
+pub fn assert_expired(member: &Member, session: &Session) {
+    let answer = Connection::open(member.address()).handshake(&Handshake::resume(session));
+    assert_eq!(answer, Some(Session::expired()));
+}
