@@ -1,9 +1,9 @@
 //! Random requests.
 
-use super::SUPER_CREDENTIALS;
 use super::releases::{Difference, Release};
 use super::steering;
 use super::values::{CREDENTIALS, QUOTA_PATHS, QUOTA_TREE, Values};
+use super::{Route, SUPER_CREDENTIALS};
 use crate::support::{Blob, Create, Request, Writer, flag, op, watch_kind, watch_mode};
 
 /// What the generator knows of the connection that will send the request.
@@ -20,14 +20,16 @@ pub struct Generator {
     pub values: Values,
     pub sender: Sender,
     release: Release,
+    route: Route,
 }
 
 impl Generator {
-    pub fn new(values: Values, release: Release) -> Generator {
+    pub fn new(values: Values, release: Release, route: Route) -> Generator {
         Generator {
             values,
             sender: Sender::default(),
             release,
+            route,
         }
     }
 
@@ -304,6 +306,9 @@ impl Generator {
             create.flags = create.flags.clamp(flag::PERSISTENT, flag::TTL_SEQUENTIAL);
             create.acl.get_or_insert_default();
         }
+        if self.route == Route::Forwarded {
+            create.acl.get_or_insert_default();
+        }
         if self.release.leaves_out(Difference::MultiCreateOpcode) {
             create.op = Create::new("", "", create.flags).op;
         }
@@ -425,6 +430,7 @@ impl Generator {
         let request = match self.roll(10) {
             0..4 => self.read(),
             4 => self.multi(),
+            _ if self.route == Route::Forwarded => self.read(),
             _ if self.release.leaves_out(Difference::MalformedWriteZxid) => self.read(),
             5..7 => self.create(),
             7 => self.delete(),

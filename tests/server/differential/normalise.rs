@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::releases::{Difference, Release};
-use crate::support::{Acl, Body, Frame, Session, Stat};
+use crate::support::{Acl, Blob, Body, Frame, Session, Stat};
 
 /// Allows for a coarse clock, or one that is being corrected.
 const CLOCK_SLACK_MS: i64 = 5000;
@@ -52,7 +52,11 @@ impl Normaliser {
 
     fn body(&mut self, body: &mut Body) {
         match body {
-            Body::Stat(stat) | Body::Data(_, stat) | Body::Path(_, Some(stat)) => self.stat(stat),
+            Body::Stat(stat) | Body::Path(_, Some(stat)) => self.stat(stat),
+            Body::Data(data, stat) => {
+                mask_member_ports(data);
+                self.stat(stat);
+            }
             Body::Acl(acl, stat) => {
                 sort_expanded_identities(acl);
                 self.stat(stat);
@@ -70,6 +74,10 @@ impl Normaliser {
     }
 
     fn stat(&mut self, stat: &mut Stat) {
+        // A member stamps its config node as it starts, with no txn.
+        if stat.mzxid == 0 && stat.mtime != 0 {
+            stat.mtime = 1;
+        }
         stat.ctime = self.time(stat.czxid, stat.ctime);
         stat.mtime = self.time(stat.mzxid, stat.mtime);
         if let Some(&place) = self.sessions.get(&stat.ephemeral_owner) {
@@ -109,6 +117,16 @@ fn sort_expanded_identities(acl: &mut [Acl]) {
     for run in acl.chunk_by_mut(|a, b| is_digest(a) && is_digest(b) && a.perms == b.perms) {
         run.sort();
     }
+}
+
+/// Two ensembles listen on different ports, though all of five digits.
+fn mask_member_ports(data: &mut Blob) {
+    let Some(text) = data.0.as_mut().filter(|text| text.starts_with(b"server.")) else {
+        return;
+    };
+    text.split_mut(|byte| !byte.is_ascii_digit())
+        .filter(|digits| digits.len() == 5)
+        .for_each(|port| port.fill(b'0'));
 }
 
 fn now_ms() -> i64 {

@@ -7,7 +7,9 @@ use std::thread;
 use super::coverage::Coverage;
 use super::normalise::{Normaliser, sort_events};
 use super::releases::Release;
-use crate::support::{Client, Connection, Frame, Handshake, Reply, Request, Server, Session, op};
+use crate::support::{
+    Client, Connection, Frame, Handshake, Reply, Request, Server, Session, op, wait_until,
+};
 
 const HISTORY_SHOWN: usize = 40;
 
@@ -19,6 +21,8 @@ pub struct Twin {
 
 pub struct Pair {
     pub coverage: Coverage,
+    /// A session on each leader, if the two servers are learners.
+    pub leaders: Option<[Client; 2]>,
     addresses: [SocketAddr; 2],
     normalisers: [Normaliser; 2],
     history: VecDeque<Agreed>,
@@ -41,6 +45,7 @@ impl Pair {
     ) -> Pair {
         Pair {
             coverage: Coverage::default(),
+            leaders: None,
             addresses: [subject.address(), oracle.address()],
             normalisers: [Normaliser::new(release), Normaliser::new(release)],
             history: VecDeque::new(),
@@ -144,7 +149,19 @@ impl Pair {
                 }
             }
         }
+        self.wait_for_leaders(twin);
         replies
+    }
+
+    /// A learner may answer before its leader has applied the txn, and `steering` counts on the
+    /// next flight being checked against applied state.
+    fn wait_for_leaders(&mut self, twin: &Twin) {
+        for (leader, client) in self.leaders.iter_mut().flatten().zip(&twin.clients) {
+            wait_until("the leader applies what its learner has", || {
+                leader.zxid_seen >= client.zxid_seen
+                    || leader.call(Request::Bare(op::PING)).zxid >= client.zxid_seen
+            });
+        }
     }
 
     pub fn note(&mut self, name: usize, text: String) {

@@ -1,6 +1,5 @@
 //! Decides what happens next: bursts, disconnects, closes and audits of the whole tree.
 
-use super::SUPER_CREDENTIALS;
 use super::coverage::{Coverage, Step};
 use super::dice::Dice;
 use super::generator::{Generator, Sender};
@@ -8,6 +7,7 @@ use super::pair::{Pair, Twin};
 use super::releases::Release;
 use super::steering;
 use super::values::{QUOTA_TREE, Values};
+use super::{Route, SUPER_CREDENTIALS};
 use crate::support::{Acl, Blob, Body, Handshake, Reply, Request, op, watch_mode};
 
 const SESSIONS: usize = 5;
@@ -31,10 +31,10 @@ struct Actor {
 }
 
 impl Scenario {
-    pub fn new(mut pair: Pair, release: Release, seed: u64) -> Scenario {
+    pub fn new(mut pair: Pair, release: Release, route: Route, seed: u64) -> Scenario {
         let mut auditor = pair.connect(0, &Default::default());
         pair.exchange(&mut auditor, &[Request::digest_auth(SUPER_CREDENTIALS)]);
-        let generator = Generator::new(Values::new(Dice::new(seed), release), release);
+        let generator = Generator::new(Values::new(Dice::new(seed), release), release, route);
         Scenario {
             pair,
             generator,

@@ -46,8 +46,9 @@ fn reshape(mix: Mix, style: Style) {
     cluster.form(&[1, 2, 3]);
     let load = Load::start(&cluster, &[2]);
 
+    // Once it adopts a config that leaves it out, ZooKeeper calls itself a follower.
     cluster.start(&[4]);
-    cluster.leader();
+    wait_until("the newcomer serves", || cluster[4].mode().is_some());
     change(&mut cluster, style, 4, &[1, 2, 3, 4]);
     cluster[4].role = Role::Voter;
     change(&mut cluster, style, 4, &[1, 2, 3, 4]);
