@@ -9,6 +9,7 @@
 //! |`DIFFERENTIAL_SEED`, `DIFFERENTIAL_REQUESTS`|Replay or lengthen the differential test|
 
 mod differential;
+mod ensemble;
 mod fixture;
 mod protocol;
 mod runtime;

@@ -43,12 +43,12 @@ impl Program {
         Program::ZooKeeper { classpath }
     }
 
-    fn command(&self, descriptors_max: Option<u64>) -> Command {
-        let launch = |program: &str| match descriptors_max {
-            None => Command::new(program),
-            Some(limit) => {
-                let mut command = Command::new("prlimit");
-                command.arg(format!("--nofile={limit}")).arg(program);
+    fn command(&self, launcher: &[String]) -> Command {
+        let launch = |program: &str| match launcher {
+            [] => Command::new(program),
+            [launcher, arguments @ ..] => {
+                let mut command = Command::new(launcher);
+                command.args(arguments).arg(program);
                 command
             }
         };
@@ -81,7 +81,7 @@ pub struct Setup {
     host: IpAddr,
     keys: BTreeMap<String, String>,
     properties: BTreeMap<String, String>,
-    descriptors_max: Option<u64>,
+    launcher: Vec<String>,
 }
 
 impl Setup {
@@ -96,7 +96,7 @@ impl Setup {
             host,
             keys: BTreeMap::new(),
             properties: BTreeMap::new(),
-            descriptors_max: None,
+            launcher: Vec::new(),
         }
         .key("preAllocSize", 4096)
         .key("admin.enableServer", false)
@@ -121,8 +121,13 @@ impl Setup {
     }
 
     /// Sets the soft and the hard `RLIMIT_NOFILE`.
-    pub fn descriptors_max(mut self, limit: u64) -> Setup {
-        self.descriptors_max = Some(limit);
+    pub fn descriptors_max(self, limit: u64) -> Setup {
+        self.launcher(&["prlimit", &format!("--nofile={limit}")])
+    }
+
+    /// Runs the server through a command that execs it, such as `nsenter`.
+    pub fn launcher(mut self, words: &[&str]) -> Setup {
+        self.launcher = words.iter().map(|&word| word.into()).collect();
         self
     }
 
@@ -135,16 +140,21 @@ impl Setup {
 
     /// Returns at once, for a start that is meant to fail or to overlap another.
     pub fn spawn(self) -> Server {
+        let mut server = self.prepare();
+        server.spawn();
+        server
+    }
+
+    /// A server that has its port and directory, and has never run.
+    pub fn prepare(self) -> Server {
         let directory = TempDir::with_prefix_in("server-", env!("CARGO_TARGET_TMPDIR")).unwrap();
         let port = Port::reserve(self.host);
-        let mut server = Server {
+        Server {
             setup: self,
             directory,
             port,
             child: None,
-        };
-        server.spawn();
-        server
+        }
     }
 }
 
@@ -259,12 +269,17 @@ impl Server {
 
     /// Starts a stopped server without waiting.
     pub fn spawn(&mut self) {
-        assert!(self.child.is_none(), "the server is still running");
         fs::write(self.directory().join("zoo.cfg"), self.config()).unwrap();
+        self.spawn_as_configured();
+    }
+
+    /// Starts a stopped server with zoo.cfg as it is on disk.
+    pub fn spawn_as_configured(&mut self) {
+        assert!(self.child.is_none(), "the server is still running");
         let log = self.directory().join("server.log");
         let log = File::options().create(true).append(true).open(log).unwrap();
 
-        let mut command = self.setup.program.command(self.setup.descriptors_max);
+        let mut command = self.setup.program.command(&self.setup.launcher);
         if let Ok(cores) = env::var("RINGKEEPER_TEST_CORES") {
             command.arg(format!("-Dringkeeper.cores={cores}"));
         }
@@ -296,7 +311,7 @@ impl Server {
     }
 
     /// Forgets a child that has exited, as its pid may now be anyone's.
-    fn poll_exit(&mut self) -> Option<ExitStatus> {
+    pub(super) fn poll_exit(&mut self) -> Option<ExitStatus> {
         let status = self
             .child
             .as_mut()
@@ -307,7 +322,8 @@ impl Server {
         Some(status)
     }
 
-    fn config(&self) -> String {
+    /// The text of zoo.cfg.
+    pub(super) fn config(&self) -> String {
         let mut keys = BTreeMap::from([
             ("dataDir".to_owned(), self.data_dir().display().to_string()),
             (
