@@ -1,5 +1,6 @@
 //! Runs the real code against simulated hardware. A seed replays a run.
 
 mod disk;
+mod ensemble;
 
 pub use disk::{SimDisk, WriteId};

@@ -1,0 +1,358 @@
+//! A client that pipelines random requests, moves between servers, and checks all that it is told.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::agenda::{Agenda, Event, ms};
+use super::history::Write;
+use super::network::{Host, Packet, SocketId};
+use super::plan::{self, SERVERS_MAX, TICK};
+use super::request::{Edit, Key, PATHS, Request, Value};
+use super::tally::Path;
+use super::world::Shared;
+use crate::id::{SessionId, Zxid};
+use crate::session::password;
+use crate::wire::codes::{Code, op, xid};
+use crate::wire::jute::{Reader, Writer};
+
+const HANDSHAKE_PATIENCE: Duration = ms(500);
+const REPLY_PATIENCE: Duration = ms(1300);
+const PIPELINE_MAX: usize = 12;
+
+pub struct Client {
+    index: usize,
+    pub session: SessionId,
+    link: Option<Link>,
+    xid: i32,
+    seen: Zxid,
+    /// Each with the point in history from which it must fire.
+    watches: BTreeMap<Key, Zxid>,
+    silent_until: Duration,
+    /// A write that it sent after the faults ended has been answered.
+    pub has_progressed: bool,
+}
+
+struct Link {
+    socket: SocketId,
+    dialed_at: Duration,
+    is_open: bool,
+    input: Vec<u8>,
+    pending: VecDeque<Sent>,
+    last_write: Option<i32>,
+    /// When an answered request was sent, which the leader may not have heard of yet.
+    contact: Option<Duration>,
+}
+
+struct Sent {
+    xid: i32,
+    request: Request,
+    at: Duration,
+    /// The end of history at that time.
+    floor: Zxid,
+}
+
+impl Client {
+    pub fn new(index: usize) -> Client {
+        Client {
+            index,
+            session: SessionId::NONE,
+            link: None,
+            xid: 0,
+            seen: Zxid::ZERO,
+            watches: BTreeMap::new(),
+            silent_until: Duration::ZERO,
+            has_progressed: false,
+        }
+    }
+
+    pub fn act(&mut self, world: &mut Shared) {
+        let (agenda, is_calm) = (&mut world.agenda, world.is_calm);
+        let (now, think) = (agenda.now, world.plan.think);
+        let is_open = self.link.as_ref().is_some_and(|link| link.is_open);
+        let rest = match (is_open, is_calm) {
+            (false, _) => ms(20)..ms(200),
+            (true, false) => think / 32..think,
+            (true, true) => ms(300)..ms(600),
+        };
+        agenda.within(rest, Event::Client(self.index));
+        if now < self.silent_until {
+            return;
+        }
+        let Some(link) = &self.link else {
+            return self.dial(world);
+        };
+        let is_overdue = match link.pending.front() {
+            _ if !is_open => now > link.dialed_at + HANDSHAKE_PATIENCE,
+            oldest => oldest.is_some_and(|sent| now > sent.at + REPLY_PATIENCE),
+        };
+        let is_closing =
+            matches!(link.pending.back(), Some(sent) if matches!(sent.request, Request::Close));
+        if is_overdue {
+            self.hang_up(world);
+        } else if !is_open || is_closing || link.pending.len() > PIPELINE_MAX {
+        } else if is_calm && self.has_progressed {
+            self.send(Request::Ping, world);
+        } else if is_calm {
+            self.send(Request::Edit(vec![self.draw_edit(world)]), world);
+        } else {
+            self.misbehave(world);
+        }
+    }
+
+    fn misbehave(&mut self, world: &mut Shared) {
+        for _ in 0..=world.agenda.below(4) {
+            let request = self.draw(world);
+            self.send(request, world);
+        }
+        match world.agenda.below(200) {
+            0..8 => {
+                self.hang_up(world);
+                self.dial(world);
+            }
+            8 => self.send(Request::Close, world),
+            9 => self.silent_until = world.agenda.soon(ms(1000)..ms(3000)),
+            _ => {}
+        }
+    }
+
+    fn draw(&self, world: &mut Shared) -> Request {
+        let agenda = &mut world.agenda;
+        match agenda.below(40) {
+            0..14 => Request::Edit(vec![self.draw_edit(world)]),
+            14..18 => Request::Edit(vec![self.draw_edit(world), self.draw_edit(world)]),
+            18..24 => Request::Sync,
+            24 if world.plan.reconfig => draw_reconfig(agenda),
+            _ => Request::Get {
+                key: agenda.below(PATHS.len()),
+                watch: agenda.one_in(2),
+            },
+        }
+    }
+
+    fn draw_edit(&self, world: &mut Shared) -> (Key, Edit) {
+        let agenda = &mut world.agenda;
+        let key = agenda.below(PATHS.len());
+        let value = Value {
+            mark: agenda.serial << 8 | agenda.below(256) as u64,
+            padding: agenda.pick(&[0, 0, 50, 400]),
+        };
+        let (_, node) = world.history.model.at(key, self.seen);
+        let version = agenda.pick(&[-1, node.map_or(0, |node| node.version)]);
+        let ephemeral = agenda.one_in(3);
+        match node {
+            None => (key, Edit::Create { value, ephemeral }),
+            Some(_) if agenda.one_in(5) => (key, Edit::Delete { version }),
+            Some(_) => (key, Edit::Set { value, version }),
+        }
+    }
+
+    fn dial(&mut self, world: &mut Shared) {
+        let (agenda, host) = (&mut world.agenda, Host::Client(self.index));
+        let server = agenda.below(world.plan.servers);
+        self.link = Some(Link {
+            socket: world.network.dial(host, server, None, agenda),
+            dialed_at: agenda.now,
+            is_open: false,
+            input: Vec::new(),
+            pending: VecDeque::new(),
+            last_write: None,
+            contact: None,
+        });
+    }
+
+    fn hang_up(&mut self, world: &mut Shared) {
+        if let Some(link) = self.link.take() {
+            world.network.close(link.socket, &mut world.agenda);
+        }
+    }
+
+    fn start_afresh(&mut self, world: &mut Shared) {
+        self.hang_up(world);
+        self.session = SessionId::NONE;
+        self.watches.clear();
+    }
+
+    fn send(&mut self, request: Request, world: &mut Shared) {
+        let link = self.link.as_mut().expect("it is connected");
+        self.xid += 1;
+        let xid = match request {
+            Request::Ping => xid::PING,
+            _ => self.xid,
+        };
+        let (mut frame, floor) = (Vec::new(), world.history.end());
+        frame.sized(|out| request.encode(out.int(xid)));
+        let packet = Packet::Data(frame.into());
+        world.network.send(link.socket, packet, &mut world.agenda);
+        if request.is_write() {
+            let write = Write {
+                request: request.clone(),
+                after: link.last_write.replace(xid),
+                floor,
+                outcome: None,
+            };
+            let session = world.history.sessions.entry(self.session).or_default();
+            session.writes.insert(xid, write);
+        }
+        link.pending.push_back(Sent {
+            xid,
+            request,
+            at: world.agenda.now,
+            floor,
+        });
+    }
+
+    pub fn hear(&mut self, packet: Packet, world: &mut Shared) {
+        let link = self.link.as_mut().expect("a closed socket hears nothing");
+        match packet {
+            Packet::Dialed(_) => unreachable!("clients do not listen"),
+            Packet::Ended => self.link = None,
+            Packet::Answered => {
+                let mut frame = Vec::new();
+                frame.sized(|out| {
+                    out.int(0).u64(self.seen.0).int(1).u64(self.session.0);
+                    out.bytes(&password(self.session)).bool(false);
+                });
+                let packet = Packet::Data(frame.into());
+                world.network.send(link.socket, packet, &mut world.agenda);
+            }
+            Packet::Data(fresh) => {
+                let bytes = [&std::mem::take(&mut link.input), &fresh[..]].concat();
+                let mut input = Reader::new(&bytes);
+                while let Some(link) = &mut self.link {
+                    let rest = input.rest();
+                    match input.bytes().map(Reader::new) {
+                        Ok(frame) if link.is_open => self.check_reply(frame, world),
+                        Ok(frame) => self.check_handshake(frame, world),
+                        Err(_) => return link.input = rest.into(),
+                    }
+                }
+            }
+        }
+    }
+
+    fn check_handshake(&mut self, mut frame: Reader<'_>, world: &mut Shared) {
+        let link = self.link.as_mut().expect("it is connected");
+        frame.take(8).unwrap();
+        let session = SessionId(frame.u64().unwrap());
+        if session == SessionId::NONE {
+            let is_open = world.history.state.sessions.contains_key(&self.session);
+            assert!(!is_open, "live session {} is told it expired", self.session);
+            return self.start_afresh(world);
+        }
+        assert!([SessionId::NONE, session].contains(&self.session));
+        (self.session, link.is_open) = (session, true);
+        world.history.sessions.entry(session).or_default().heard_at = link.dialed_at;
+        if !self.watches.is_empty() {
+            let keys = self.watches.keys().copied().collect();
+            self.send(Request::SetWatches(self.seen, keys), world);
+        }
+    }
+
+    fn check_reply(&mut self, mut frame: Reader<'_>, world: &mut Shared) {
+        let (xid, zxid) = (frame.int().unwrap(), Zxid(frame.u64().unwrap()));
+        let code = Code(frame.int().unwrap());
+        if zxid != Zxid::UNKNOWN {
+            world.history.note_shown(zxid, &mut world.agenda);
+        }
+        if xid == xid::EVENT {
+            return self.check_event(frame, world);
+        }
+        let link = self.link.as_mut().expect("it is connected");
+        let sent = link.pending.pop_front().expect("a reply has a request");
+        assert_eq!(xid, sent.xid, "replies are out of order");
+        let (history, agenda) = (&mut world.history, &mut world.agenda);
+        let seen = std::mem::replace(&mut self.seen, zxid);
+        assert!(seen <= zxid, "a client that saw {seen} is shown {zxid}");
+        if code == Code::SESSION_EXPIRED {
+            return self.hang_up(world);
+        }
+        for (&key, &since) in &self.watches {
+            let (changed, _) = history.model.at(key, zxid);
+            assert!(changed <= since, "{zxid} is shown before {changed}'s event");
+        }
+
+        // On a quiet network a member's report of a session reaches the leader within a tick.
+        let session = history.sessions.entry(self.session).or_default();
+        let contact = link.contact.take_if(|at| *at + 2 * TICK <= sent.at);
+        if let Some(at) = contact.filter(|at| *at >= world.settled_at) {
+            session.heard_at = at;
+        }
+        link.contact.get_or_insert(sent.at);
+
+        match sent.request {
+            Request::Get { key, watch } => {
+                agenda.tally.note(Path::Read);
+                let Some(node) = history.model.at(key, zxid).1 else {
+                    return assert_eq!(code, Code::NO_NODE, "a read at {zxid}");
+                };
+                assert_eq!(code, Code::OK, "a read at {zxid}");
+                assert!(
+                    frame.bytes().unwrap() == node.value.bytes(),
+                    "{zxid}'s data"
+                );
+                frame.take(32).unwrap();
+                assert_eq!(frame.int().unwrap(), node.version, "a read at {zxid}");
+                if watch {
+                    self.watches.entry(key).or_insert(zxid);
+                }
+            }
+            Request::Sync => {
+                agenda.tally.note(Path::Sync);
+                assert_eq!(code, Code::OK);
+                assert!(zxid >= sent.floor, "a sync misses {}", sent.floor);
+            }
+            Request::SetWatches(..) | Request::Ping => assert_eq!(code, Code::OK),
+            // The session's expiry may stand in for its close.
+            Request::Close => self.start_afresh(world),
+            Request::Edit(_) | Request::Reconfig(_) => {
+                agenda.tally.note(Path::Write);
+                let is_multi = matches!(&sent.request, Request::Edit(edits) if edits.len() > 1);
+                let code = if is_multi { multi_code(frame) } else { code };
+                let outcome = session.writes[&xid].outcome;
+                assert_eq!(outcome, Some((zxid, code)), "a reply differs from history");
+                assert!(seen < zxid, "an earlier request saw the write at {zxid}");
+                self.has_progressed |= sent.at >= world.plan.faults_end;
+            }
+        }
+    }
+
+    fn check_event(&mut self, mut frame: Reader<'_>, world: &mut Shared) {
+        frame.take(8).unwrap();
+        let path = frame.bytes().unwrap();
+        let key = PATHS.iter().position(|known| known.as_bytes() == path);
+        let key = key.expect("an event is for a known path");
+        let since = self.watches.remove(&key).expect("an event has a watch");
+        let (changed, _) = world.history.model.at(key, world.history.end());
+        assert!(changed > since, "an event tells of no committed change");
+        world.agenda.tally.note(Path::Event);
+    }
+}
+
+/// A failed multi lists an error for each of its operations.
+fn multi_code(mut body: Reader<'_>) -> Code {
+    while body.int() == Ok(op::ERROR) && body.bool() == Ok(false) {
+        body.int().unwrap();
+        match Code(body.int().unwrap()) {
+            Code::OK => {}
+            code => return code,
+        }
+    }
+    Code::OK
+}
+
+fn draw_reconfig(agenda: &mut Agenda) -> Request {
+    let (server, other) = (agenda.below(SERVERS_MAX), agenda.below(SERVERS_MAX));
+    let joining = Some(plan::line(server, agenda.one_in(4)));
+    let leaving = Some(plan::id(other).to_string());
+    Request::Reconfig(match agenda.below(5) {
+        0 | 1 => [joining, None, None],
+        2 => [None, leaving, None],
+        3 => [joining, leaving, None],
+        _ => {
+            let kinds = (0..SERVERS_MAX).map(|server| (server, agenda.below(4)));
+            let listed = kinds.filter(|&(_, kind)| kind > 0);
+            let lines = Vec::from_iter(listed.map(|(server, kind)| plan::line(server, kind == 1)));
+            [None, None, Some(lines.join(","))]
+        }
+    })
+}

@@ -1,0 +1,93 @@
+//! What goes wrong.
+
+use super::agenda::{ms, us};
+use super::network::Host;
+use super::server::{Server, Stop};
+use super::tally::Path;
+use super::world::Shared;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Stop(Stop),
+    Blackout,
+    Isolate,
+    Partition,
+    OneWayCut,
+    Delay,
+    BrokenLink,
+    Pause,
+    SlowDisk,
+}
+
+impl Fault {
+    pub const ALL: [Fault; 12] = [
+        Fault::Stop(Stop::PowerCut),
+        Fault::Stop(Stop::PowerCutInWrite),
+        Fault::Stop(Stop::Kill),
+        Fault::Stop(Stop::Terminate),
+        Fault::Blackout,
+        Fault::Isolate,
+        Fault::Partition,
+        Fault::OneWayCut,
+        Fault::Delay,
+        Fault::BrokenLink,
+        Fault::Pause,
+        Fault::SlowDisk,
+    ];
+
+    pub fn strike(self, servers: &mut [Server], world: &mut Shared) {
+        let (agenda, network) = (&mut world.agenda, &mut world.network);
+        let leads = |server: &Server| server.process.as_ref().is_some_and(|it| it.zab().leads());
+        let leader = servers.iter().position(leads).filter(|_| agenda.one_in(2));
+        let victim = leader.unwrap_or_else(|| agenda.below(servers.len()));
+        let until = agenda.soon(ms(100)..ms(3000));
+        tracing::info!("{self:?}, aimed at server {}, until {until:?}", victim + 1);
+        world.settled_at = world.settled_at.max(Shared::settled_after(until));
+
+        let members = (0..servers.len()).map(Host::Server);
+        let hosts = Vec::from_iter(
+            members
+                .clone()
+                .chain((0..world.plan.clients).map(Host::Client)),
+        );
+        match self {
+            Fault::Stop(how) => servers[victim].machine.doom(how, us(1)..us(2), agenda),
+            Fault::Blackout => {
+                agenda.tally.note(Path::Blackout);
+                for server in servers {
+                    server.machine.doom(Stop::PowerCut, us(1)..us(2), agenda);
+                }
+            }
+            // Its clients still reach it, and go on giving it work.
+            Fault::Isolate => {
+                for other in members {
+                    network.cut(Host::Server(victim), other, until);
+                    network.cut(other, Host::Server(victim), until);
+                }
+            }
+            Fault::Partition => {
+                let (left, right): (Vec<_>, Vec<_>) = hosts.iter().partition(|_| agenda.one_in(2));
+                for (&one, &other) in left
+                    .iter()
+                    .flat_map(|one| right.iter().map(move |other| (one, other)))
+                {
+                    network.cut(one, other, until);
+                    network.cut(other, one, until);
+                }
+            }
+            Fault::OneWayCut => {
+                let is_deaf = agenda.one_in(2);
+                for other in hosts.into_iter().filter(|_| !agenda.one_in(3)) {
+                    match is_deaf {
+                        true => network.cut(other, Host::Server(victim), until),
+                        false => network.cut(Host::Server(victim), other, until),
+                    }
+                }
+            }
+            Fault::Delay => network.slow_down(until),
+            Fault::BrokenLink => (0..=agenda.below(4)).for_each(|_| network.break_one(agenda)),
+            Fault::Pause => servers[victim].machine.paused_until = until,
+            Fault::SlowDisk => servers[victim].machine.slow_disk_until = until,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Whole ensembles on a simulated network, disks and clock. `docs/simulator.md` describes it.
+//!
+//! The processor, ZAB, log writer, keeper and recovery are the real ones. This stands in for
+//! `runtime` alone. A broken promise is a panic.
+
+mod agenda;
+mod client;
+mod faults;
+mod history;
+mod inbox;
+mod model;
+mod network;
+mod plan;
+mod process;
+mod request;
+mod server;
+mod tally;
+mod world;
+
+use std::ops::Range;
+
+use self::tally::{Path, Tally};
+use self::world::World;
+
+const SEEDS_IN_CI: Range<u64> = 0..400;
+/// So many seeds take every rare path.
+const SEEDS_FOR_COVERAGE: u64 = 400;
+const FAILURES_MAX: usize = 10;
+
+/// `scripts/simulate` sets these.
+fn seeds() -> Range<u64> {
+    let number = |name| {
+        let text = std::env::var(name).ok()?;
+        Some(text.parse::<u64>().expect(name))
+    };
+    let first = number("SIMULATE_FIRST").unwrap_or(SEEDS_IN_CI.start);
+    first..first + number("SIMULATE_COUNT").unwrap_or(SEEDS_IN_CI.end)
+}
+
+#[test]
+fn every_seed_keeps_every_promise() {
+    let seeds = seeds();
+    let count = seeds.end - seeds.start;
+    let _replay = (count == 1).then(|| {
+        let log = tracing_subscriber::fmt().without_time().with_target(false);
+        let log = log.with_ansi(false).with_max_level(tracing::Level::DEBUG);
+        tracing::subscriber::set_default(log.with_test_writer().finish())
+    });
+    let (mut tally, mut failed) = (Tally::default(), Vec::new());
+    for seed in seeds.clone() {
+        match std::panic::catch_unwind(|| World::new(seed).run()) {
+            Ok(outcome) => tally.add(&outcome.tally),
+            Err(_) => {
+                println!("seed {seed} failed; replay it with: scripts/simulate --seed {seed}");
+                failed.push(seed);
+            }
+        }
+        if failed.len() == FAILURES_MAX {
+            break;
+        }
+    }
+    assert!(failed.is_empty(), "seeds {failed:?} failed");
+    println!("seeds {seeds:?} passed\n{tally}");
+    if count >= SEEDS_FOR_COVERAGE {
+        let missed = Vec::from_iter(Path::ALL.iter().filter(|&&path| tally.of(path) == 0));
+        assert!(missed.is_empty(), "no seed took {missed:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..20 {
+        assert!(World::new(seed).run() == World::new(seed).run(), "{seed}");
+    }
+}

@@ -1,0 +1,142 @@
+//! What a seed draws before it starts. Runs differ in kind, not only in luck: a rare path shows
+//! when the faults that would hide it are left out.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::agenda::{Agenda, ms};
+use super::faults::Fault;
+use crate::config::{Address, Config, Ensemble, Membership};
+use crate::id::ServerId;
+use crate::store::Layout;
+use crate::transport::Port;
+
+pub const SERVERS_MAX: usize = 5;
+pub const TICK: Duration = ms(200);
+pub const SYNC_LIMIT: Duration = ms(600);
+pub const SESSION_TIMEOUT: Duration = ms(2000);
+pub const BLOCK: u64 = 4096;
+const QUORUM_PORT: u16 = 2888;
+const ELECTION_PORT: u16 = 3888;
+
+#[derive(Debug)]
+pub struct Plan {
+    /// One is a standalone server.
+    pub servers: usize,
+    /// The first membership. Servers beyond it wait, as observers, for a reconfig to add them.
+    pub members: Vec<String>,
+    pub reconfig: bool,
+    pub clients: usize,
+    /// The longest that a client rests between bursts.
+    pub think: Duration,
+    pub faults: Vec<Fault>,
+    pub fault_gap: Duration,
+    pub faults_end: Duration,
+    /// One in so many changes of epoch, history or membership draws a crash.
+    pub ambush: Option<u32>,
+    snap_count: u64,
+    segment_blocks: u64,
+    batch_txns_max: usize,
+    initial_counter: u32,
+}
+
+impl Plan {
+    pub fn draw(agenda: &mut Agenda) -> Plan {
+        let (voters, observers) = match agenda.below(16) {
+            0 => (1, 0),
+            1 => (2, 1),
+            2 => (4, 0),
+            3..=6 => (5, 0),
+            7..=10 => (3, 1),
+            _ => (3, 0),
+        };
+        let reconfig = voters > 1 && agenda.one_in(3);
+        let listed = voters + observers;
+        let mut members = Vec::from_iter((0..listed).map(|server| line(server, server >= voters)));
+        if voters == 5 && agenda.one_in(4) {
+            let groups = ["group.1=1:2:3", "group.2=4", "group.3=5", "weight.1=2"];
+            members.extend(groups.map(String::from));
+        }
+        let mut faults = Vec::from_iter(Fault::ALL.into_iter().filter(|_| agenda.one_in(2)));
+        faults.push(agenda.pick(&Fault::ALL));
+        Plan {
+            servers: if reconfig { SERVERS_MAX } else { listed },
+            members,
+            reconfig,
+            clients: 2 + agenda.below(3),
+            think: ms(agenda.pick(&[100, 400, 600])),
+            faults,
+            fault_gap: ms(agenda.pick(&[300, 1000, 1000, 5000])),
+            faults_end: ms(2000 + agenda.below(5000) as u64),
+            ambush: agenda.pick(&[None, None, Some(5), Some(20)]),
+            snap_count: agenda.pick(&[6, 20, 100, 100_000]),
+            segment_blocks: agenda.pick(&[4, 8, 16]),
+            batch_txns_max: agenda.pick(&[1, 3, 1000]),
+            initial_counter: match agenda.one_in(10) {
+                true => u32::MAX - 20 - agenda.below(60) as u32,
+                false => 0,
+            },
+        }
+    }
+
+    pub fn is_standalone(&self) -> bool {
+        self.servers == 1
+    }
+
+    pub fn membership(&self) -> Membership {
+        Membership::parse(self.members.join("\n").as_bytes()).unwrap()
+    }
+
+    pub fn config(&self, server: usize) -> Config {
+        let mut membership = self.membership();
+        let joiner = || line(server, true);
+        if !membership.members.contains_key(&id(server)) {
+            let text = [self.members.join("\n"), joiner()].join("\n");
+            membership = Membership::parse(text.as_bytes()).unwrap();
+        }
+        let ensemble = Ensemble {
+            init_limit: 2 * SYNC_LIMIT,
+            sync_limit: SYNC_LIMIT,
+            reconfig: self.reconfig,
+            ..Ensemble::new(id(server), membership, TICK)
+        };
+        Config {
+            data_log_dir: "/log".into(),
+            ensemble: (!self.is_standalone()).then_some(ensemble),
+            tick: TICK,
+            session_timeout_min: SESSION_TIMEOUT,
+            frame_bytes_max: 1024,
+            skip_acl: true,
+            snap_count: self.snap_count,
+            segment_bytes: self.segment_blocks * BLOCK,
+            batch_txns_max: self.batch_txns_max,
+            initial_counter: self.initial_counter,
+            ..Config::new("/data".into())
+        }
+    }
+}
+
+pub fn layout() -> Layout {
+    Layout::new(Path::new("/data"), Path::new("/log"))
+}
+
+pub fn id(server: usize) -> ServerId {
+    ServerId(server as i64 + 1)
+}
+
+pub fn line(server: usize, is_observer: bool) -> String {
+    let (id, kind) = (
+        id(server),
+        ["participant", "observer"][usize::from(is_observer)],
+    );
+    format!("server.{id}=s{id}:{QUORUM_PORT}:{ELECTION_PORT}:{kind};2181")
+}
+
+/// The inverse of the addresses in [`line`].
+pub fn resolve(address: &Address) -> Option<(usize, Port)> {
+    let id: usize = address.host.strip_prefix('s')?.parse().ok()?;
+    match address.port {
+        QUORUM_PORT => Some((id - 1, Port::Quorum)),
+        _ => Some((id - 1, Port::Election)),
+    }
+}

@@ -1,0 +1,119 @@
+//! What clients ask, and its bytes.
+
+use crate::id::Zxid;
+use crate::wire::codes::op;
+use crate::wire::jute::Writer;
+use crate::wire::records::AclList;
+
+/// Few, so that clients contend.
+pub const PATHS: [&str; 5] = ["/a", "/b", "/c", "/d", "/e"];
+
+/// A place in [`PATHS`].
+pub type Key = usize;
+
+/// No two writes have the same mark, so a read shows which one it saw.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Value {
+    pub mark: u64,
+    pub padding: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Edit {
+    Create { value: Value, ephemeral: bool },
+    Set { value: Value, version: i32 },
+    Delete { version: i32 },
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// Several make a multi.
+    Edit(Vec<(Key, Edit)>),
+    /// Joining, leaving, or the whole new list.
+    Reconfig([Option<String>; 3]),
+    Close,
+    Get {
+        key: Key,
+        watch: bool,
+    },
+    SetWatches(Zxid, Vec<Key>),
+    Sync,
+    Ping,
+}
+
+impl Value {
+    pub fn bytes(self) -> Vec<u8> {
+        let mut bytes = self.mark.to_be_bytes().to_vec();
+        bytes.resize(bytes.len() + self.padding, self.mark as u8);
+        bytes
+    }
+}
+
+impl Edit {
+    fn code(self) -> i32 {
+        match self {
+            Edit::Create { .. } => op::CREATE,
+            Edit::Set { .. } => op::SET_DATA,
+            Edit::Delete { .. } => op::DELETE,
+        }
+    }
+
+    fn encode(self, key: Key, out: &mut Vec<u8>) {
+        out.bytes(PATHS[key].as_bytes());
+        match self {
+            Edit::Create { value, ephemeral } => {
+                out.bytes(&value.bytes()).raw(AclList::OPEN.0);
+                out.int(ephemeral.into())
+            }
+            Edit::Set { value, version } => out.bytes(&value.bytes()).int(version),
+            Edit::Delete { version } => out.int(version),
+        };
+    }
+}
+
+impl Request {
+    pub fn is_write(&self) -> bool {
+        matches!(
+            self,
+            Request::Edit(_) | Request::Reconfig(_) | Request::Close
+        )
+    }
+
+    /// All that follows the xid.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Request::Edit(edits) if edits.len() == 1 => {
+                let (key, edit) = edits[0];
+                edit.encode(key, out.int(edit.code()));
+            }
+            Request::Edit(edits) => {
+                out.int(op::MULTI);
+                for &(key, edit) in edits {
+                    edit.encode(key, out.int(edit.code()).bool(false).int(-1));
+                }
+                out.int(-1).bool(true).int(-1);
+            }
+            Request::Reconfig(lists) => {
+                out.int(op::RECONFIG);
+                for list in lists {
+                    out.nullable(list.as_deref().map(str::as_bytes));
+                }
+                out.long(-1);
+            }
+            Request::Close => _ = out.int(op::CLOSE_SESSION),
+            Request::Get { key, watch } => {
+                out.int(op::GET_DATA).bytes(PATHS[*key].as_bytes());
+                out.bool(*watch);
+            }
+            Request::SetWatches(seen, keys) => {
+                out.int(op::SET_WATCHES).u64(seen.0).count(keys.len());
+                for &key in keys {
+                    out.bytes(PATHS[key].as_bytes());
+                }
+                out.count(0).count(0);
+            }
+            Request::Sync => _ = out.int(op::SYNC).bytes(b"/"),
+            Request::Ping => _ = out.int(op::PING),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! A server's machine, and the starts and stops of the process on it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::agenda::{Agenda, Event, ms, us};
+use super::network::{Packet, SocketId};
+use super::plan::Plan;
+use super::process::{Process, Task};
+use super::tally::Path;
+use super::world::Shared;
+use crate::config::{Config, Membership};
+use crate::id::{Epoch, Zxid};
+use crate::sim::SimDisk;
+use crate::store::StoreError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stop {
+    PowerCut,
+    /// In the middle of one of the next few changes to the disk.
+    PowerCutInWrite,
+    /// What was not synced stays visible, and at risk from the next power cut.
+    Kill,
+    Terminate,
+}
+
+/// What outlives the process.
+pub struct Machine {
+    pub index: usize,
+    pub run: u32,
+    pub disk: SimDisk,
+    /// With the membership files, each of which is replaced atomically.
+    pub config: Config,
+    pub paused_until: Duration,
+    pub slow_disk_until: Duration,
+}
+
+pub struct Server {
+    pub machine: Machine,
+    pub process: Option<Process>,
+}
+
+impl Machine {
+    pub fn first_zxid(&self) -> Zxid {
+        match self.config.ensemble {
+            None => Zxid::new(Epoch(0), self.config.initial_counter),
+            Some(_) => Zxid::ZERO,
+        }
+    }
+
+    /// When a write that starts now will be done.
+    pub fn disk_done(&self, agenda: &mut Agenda) -> Duration {
+        let is_slow = agenda.now < self.slow_disk_until;
+        agenda.soon(if is_slow {
+            ms(10)..ms(800)
+        } else {
+            us(100)..ms(4)
+        })
+    }
+
+    pub fn save_membership(&mut self, membership: Membership, committed: bool) {
+        let files = self.config.ensemble.as_mut().expect("it is a member");
+        if committed {
+            files
+                .next
+                .take_if(|next| next.version <= membership.version);
+            files.membership = membership;
+        } else {
+            files.next = Some(membership);
+        }
+    }
+
+    pub fn doom(&self, how: Stop, delay: Range<Duration>, agenda: &mut Agenda) {
+        let (server, run) = (self.index, self.run);
+        agenda.within(delay, Event::Stop { server, run, how });
+    }
+}
+
+impl Server {
+    pub fn new(index: usize, plan: &Plan) -> Server {
+        let machine = Machine {
+            index,
+            run: 0,
+            disk: SimDisk::default(),
+            config: plan.config(index),
+            paused_until: Duration::ZERO,
+            slow_disk_until: Duration::ZERO,
+        };
+        Server {
+            machine,
+            process: None,
+        }
+    }
+
+    pub fn boot(&mut self, world: &mut Shared) {
+        let (machine, agenda) = (&mut self.machine, &mut world.agenda);
+        world.network.unpowered[machine.index] = false;
+        if !world.is_calm && world.plan.ambush.is_some_and(|odds| agenda.one_in(odds)) {
+            machine.disk.fail_after(1 + agenda.below(12) as u64);
+        }
+        match Process::start(machine, agenda) {
+            Ok(process) => self.process = Some(process),
+            Err(error) => {
+                agenda.tally.note(Path::CrashInRecovery);
+                self.fail(error, world);
+            }
+        }
+    }
+
+    pub fn work(&mut self, task: Task, world: &mut Shared) {
+        let (machine, agenda) = (&mut self.machine, &mut world.agenda);
+        if agenda.now < machine.paused_until {
+            let (server, run) = (machine.index, machine.run);
+            return agenda.at(machine.paused_until, Event::Work { server, run, task });
+        }
+        let process = self.process.as_mut().expect("this run has not ended");
+        match process.work(task, machine, world) {
+            Err(error) => self.fail(error, world),
+            Ok(()) if process.is_sealed => {
+                world.agenda.tally.note(Path::CleanStop);
+                self.end(Stop::Terminate, world);
+            }
+            Ok(()) => {}
+        }
+    }
+
+    pub fn hear(&mut self, socket: SocketId, packet: Packet, world: &mut Shared) {
+        match &mut self.process {
+            Some(process) => {
+                process.hear(socket, packet, self.machine.config.frame_bytes_max, world)
+            }
+            None => world.network.close(socket, &mut world.agenda),
+        }
+    }
+
+    pub fn stop(&mut self, how: Stop, world: &mut Shared) {
+        let agenda = &mut world.agenda;
+        match (&mut self.process, how) {
+            (None, _) => {}
+            (Some(_), Stop::PowerCutInWrite) => {
+                self.machine.disk.fail_after(1 + agenda.below(12) as u64)
+            }
+            (Some(process), Stop::Terminate) => process.drain(agenda),
+            (Some(_), Stop::PowerCut | Stop::Kill) => self.end(how, world),
+        }
+    }
+
+    fn fail(&mut self, error: StoreError, world: &mut Shared) {
+        assert!(self.machine.disk.has_failed(), "the store failed: {error}");
+        let how = world
+            .agenda
+            .pick(&[Stop::PowerCut, Stop::PowerCut, Stop::Kill]);
+        self.end(how, world);
+    }
+
+    fn end(&mut self, how: Stop, world: &mut Shared) {
+        let (machine, network, agenda) = (&mut self.machine, &mut world.network, &mut world.agenda);
+        tracing::info!("stopped by {how:?}");
+        if let Some(process) = self.process.take() {
+            let zab = process.zab();
+            let (is_crash, is_syncing) = (
+                how != Stop::Terminate,
+                zab.mode().is_none() && zab.looking_since().is_none(),
+            );
+            for (path, is_taken) in [
+                (Path::Crash, is_crash),
+                (Path::CrashInSync, is_crash && is_syncing),
+                (Path::LeaderLostInReconfig, process.has_open_reconfig()),
+            ] {
+                if is_taken {
+                    agenda.tally.note(path);
+                }
+            }
+            for socket in process.sockets() {
+                match how {
+                    Stop::PowerCut => network.vanish(socket, agenda),
+                    _ => network.abort(socket, agenda),
+                }
+            }
+        }
+        if how == Stop::PowerCut {
+            machine.disk.crash(&mut agenda.rng);
+            network.unpowered[machine.index] = true;
+        } else {
+            machine.disk.kill();
+        }
+        (machine.run, machine.paused_until) = (machine.run + 1, Duration::ZERO);
+        let back_at = agenda.soon(ms(5)..ms(2500));
+        world.settled_at = world.settled_at.max(Shared::settled_after(agenda.now));
+        agenda.at(back_at, Event::Boot(machine.index));
+    }
+}

@@ -1,0 +1,63 @@
+//! How often runs took the paths that matter, so that a pass is known to mean something.
+
+use std::fmt;
+
+macro_rules! paths {
+    ($($path:ident: $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub enum Path { $($path),* }
+
+        impl Path {
+            pub const ALL: &[Path] = &[$(Path::$path),*];
+            const NAMES: &[&str] = &[$($name),*];
+        }
+    };
+}
+
+paths! {
+    Write: "writes acknowledged",
+    Read: "reads checked",
+    Sync: "syncs checked",
+    Event: "watch events checked",
+    Epoch: "epochs led",
+    Trunc: "TRUNCs",
+    TruncRefused: "TRUNCs below the log's start",
+    Snap: "SNAPs",
+    LogDiff: "DIFFs from log files",
+    Snapshot: "snapshots",
+    Crash: "crashes",
+    CrashInSync: "crashes during sync",
+    CrashInRecovery: "crashes during recovery",
+    Blackout: "power losses to all",
+    CleanStop: "clean stops",
+    Reconfig: "reconfigs",
+    LeaderLostInReconfig: "leader changes during reconfig",
+    CounterSpent: "zxid counters spent",
+    Expiry: "sessions expired",
+    Moved: "writes refused as their session had moved",
+}
+
+#[derive(Default, PartialEq)]
+pub struct Tally([u64; Path::ALL.len()]);
+
+impl Tally {
+    pub fn note(&mut self, path: Path) {
+        self.0[path as usize] += 1;
+    }
+
+    pub fn of(&self, path: Path) -> u64 {
+        self.0[path as usize]
+    }
+
+    pub fn add(&mut self, other: &Tally) {
+        let pairs = self.0.iter_mut().zip(other.0);
+        pairs.for_each(|(sum, count)| *sum += count);
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = self.0.iter().zip(Path::NAMES);
+        lines.try_for_each(|(count, name)| writeln!(f, "{count:>12}  {name}"))
+    }
+}

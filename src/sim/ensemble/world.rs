@@ -1,0 +1,205 @@
+//! One seed's run: faults under load, then calm, until all is as it should be.
+
+use std::time::Duration;
+
+use super::agenda::{Agenda, Event, ms};
+use super::client::Client;
+use super::history::History;
+use super::network::{Host, Network};
+use super::plan::{self, Plan, SYNC_LIMIT};
+use super::server::Server;
+use super::tally::Tally;
+use crate::id::Zxid;
+use crate::path;
+use crate::state::State;
+use crate::tree::NodeId;
+use crate::wire::records::Stat;
+
+/// From the last fault's start. It covers that fault, a dead link's timeout, an election, and the
+/// expiry of the sessions that were left behind.
+const RECOVERY_MAX: Duration = ms(15_000);
+/// Far beyond any run that is not spinning.
+const EVENTS_MAX: u64 = 2_000_000;
+
+/// What every server and client reaches.
+pub struct Shared {
+    pub plan: Plan,
+    pub agenda: Agenda,
+    pub network: Network,
+    pub history: History,
+    /// No new fault will come.
+    pub is_calm: bool,
+    /// From this time on, no fault so far still delays a message or hides a dead leader.
+    pub settled_at: Duration,
+}
+
+impl Shared {
+    pub fn settled_after(fault_end: Duration) -> Duration {
+        fault_end + 2 * SYNC_LIMIT
+    }
+}
+
+pub struct World {
+    shared: Shared,
+    servers: Vec<Server>,
+    clients: Vec<Client>,
+}
+
+#[derive(PartialEq)]
+pub struct Outcome {
+    pub tally: Tally,
+    /// Tells any two runs apart.
+    fingerprint: (u64, Zxid, u64),
+}
+
+impl World {
+    pub fn new(seed: u64) -> World {
+        let mut agenda = Agenda::new(seed);
+        let plan = Plan::draw(&mut agenda);
+        tracing::info!("{plan:#?}");
+        let servers = Vec::from_iter((0..plan.servers).map(|index| Server::new(index, &plan)));
+        let clients = Vec::from_iter((0..plan.clients).map(Client::new));
+        let boots = (0..plan.servers).map(Event::Boot);
+        for event in boots.chain((0..plan.clients).map(Event::Client)) {
+            agenda.within(ms(1)..ms(200), event);
+        }
+        agenda.within(ms(100)..ms(1000), Event::Fault);
+        agenda.at(plan.faults_end, Event::Calm);
+        let shared = Shared {
+            history: History::new(&plan, servers[0].machine.first_zxid()),
+            plan,
+            agenda,
+            network: Network::default(),
+            is_calm: false,
+            settled_at: Duration::ZERO,
+        };
+        World {
+            shared,
+            servers,
+            clients,
+        }
+    }
+
+    pub fn run(mut self) -> Outcome {
+        loop {
+            let event = self.shared.agenda.pop();
+            assert!(self.shared.agenda.serial < EVENTS_MAX, "something spins");
+            if event != Event::Inspect {
+                self.handle(event);
+                continue;
+            }
+            let Err(lack) = self.check_recovered() else {
+                break;
+            };
+            let Shared { agenda, plan, .. } = &mut self.shared;
+            assert!(
+                agenda.now < plan.faults_end + RECOVERY_MAX,
+                "no progress: {lack}"
+            );
+            agenda.at(agenda.now + ms(50), Event::Inspect);
+        }
+        let Shared {
+            agenda, history, ..
+        } = self.shared;
+        Outcome {
+            fingerprint: (agenda.serial, history.end(), history.state.tree.digest()),
+            tally: agenda.tally,
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let (world, servers) = (&mut self.shared, &mut self.servers);
+        let now = world.agenda.now;
+        let on = |server: usize| tracing::info_span!("", ?now, server = server + 1).entered();
+        match event {
+            Event::Arrive(socket) => {
+                while let Some((host, packet)) = world.network.receive(socket, &mut world.agenda) {
+                    match host {
+                        Host::Server(server) => servers[server].hear(socket, packet, world),
+                        Host::Client(client) => self.clients[client].hear(packet, world),
+                    }
+                }
+            }
+            Event::DialTimeout(socket) => world.network.time_out(socket, &mut world.agenda),
+            Event::Client(client) => self.clients[client].act(world),
+            Event::Boot(server) => {
+                let _span = on(server);
+                servers[server].boot(world);
+            }
+            Event::Work { server, run, task } if run == servers[server].machine.run => {
+                let _span = on(server);
+                servers[server].work(task, world);
+            }
+            Event::Stop { server, run, how } if run == servers[server].machine.run => {
+                let _span = on(server);
+                servers[server].stop(how, world);
+            }
+            Event::Fault if !world.is_calm => {
+                let _span = tracing::info_span!("", ?now).entered();
+                world.agenda.pick(&world.plan.faults).strike(servers, world);
+                let gap = world.plan.fault_gap;
+                world.agenda.within(gap / 8..gap, Event::Fault);
+            }
+            Event::Calm => {
+                world.is_calm = true;
+                // A power cut that is still waiting for its write is called off.
+                servers.iter().for_each(|server| server.machine.disk.kill());
+                world.agenda.at(now, Event::Inspect);
+            }
+            Event::Work { .. } | Event::Stop { .. } | Event::Fault | Event::Inspect => {}
+        }
+    }
+
+    /// Whether clients write again, and every member holds all of history and nothing else.
+    fn check_recovered(&self) -> Result<(), String> {
+        let history = &self.shared.history;
+        if let Some(client) = self
+            .clients
+            .iter()
+            .position(|client| !client.has_progressed)
+        {
+            return Err(format!("client {client} cannot write"));
+        }
+        let is_held = |id| self.clients.iter().any(|client| client.session == id);
+        if let Some(id) = history.state.sessions.keys().find(|&&id| !is_held(id)) {
+            return Err(format!("session {id} has no client, and does not expire"));
+        }
+        let mut states = Vec::new();
+        for (index, server) in self.servers.iter().enumerate() {
+            let id = plan::id(index);
+            if !history.membership.members.contains_key(&id) {
+                continue;
+            }
+            let process = server
+                .process
+                .as_ref()
+                .filter(|it| it.zab().mode().is_some());
+            let (state, zab, _) = process
+                .ok_or(format!("member {id} is not serving"))?
+                .processor
+                .inspect();
+            if state.zxid != history.end() {
+                return Err(format!("member {id} lacks txn {}", history.end()));
+            }
+            let (theirs, ours) = (&zab.ensemble().membership, &history.membership);
+            if self.shared.plan.reconfig && theirs.members != ours.members {
+                return Err(format!("member {id} has another membership"));
+            }
+            states.push(state);
+        }
+        for state in states {
+            assert_eq!(nodes(state), nodes(&history.state), "trees differ");
+            assert_eq!(state.sessions, history.state.sessions, "sessions differ");
+        }
+        Ok(())
+    }
+}
+
+/// Each member writes `/zookeeper/config` for itself, with no txn.
+fn nodes(State { tree, .. }: &State) -> Vec<(Vec<u8>, Option<&[u8]>, Stat)> {
+    let all = tree.subtree(NodeId::ROOT);
+    let all = all.map(|id| (tree.path(id), tree[id].data(), tree[id].stat()));
+    let mut nodes = Vec::from_iter(all.filter(|(path, ..)| path != path::CONFIG));
+    nodes.sort_by(|one, other| one.0.cmp(&other.0));
+    nodes
+}
