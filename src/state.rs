@@ -116,9 +116,8 @@ impl State {
     }
 
     /// Has `/zookeeper/config` show `membership`. Each member does this for itself, with no txn.
-    pub fn show_membership(&mut self, membership: &Membership) {
+    pub fn show_membership(&mut self, membership: &Membership, time: i64) {
         if let Some(id) = self.tree.find(path::CONFIG) {
-            let time = self.tree[id].meta.stored.mtime;
             let by = TxnHeader {
                 session: SessionId::NONE,
                 cxid: 0,

@@ -308,10 +308,15 @@ impl Processor {
 
     fn answer_word(&mut self, conn: ConnId, word: &str) {
         let (core, tree) = (&self.core, &self.core.state.tree);
+        // Tools read a leader's epoch from its zxid, even before that epoch has a txn.
+        let zxid = match core.mode {
+            Some(Mode::Leader) => core.state.zxid.max(Zxid::new(core.zab.epoch(), 0)),
+            _ => core.state.zxid,
+        };
         let gauges = Gauges {
             mode: core.mode,
             syncs: core.zab.counts(),
-            zxid: core.state.zxid,
+            zxid,
             uptime: core.now.elapsed - self.started_at,
             connections: self.clients.all.len(),
             outstanding: self.clients.outstanding,

@@ -50,7 +50,8 @@ impl Processor {
         let core = &mut self.core;
         core.mode = core.zab.mode();
         if core.config.ensemble.is_some() {
-            core.state.show_membership(&core.zab.ensemble().membership);
+            core.state
+                .show_membership(&core.zab.ensemble().membership, core.now.wall_ms);
         }
         core.session_ids
             .skip_past(core.state.sessions.keys().copied());

@@ -4,7 +4,7 @@ use super::load::Load;
 use super::{Mix, in_mixes};
 use crate::support::{Cluster, Seat};
 
-in_mixes!(kills_under_load_lose_nothing: ours_only, ours_leading_java, java_leading_ours);
+in_mixes!(kills_under_load_lose_nothing);
 
 fn kills_under_load_lose_nothing(mix: Mix) {
     let seats = [

@@ -6,7 +6,7 @@ use crate::support::{
     perm, wait_until,
 };
 
-in_mixes!(every_write_is_forwarded: ours_only, ours_leading_java, java_leading_ours);
+in_mixes!(every_write_is_forwarded);
 
 fn every_write_is_forwarded(mix: Mix) {
     let seats = [

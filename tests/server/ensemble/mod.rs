@@ -50,7 +50,7 @@ impl Mix {
 /// Makes a module of tests that run the function of the same name, one for each mix.
 macro_rules! in_mixes {
     ($scenario:ident) => {
-        $crate::ensemble::in_mixes!($scenario: ours_leading_java, java_leading_ours);
+        $crate::ensemble::in_mixes!($scenario: ours_only, ours_leading_java, java_leading_ours);
     };
     ($scenario:ident: $($mix:ident),+) => {
         mod $scenario {

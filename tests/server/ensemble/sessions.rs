@@ -9,7 +9,7 @@ use crate::support::{
 const TIMEOUT_MS: i32 = 4000;
 
 in_mixes!(a_session_moves_with_its_ephemeral);
-in_mixes!(the_leader_expires_only_silent_sessions: ours_only, ours_leading_java, java_leading_ours);
+in_mixes!(the_leader_expires_only_silent_sessions);
 
 fn a_session_moves_with_its_ephemeral(mix: Mix) {
     let seats = [&mix.learner, &mix.leader, &mix.leader].map(Seat::voter);

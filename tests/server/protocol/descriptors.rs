@@ -53,7 +53,11 @@ fn failing_accept_is_retried_once_a_tick_until_it_works() {
         };
         prlimit(Some(server.pid()), Resource::Nofile, limit).unwrap();
     };
-    // The store has no reserve under so low a limit. A snapshot is its last job before it idles.
+    // The store has no reserve under so low a limit. Once it has its spare segments, a snapshot
+    // is its last job before it idles.
+    wait_until("the log has two spare segments", || {
+        server.data_dir().join("ringkeeper/log.3").exists()
+    });
     writer.ok(Request::create("/before", [0; 200_000], flag::PERSISTENT));
     wait_until("a snapshot is written", || {
         server.mntr("snapshots_written") == 1
