@@ -1,7 +1,7 @@
 //! Members that stop without closing their links.
 
 use super::load::Load;
-use crate::support::{Cluster, Program, Request, Seat, flag, wait_until};
+use crate::support::{Client, Cluster, Program, Request, Seat, flag, wait_until};
 
 #[test]
 fn a_leader_with_frozen_followers_acknowledges_nothing() {
@@ -24,6 +24,60 @@ fn a_leader_with_frozen_followers_acknowledges_nothing() {
     cluster[1].thaw();
     cluster[2].thaw();
     assert!(cluster.agreed_tree().has("/before"));
+}
+
+/// The leader and its learner could be a minority that a newer leader has left behind.
+#[test]
+fn a_sync_through_a_learner_needs_a_live_quorum() {
+    let ours = Program::Ringkeeper;
+    let mut seats = vec![Seat::voter(&ours); 4];
+    seats.push(Seat::observer(&ours));
+    let mut cluster = Cluster::new(seats, |setup| setup.key("syncLimit", 10)).formed();
+    let mut clients = [1, 5].map(|id| cluster[id].synced_client());
+    cluster[2].freeze();
+    for client in &mut clients {
+        client.ok(Request::sync());
+    }
+    cluster[3].freeze();
+    for client in &mut clients {
+        client.send(&[Request::sync()]);
+    }
+    assert_eq!(clients.each_mut().map(Client::next_reply), [None, None]);
+
+    cluster[2].thaw();
+    cluster[3].thaw();
+    cluster.agreed_tree();
+}
+
+#[test]
+fn a_learner_that_takes_nothing_is_dropped_before_its_queue_fills_the_memory() {
+    const MIB: usize = 1 << 20;
+    let ours = Program::Ringkeeper;
+    let mut cluster = Cluster::new([Seat::voter(&ours), Seat::observer(&ours)], |setup| {
+        setup
+            .key("standaloneEnabled", false)
+            .key("syncLimit", 3000)
+            .key("forceSync", "no")
+    })
+    .formed();
+    let mut client = cluster[1].synced_client();
+    let mut write = |mibs: usize| {
+        for _ in 0..2 * mibs {
+            client.ok(Request::set_data("/", vec![1; MIB / 2]));
+        }
+    };
+    cluster[2].freeze();
+    write(240);
+    assert_eq!(cluster[1].metric("zk_synced_observers"), 1);
+    write(60);
+    assert_eq!(cluster[1].metric("zk_synced_observers"), 0);
+    assert!(cluster[1].log().contains("bytes are queued for it"));
+
+    cluster[2].thaw();
+    wait_until("the observer is back", || {
+        cluster[1].metric("zk_synced_observers") == 1
+    });
+    assert_eq!(cluster.agreed_tree().0["/"].stat.version, 600);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod addresses;
 mod catch_up;
 mod crashes;
+mod digests;
 mod forwarding;
 mod freezes;
 mod garbage;
@@ -13,6 +14,7 @@ mod membership;
 mod modes;
 mod partitions;
 mod reconfig;
+mod script;
 mod sessions;
 mod writes;
 

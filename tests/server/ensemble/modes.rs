@@ -1,7 +1,9 @@
 //! Settings that change what a member does for its clients.
 
 use super::sessions::assert_expired;
-use crate::support::{Client, Cluster, Handshake, Request, err, flag, op};
+use crate::support::{
+    Client, Cluster, Handshake, Program, Request, Seat, err, flag, op, wait_until,
+};
 
 #[test]
 fn a_local_session_makes_no_txn_and_owns_no_ephemeral() {
@@ -87,4 +89,18 @@ fn a_leader_that_does_not_serve_still_commits() {
     cluster[1].wait_for_mode("follower");
     cluster[1].synced_client().create("/through-the-follower");
     assert!(Client::try_connect(cluster[2].address(), &Handshake::default()).is_none());
+}
+
+#[test]
+fn an_observer_told_not_to_log_warns_and_serves() {
+    let ours = Program::Ringkeeper;
+    let seats = [
+        Seat::voter(&ours),
+        Seat::voter(&ours),
+        Seat::observer(&ours),
+    ];
+    let cluster = Cluster::new(seats, |setup| setup.key("syncEnabled", false)).formed();
+    assert!(cluster[3].log().contains("observer always logs"));
+    cluster[3].synced_client().create("/logged");
+    wait_until("the observer logs it", || cluster[3].has_on_disk("/logged"));
 }

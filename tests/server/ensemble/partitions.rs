@@ -61,3 +61,18 @@ fn a_client_of_an_isolated_member_learns_that_its_session_expired() {
         cluster.agreed_tree();
     });
 }
+
+#[test]
+fn dials_that_hang_delay_no_election() {
+    in_namespaces(|inside| {
+        let mut network = Network::new(inside, 3);
+        // Far longer than this test waits for a leader.
+        let mut cluster = network.cluster(|setup| setup.key("cnxTimeout", 600_000));
+        network.isolate(1);
+        cluster.start(&[1, 2, 3]);
+        assert_eq!(cluster.leader_among(&[2, 3]), 3);
+        cluster[2].synced_client().create("/without-one");
+        network.heal();
+        assert!(cluster.agreed_tree().has("/without-one"));
+    });
+}

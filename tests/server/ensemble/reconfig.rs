@@ -1,4 +1,4 @@
-//! Dynamic membership in mixed ensembles.
+//! Dynamic membership.
 
 use std::fs;
 
@@ -6,8 +6,8 @@ use super::load::Load;
 use super::writes::fill;
 use super::{Mix, in_mixes};
 use crate::support::{
-    Blob, Body, Client, Cluster, Handshake, Id, Member, Request, Role, Seat, digest_id, err, op,
-    wait_until,
+    Blob, Body, Client, Cluster, Handshake, Id, Member, Request, Role, Seat, Setup, digest_id, err,
+    op, wait_until,
 };
 
 const SUPER: &str = "super:secret";
@@ -20,6 +20,7 @@ enum Style {
 
 in_mixes!(incremental);
 in_mixes!(whole);
+in_mixes!(members_change_ports_and_roles);
 
 fn incremental(mix: Mix) {
     reshape(mix, Style::Incremental);
@@ -36,12 +37,7 @@ fn reshape(mix: Mix, style: Style) {
         Seat::voter(&mix.leader),
         Seat::observer(&mix.learner),
     ];
-    let mut cluster = Cluster::new(seats, |setup| {
-        setup
-            .key("reconfigEnabled", true)
-            .key("standaloneEnabled", false)
-            .key("DigestAuthenticationProvider.superDigest", digest_id(SUPER))
-    });
+    let mut cluster = Cluster::new(seats, allow_reconfig);
     (1..=3).for_each(|id| cluster[id].configure(&cluster.lines(&[1, 2, 3])));
     cluster.form(&[1, 2, 3]);
     let load = Load::start(&cluster, &[2]);
@@ -72,6 +68,65 @@ fn reshape(mix: Mix, style: Style) {
     fill(&cluster[4], "/after", 1);
 }
 
+fn members_change_ports_and_roles(mix: Mix) {
+    let seats = [&mix.learner, &mix.learner, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, allow_reconfig).formed();
+    let all = cluster.ids();
+    let load = Load::start(&cluster, &[2]);
+    for id in [1, 3] {
+        let _old = cluster[id].take_new_ports();
+        change(&mut cluster, Style::Incremental, id, &all);
+        load.progress(&[2]);
+        // A restarted member has no link left from before.
+        cluster.restart(&[2]);
+    }
+    let demoted = if cluster.leader() == 1 { 1 } else { 3 };
+    cluster[demoted].role = Role::Observer;
+    change(&mut cluster, Style::Incremental, demoted, &all);
+    load.progress(&[2]);
+    load.verify(&mut cluster);
+}
+
+#[test]
+fn a_refused_reconfig_changes_nothing() {
+    let mut cluster = Cluster::of_subjects(3, allow_reconfig);
+    cluster.form(&[2, 3]);
+    let request = |joining: Blob, leaving: Blob| Request::Reconfig {
+        joining,
+        leaving,
+        members: Blob::NULL,
+        from_config: -1,
+    };
+    let remove = |ids: &str| request(Blob::NULL, ids.into());
+    for id in [2, 3] {
+        let mut client = cluster[id].synced_client();
+        let before = config(&mut client);
+        assert_eq!(client.call(remove("1")).err, err::NO_AUTH);
+        client.ok(Request::digest_auth(SUPER));
+        for (request, code) in [
+            (remove("2"), err::NEW_CONFIG_NO_QUORUM),
+            (remove("1,2,3"), err::BAD_ARGUMENTS),
+            (remove("one"), err::BAD_ARGUMENTS),
+            (
+                request("server.4=host".into(), Blob::NULL),
+                err::BAD_ARGUMENTS,
+            ),
+        ] {
+            assert_eq!(client.call(request.clone()).err, code, "{request:?}");
+        }
+        assert_eq!(config(&mut client), before);
+        client.create(&format!("/via-{id}"));
+    }
+    cluster.agreed_tree();
+}
+
+fn allow_reconfig(setup: Setup) -> Setup {
+    setup
+        .key("reconfigEnabled", true)
+        .key("standaloneEnabled", false)
+        .key("DigestAuthenticationProvider.superDigest", digest_id(SUPER))
+}
+
 /// Moves to `members` by adding, altering or removing `changed`. A removed member is then killed.
 #[track_caller]
 fn change(cluster: &mut Cluster, style: Style, changed: Id, members: &[Id]) {
@@ -89,7 +144,7 @@ fn change(cluster: &mut Cluster, style: Style, changed: Id, members: &[Id]) {
         members: whole.clone(),
         from_config,
     };
-    let removes_leader = !stays && cluster.leader() == changed;
+    let changes_leader = cluster[changed].mode().as_deref() == Some("leader");
     let mut client = cluster[2].synced_client();
     client.ok(Request::digest_auth(SUPER));
     let (_, version) = config(&mut client).unwrap();
@@ -102,7 +157,7 @@ fn change(cluster: &mut Cluster, style: Style, changed: Id, members: &[Id]) {
             assert_eq!(parse(text), (lines.clone(), stat.mzxid));
         }
         // The handover may close the connection first.
-        _ => assert!(removes_leader, "the reconfig went unanswered"),
+        _ => assert!(changes_leader, "the reconfig went unanswered"),
     }
 
     for &id in members {

@@ -10,6 +10,7 @@ const TIMEOUT_MS: i32 = 4000;
 
 in_mixes!(a_session_moves_with_its_ephemeral);
 in_mixes!(the_leader_expires_only_silent_sessions);
+in_mixes!(megabytes_of_ephemeral_paths_go_with_their_session: ours_only, ours_leading_java);
 
 fn a_session_moves_with_its_ephemeral(mix: Mix) {
     let seats = [&mix.learner, &mix.leader, &mix.leader].map(Seat::voter);
@@ -67,6 +68,22 @@ fn the_leader_expires_only_silent_sessions(mix: Mix) {
     }
     lively.into_iter().for_each(Client::close);
     cluster.agreed_tree();
+}
+
+/// A ZooKeeper leader makes this close one txn, which no member can read.
+fn megabytes_of_ephemeral_paths_go_with_their_session(mix: Mix) {
+    let seats = [&mix.learner, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut client = cluster[1].synced_client();
+    let prefix = format!("/{}", "e".repeat(10_000));
+    let create = Request::create(&prefix, "", flag::EPHEMERAL_SEQUENTIAL);
+    let replies = client.pipeline(&vec![create; 300]);
+    assert!(replies.iter().all(|reply| reply.err == err::OK));
+    client.close();
+    assert_eq!(cluster[1].synced_client().children("/"), ["zookeeper"]);
+    let before = cluster.agreed_tree();
+    cluster.restart(&[1, 2]);
+    assert_eq!(before.difference(&cluster.agreed_tree()), None);
 }
 
 #[test]

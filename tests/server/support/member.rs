@@ -1,10 +1,10 @@
 //! One server of an ensemble, and what it shows of its state.
 
-use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::path::Path;
 use std::time::Duration;
+use std::{fs, mem};
 
 use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
@@ -125,6 +125,12 @@ impl Member {
 
     pub fn election_address(&self) -> SocketAddr {
         self.election.address
+    }
+
+    /// Changes its line. Returns the old ports, which stay reserved while they are held.
+    pub fn take_new_ports(&mut self) -> impl Sized + use<> {
+        let host = self.address().ip();
+        [&mut self.quorum, &mut self.election].map(|port| mem::replace(port, Port::reserve(host)))
     }
 
     /// Its `server.N` line.

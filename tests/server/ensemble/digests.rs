@@ -1,0 +1,35 @@
+//! Trees that differ although their histories end at the same zxid.
+
+use super::{Mix, in_mixes};
+use crate::support::{Cluster, Seat, SyncKind};
+
+// With Java learning, this shows that it checks our digests, so its silence elsewhere counts.
+in_mixes!(a_mismatch_is_logged_and_counted);
+
+fn a_mismatch_is_logged_and_counted(mix: Mix) {
+    let seats = [&mix.learner, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| setup.key("standaloneEnabled", false));
+    for id in [1, 2] {
+        cluster[id].configure(&cluster.lines(&[id]));
+    }
+    cluster.start(&[1, 2]);
+    for id in [1, 2] {
+        let mut client = cluster[id].synced_client();
+        client.create(&format!("/only-on-{id}"));
+        client.close();
+    }
+    cluster.assert_no_digest_mismatch();
+    cluster.kill(&[1, 2]);
+
+    for id in [1, 2] {
+        cluster[id].configure(&cluster.lines(&[1, 2]));
+    }
+    cluster.form(&[1, 2]);
+    assert_eq!(cluster[1].first_sync(), SyncKind::Diff);
+    cluster[1].synced_client().create("/on-both");
+    assert!(cluster[1].metric("zk_digest_mismatches_count") > 0);
+    assert_eq!(cluster[2].metric("zk_digest_mismatches_count"), 0);
+    if cluster[1].is_ringkeeper() {
+        assert!(cluster[1].log().contains("the tree's digest after txn"));
+    }
+}
