@@ -59,7 +59,7 @@ impl Processor {
             return;
         };
         let closes = matches!(txn.change, Change::CloseSession { .. });
-        let is_answer = |slot: &mut Slot| matches!(slot.request, Queued::Write { cxid, .. } if cxid == txn.header.cxid);
+        let is_answer = |slot: &Slot| matches!(slot.request, Queued::Write { cxid, .. } if cxid == txn.header.cxid);
         let before = client.pipeline.len();
         match (client.phase, txn.change) {
             (Phase::Joining { .. }, Change::CreateSession { .. }) => {
@@ -67,8 +67,11 @@ impl Processor {
             }
             // A handshake that is waiting will be told if its session has gone.
             (Phase::Joining { .. } | Phase::Done, _) | (_, Change::CreateSession { .. }) => return,
-            // As in ZooKeeper, the client is left to find its session's new home by itself.
-            _ if is_rejected || has_moved(&txn.change) => {
+            // As in ZooKeeper, the client is left to find its session's new home by itself. That
+            // home applies this txn too, and has no such request.
+            _ if is_rejected
+                || has_moved(&txn.change) && client.pipeline.front().is_some_and(is_answer) =>
+            {
                 return clients.close_session(txn.header.session);
             }
             (phase, _) if closes && (phase != Phase::Leaving || before > 1) => {
@@ -79,7 +82,7 @@ impl Processor {
         if let Some(Slot {
             arrived,
             request: Queued::Write { len, multi_ops, .. },
-        }) = client.pipeline.pop_front_if(is_answer)
+        }) = client.pipeline.pop_front_if(|slot| is_answer(slot))
         {
             let body = |out: &mut Vec<u8>| result(&txn.change, &self.stats, &multi_ops, out);
             client

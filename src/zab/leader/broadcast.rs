@@ -2,13 +2,12 @@
 
 use bytes::Bytes;
 
-use super::peer::Stage;
-use super::{Leader, REQUEST_OVERHEAD_BYTES};
+use super::Leader;
+use super::peer::{Ask, Stage};
 use crate::config::Membership;
 use crate::id::{ConnId, Epoch, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::txn;
-use crate::wire::codes::op;
 use crate::wire::quorum::{Forwarded, ToLearner};
 use crate::zab::member::Member;
 use crate::zab::{Event, Leave};
@@ -95,7 +94,7 @@ impl Leader {
             .iter_mut()
             .filter(|peer| peer.stage >= Stage::Syncing)
         {
-            let (is_observer, mut syncs) = (peer.is_observer, std::mem::take(&mut peer.syncs));
+            let (is_observer, mut answers) = (peer.is_observer, std::mem::take(&mut peer.answers));
             let out = peer.output(&mut member.links);
             for (zxid, txn) in member
                 .journal
@@ -111,11 +110,11 @@ impl Leader {
                     false => ToLearner::Commit { zxid, leader }.encode(out),
                 }
                 // Java takes syncs and commits as one sequence, in the order that it forwarded them.
-                while syncs.pop_front_if(|after| *after <= zxid).is_some() {
-                    ToLearner::Sync.encode(out);
+                while let Some((_, answer)) = answers.pop_front_if(|(after, _)| *after <= zxid) {
+                    answer.encode(out);
                 }
             }
-            peer.syncs = syncs;
+            peer.answers = answers;
         }
         member.journal.committed = through;
         match activation {
@@ -210,26 +209,23 @@ impl Leader {
         let mut idle = 0;
         while idle < self.peers.len() {
             self.turn = (self.turn + 1) % self.peers.len();
-            let is_ready = match self.peers[self.turn].requests.front() {
-                Some((request, round)) if request.op == op::SYNC => {
-                    *round <= self.round_confirmed(member)
-                }
-                Some(_) => self.has_room(member),
+            let is_ready = match self.peers[self.turn].asks.front() {
+                Some(Ask::Write(_)) => self.has_room(member),
+                Some(Ask::Sync(round)) => *round <= self.round_confirmed(member),
+                Some(Ask::Revalidate(..)) => true,
                 None => false,
             };
             idle = if is_ready { 0 } else { idle + 1 };
             let peer = &mut self.peers[self.turn];
-            let Some((request, _)) = peer.requests.pop_front_if(|_| is_ready) else {
-                continue;
-            };
-            peer.request_bytes -=
-                REQUEST_OVERHEAD_BYTES + request.body.len() + request.identities.len();
-            if request.op != op::SYNC {
-                return Some((peer.conn, request));
-            } else if member.journal.last > member.journal.committed {
-                peer.syncs.push_back(member.journal.last);
-            } else {
-                ToLearner::Sync.encode(peer.output(&mut member.links));
+            match is_ready.then(|| peer.pop_ask()).flatten() {
+                Some(Ask::Write(request)) => return Some((peer.conn, request)),
+                Some(Ask::Sync(_)) => peer.answer(ToLearner::Sync, member),
+                Some(Ask::Revalidate(session, timeout)) => member.events.push(Event::Revalidate {
+                    link: peer.conn,
+                    session,
+                    timeout,
+                }),
+                None => {}
             }
         }
         None

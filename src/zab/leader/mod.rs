@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 
-use self::peer::{Peer, Stage};
+use self::peer::{Ask, Peer, Stage};
 use super::member::Member;
 use super::{Event, Leave};
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
@@ -162,6 +162,8 @@ impl Leader {
         }
     }
 
+    /// The answer follows the commits in flight, or an observer could take one of the last
+    /// connection's txns for the result of a new request with the same cxid.
     pub fn revalidated(
         &mut self,
         conn: ConnId,
@@ -170,7 +172,7 @@ impl Leader {
         member: &mut Member,
     ) {
         if let Some(peer) = self.peers.iter_mut().find(|peer| peer.conn == conn) {
-            ToLearner::Revalidated { session, valid }.encode(peer.output(&mut member.links));
+            peer.answer(ToLearner::Revalidated { session, valid }, member);
         }
     }
 
@@ -272,11 +274,11 @@ impl Leader {
                 );
             }
             (Stage::Serving, ToLeader::Revalidate { session, timeout }) => {
-                member.events.push(Event::Revalidate {
-                    link: peer.conn,
-                    session,
-                    timeout,
-                });
+                peer.push_ask(Ask::Revalidate(session, timeout));
+            }
+            (Stage::Serving, ToLeader::Request(Forwarded { op: op::SYNC, .. })) => {
+                self.round_wanted = self.round_sent + 1;
+                peer.push_ask(Ask::Sync(self.round_wanted));
             }
             (
                 Stage::Serving,
@@ -289,21 +291,14 @@ impl Leader {
                 }),
             ) => {
                 let mut identities = Bytes::from([body, identities].concat());
-                peer.request_bytes += REQUEST_OVERHEAD_BYTES + identities.len();
                 let body = identities.split_to(body.len());
-                if op == op::SYNC {
-                    self.round_wanted = self.round_sent + 1;
-                }
-                peer.requests.push_back((
-                    Forwarded {
-                        session,
-                        cxid,
-                        op,
-                        body,
-                        identities,
-                    },
-                    self.round_wanted,
-                ));
+                peer.push_ask(Ask::Write(Forwarded {
+                    session,
+                    cxid,
+                    op,
+                    body,
+                    identities,
+                }));
             }
             (stage, _) => {
                 return Err(format!(
@@ -320,9 +315,8 @@ impl Leader {
         if link.has_ended {
             return Err("its link has closed".into());
         }
-        let queued = link.unsent()
-            + peer.feed.as_ref().map_or(0, |feed| feed.held.len())
-            + peer.request_bytes;
+        let queued =
+            link.unsent() + peer.feed.as_ref().map_or(0, |feed| feed.held.len()) + peer.ask_bytes;
         if queued > LEARNER_QUEUE_BYTES_MAX {
             return Err(format!(
                 "over {LEARNER_QUEUE_BYTES_MAX} bytes are queued for it"
@@ -364,6 +358,3 @@ impl Leader {
         }
     }
 }
-
-/// What a queued request takes beyond its own bytes.
-const REQUEST_OVERHEAD_BYTES: usize = 128;

@@ -5,10 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::id::{ConnId, Epoch, ServerId, Zxid};
+use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::state::FrozenState;
-use crate::wire::quorum::Forwarded;
+use crate::wire::quorum::{Forwarded, ToLearner};
 use crate::zab::links::Links;
+use crate::zab::member::Member;
+
+/// What a queued request takes beyond its own bytes.
+const ASK_OVERHEAD_BYTES: usize = 128;
 
 /// All of this lasts as long as the link: a learner that reconnects may have cut its log, so
 /// nothing that it said before still counts.
@@ -28,14 +32,33 @@ pub struct Peer {
     /// A proposal that it must acknowledge, and since when.
     pub owes: (Zxid, Duration),
     pub feed: Option<Feed>,
-    /// Its clients' requests, in order. A sync carries the round of pings that must confirm it.
-    pub requests: VecDeque<(Forwarded<Bytes>, u64)>,
-    pub request_bytes: usize,
-    /// For each sync that is confirmed, the txn after whose commit it is answered.
-    pub syncs: VecDeque<Zxid>,
+    /// What it has asked for its clients, in order.
+    pub asks: VecDeque<Ask>,
+    pub ask_bytes: usize,
+    /// Each is sent after the commit of its txn.
+    pub answers: VecDeque<(Zxid, ToLearner<'static>)>,
     /// The round of each ping that it has not answered.
     pub pings: VecDeque<u64>,
     pub round_answered: u64,
+}
+
+pub enum Ask {
+    Write(Forwarded<Bytes>),
+    /// With the round of pings that must confirm it.
+    Sync(u64),
+    /// It takes its turn, as the writes before it may be from the session's last connection.
+    Revalidate(SessionId, Duration),
+}
+
+impl Ask {
+    fn bytes(&self) -> usize {
+        match self {
+            Ask::Write(request) => {
+                ASK_OVERHEAD_BYTES + request.body.len() + request.identities.len()
+            }
+            _ => ASK_OVERHEAD_BYTES,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,11 +101,32 @@ impl Peer {
             sent: 0,
             owes: (Zxid::ZERO, now),
             feed: None,
-            requests: VecDeque::new(),
-            request_bytes: 0,
-            syncs: VecDeque::new(),
+            asks: VecDeque::new(),
+            ask_bytes: 0,
+            answers: VecDeque::new(),
             pings: VecDeque::new(),
             round_answered: 0,
+        }
+    }
+
+    #[inline]
+    pub fn push_ask(&mut self, ask: Ask) {
+        self.ask_bytes += ask.bytes();
+        self.asks.push_back(ask);
+    }
+
+    #[inline]
+    pub fn pop_ask(&mut self) -> Option<Ask> {
+        self.asks
+            .pop_front()
+            .inspect(|ask| self.ask_bytes -= ask.bytes())
+    }
+
+    /// Sends `answer` once all that has been proposed so far is committed.
+    pub fn answer(&mut self, answer: ToLearner<'static>, member: &mut Member) {
+        match member.journal.last > member.journal.committed {
+            true => self.answers.push_back((member.journal.last, answer)),
+            false => answer.encode(self.output(&mut member.links)),
         }
     }
 

@@ -1,8 +1,10 @@
 //! Sessions that move, expire and outlive a leader.
 
+use std::thread;
+
 use super::{Mix, in_mixes};
 use crate::support::{
-    Client, Cluster, Connection, Handshake, Member, Request, Seat, Session, err, flag, op,
+    Client, Cluster, Connection, Handshake, Member, Program, Request, Seat, Session, err, flag, op,
     wait_until,
 };
 
@@ -84,6 +86,38 @@ fn megabytes_of_ephemeral_paths_go_with_their_session(mix: Mix) {
     let before = cluster.agreed_tree();
     cluster.restart(&[1, 2]);
     assert_eq!(before.difference(&cluster.agreed_tree()), None);
+}
+
+#[test]
+fn a_session_resumes_on_an_observer_only_after_its_writes_in_flight() {
+    let ours = Program::Ringkeeper;
+    let seats = [
+        Seat::voter(&ours),
+        Seat::voter(&ours),
+        Seat::observer(&ours),
+    ];
+    let cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut old = cluster[2].synced_client();
+    cluster[1].freeze();
+    old.send(&[Request::create("/in-flight", "", flag::PERSISTENT)]);
+    wait_until("the leader logs the write", || {
+        cluster[2].has_on_disk("/in-flight")
+    });
+
+    let observer = &cluster[3];
+    let mut new = Connection::open(observer.address());
+    let resume = Handshake::resume(&old.session);
+    thread::scope(|scope| {
+        let zxid_at_resume = scope.spawn(|| {
+            assert_eq!(new.handshake(&resume).unwrap().id, resume.session_id);
+            observer.zxid()
+        });
+        // The leader has heard of the move.
+        old.connection.expect_closed();
+        let before = observer.zxid();
+        cluster[1].thaw();
+        assert!(zxid_at_resume.join().unwrap() > before);
+    });
 }
 
 #[test]
