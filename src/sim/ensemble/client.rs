@@ -70,7 +70,7 @@ impl Client {
         let (now, think) = (agenda.now, world.plan.think);
         let is_open = self.link.as_ref().is_some_and(|link| link.is_open);
         let rest = match (is_open, is_calm) {
-            (false, _) => ms(20)..ms(200),
+            (false, _) => ms(5)..ms(100),
             (true, false) => think / 32..think,
             (true, true) => ms(300)..ms(600),
         };

@@ -32,7 +32,7 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     pub fault_gap: Duration,
     pub faults_end: Duration,
-    /// One in so many changes of epoch, history or membership draws a crash.
+    /// One in so many rewrites of history or membership draws a crash. Other writes draw fewer.
     pub ambush: Option<u32>,
     snap_count: u64,
     segment_blocks: u64,
@@ -64,11 +64,11 @@ impl Plan {
             members,
             reconfig,
             clients: 2 + agenda.below(3),
-            think: ms(agenda.pick(&[100, 400, 600])),
+            think: ms(agenda.pick(&[30, 100, 300, 600])),
             faults,
             fault_gap: ms(agenda.pick(&[300, 1000, 1000, 5000])),
             faults_end: ms(2000 + agenda.below(5000) as u64),
-            ambush: agenda.pick(&[None, None, Some(5), Some(20)]),
+            ambush: agenda.pick(&[None, None, Some(4), Some(16)]),
             snap_count: agenda.pick(&[6, 20, 100, 100_000]),
             segment_blocks: agenda.pick(&[4, 8, 16]),
             batch_txns_max: agenda.pick(&[1, 3, 1000]),

@@ -363,16 +363,15 @@ impl Process {
     }
 
     fn carry_out(&mut self, effect: Effect, machine: &Machine, world: &mut Shared) {
-        let is_delicate = matches!(
-            effect,
-            Effect::Rewrite(_)
-                | Effect::SaveMembership { .. }
-                | Effect::Keeper(Request::SaveEpochs { .. })
-        );
+        let rarity = match effect {
+            Effect::Rewrite(_) | Effect::SaveMembership { .. } => Some(1),
+            Effect::Keeper(Request::SaveEpochs { .. }) => Some(2),
+            Effect::Append(..) => Some(10),
+            _ => None,
+        };
         let (agenda, from) = (&mut world.agenda, Sender::Processor);
-        if is_delicate
-            && !world.is_calm
-            && world.plan.ambush.is_some_and(|odds| agenda.one_in(odds))
+        if let (Some(odds), Some(rarity), false) = (world.plan.ambush, rarity, world.is_calm)
+            && agenda.one_in(odds * rarity)
         {
             let how = agenda.pick(&[Stop::PowerCut, Stop::PowerCutInWrite, Stop::Kill]);
             machine.doom(how, us(20)..ms(10), agenda);

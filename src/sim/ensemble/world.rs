@@ -92,10 +92,10 @@ impl World {
                 break;
             };
             let Shared { agenda, plan, .. } = &mut self.shared;
-            assert!(
-                agenda.now < plan.faults_end + RECOVERY_MAX,
-                "no progress: {lack}"
-            );
+            if agenda.now > plan.faults_end + RECOVERY_MAX {
+                self.servers.iter().for_each(Server::describe);
+                panic!("no progress: {lack}");
+            }
             agenda.at(agenda.now + ms(50), Event::Inspect);
         }
         let Shared {
