@@ -64,6 +64,13 @@ impl Mesh {
         self.last_sent.insert(to, bytes);
     }
 
+    /// Sends to every peer that has a link.
+    pub fn announce(&mut self, notification: Notification, member: &mut Member) {
+        for peer in Vec::from_iter(self.links.values().filter_map(|channel| channel.peer)) {
+            self.send(peer, notification, member);
+        }
+    }
+
     /// Drops links that have been silent for `patience`, so that the next notification dials again.
     /// After a partition, TCP's own retries can be minutes apart.
     pub fn drop_silent(&mut self, patience: Duration, member: &mut Member) {
@@ -126,7 +133,11 @@ impl Mesh {
         match (channel.peer, channel.greeted) {
             (Some(from), true) => {
                 let (notification, text) = Notification::decode(&mut input)?;
-                let membership = reconfig.then(|| Membership::parse(text).ok()).flatten();
+                // Parsing costs far more than all the rest, and the text is nearly always ours.
+                let is_ours = text.ends_with(format!("version={:x}", known_version.0).as_bytes());
+                let membership = (reconfig && !is_ours)
+                    .then(|| Membership::parse(text).ok())
+                    .flatten();
                 let membership = membership.filter(|theirs| theirs.version > known_version);
                 heard.push(Heard {
                     from,

@@ -429,29 +429,28 @@ impl Zab {
         }: Heard,
     ) {
         let member = &mut self.member;
-        let standing = match &mut self.role {
-            Role::Looking(election) => {
-                if membership.is_some_and(|newer| member.activate(newer)) {
-                    election.restart(member);
-                }
-                return election.hear(from, notification, &mut self.mesh, member);
+        if let Role::Looking(election) = &mut self.role {
+            if membership.is_some_and(|newer| member.activate(newer)) {
+                election.restart(member);
             }
-            Role::Leading(_) => Standing::Leading,
-            Role::Learning(learner) if learner.is_observer => Standing::Observing,
-            Role::Learning(_) => Standing::Following,
-        };
-        if notification.standing != Standing::Looking {
-            return;
+            election.hear(from, notification, &mut self.mesh, member);
+        } else if notification.standing == Standing::Looking {
+            let ours = self.notification();
+            self.mesh.send(from, ours, &mut self.member);
         }
-        self.mesh.send(
-            from,
-            Notification {
-                standing,
-                vote: member.vote,
-                round: member.round,
+    }
+
+    fn notification(&self) -> Notification {
+        Notification {
+            standing: match &self.role {
+                Role::Looking(_) => Standing::Looking,
+                Role::Leading(_) => Standing::Leading,
+                Role::Learning(learner) if learner.is_observer => Standing::Observing,
+                Role::Learning(_) => Standing::Following,
             },
-            member,
-        );
+            vote: self.member.vote,
+            round: self.member.round,
+        }
     }
 
     fn take_role(&mut self, leader: ServerId) {
@@ -462,6 +461,10 @@ impl Zab {
             true => Role::Leading(Leader::new(member, self.initial_counter)),
             false => Role::Learning(Learner::new(leader, member)),
         };
+        // A member that is still looking would otherwise find out only when it next asks.
+        if member.is_voter(member.id) {
+            self.mesh.announce(self.notification(), &mut self.member);
+        }
     }
 
     fn leave(&mut self, Leave { why, leader }: Leave) {

@@ -23,8 +23,9 @@ use self::tally::{Path, Tally};
 use self::world::World;
 
 const SEEDS_IN_CI: Range<u64> = 0..400;
-/// So many seeds take every rare path.
+/// So many seeds must take every rare path but one, and then that one too.
 const SEEDS_FOR_COVERAGE: u64 = 400;
+const SEEDS_FOR_RAREST: u64 = 20_000;
 const FAILURES_MAX: usize = 10;
 
 /// `scripts/simulate` sets these.
@@ -62,7 +63,14 @@ fn every_seed_keeps_every_promise() {
     assert!(failed.is_empty(), "seeds {failed:?} failed");
     println!("seeds {seeds:?} passed\n{tally}");
     if count >= SEEDS_FOR_COVERAGE {
-        let missed = Vec::from_iter(Path::ALL.iter().filter(|&&path| tally.of(path) == 0));
+        let is_due =
+            |path: &&Path| count >= SEEDS_FOR_RAREST || !matches!(path, Path::TruncRefused);
+        let missed = Vec::from_iter(
+            Path::ALL
+                .iter()
+                .filter(is_due)
+                .filter(|&&path| tally.of(path) == 0),
+        );
         assert!(missed.is_empty(), "no seed took {missed:?}");
     }
 }

@@ -81,23 +81,20 @@ impl Leader {
                 {
                     member.expect_membership(logged);
                 }
-                member
-                    .is_quorum(|id| id == me || self.has(id, Stage::Registered))
-                    .then(|| {
-                        let known = self
-                            .peers
-                            .iter()
-                            .filter(|peer| peer.stage == Stage::Registered)
-                            .map(|peer| peer.accepted);
-                        let highest = known.fold(member.accepted_epoch, Epoch::max);
-                        member.save_epochs(Epoch(highest.0 + 1), member.current_epoch);
-                        Phase::SavingAcceptedEpoch
-                    })
+                is_backed(self.reached(Stage::Registered), member).then(|| {
+                    let known = self
+                        .peers
+                        .iter()
+                        .filter(|peer| peer.stage == Stage::Registered)
+                        .map(|peer| peer.accepted);
+                    let highest = known.fold(member.accepted_epoch, Epoch::max);
+                    member.save_epochs(Epoch(highest.0 + 1), member.current_epoch);
+                    Phase::SavingAcceptedEpoch
+                })
             }
             Phase::SavingAcceptedEpoch => Some(Phase::AwaitingPromises),
-            Phase::AwaitingPromises => member
-                .is_quorum(|id| id == me || self.promised.contains(&id))
-                .then(|| {
+            Phase::AwaitingPromises => {
+                is_backed(self.promised.iter().copied(), member).then(|| {
                     let epoch = member.accepted_epoch;
                     // A membership from a static file gets its first version from its first leader.
                     if member
@@ -110,9 +107,10 @@ impl Leader {
                     }
                     member.save_epochs(epoch, epoch);
                     Phase::SavingCurrentEpoch
-                }),
+                })
+            }
             Phase::SavingCurrentEpoch => Some(Phase::Syncing),
-            Phase::Syncing if member.is_quorum(|id| id == me || self.has(id, Stage::Synced)) => {
+            Phase::Syncing if is_backed(self.reached(Stage::Synced), member) => {
                 if let Some(next) = member.ensemble.next.clone() {
                     let successor = self.successor(&next, member);
                     member.activate(next);
@@ -132,6 +130,11 @@ impl Leader {
             }
             Phase::Syncing | Phase::Serving => None,
         })
+    }
+
+    fn reached(&self, stage: Stage) -> impl Iterator<Item = (ServerId, bool)> + Clone {
+        let peers = self.peers.iter().filter(move |peer| peer.stage >= stage);
+        peers.map(|peer| (peer.id, peer.is_observer))
     }
 
     /// Who leads under `next`: this member if it still votes at the same address, or else the
@@ -185,6 +188,15 @@ impl Leader {
         out.append(&mut feed.held);
         peer.feed = None;
     }
+}
+
+/// Whether this member and these learners, some of them observers, are a quorum. An observer
+/// counts in an open reconfig that makes it a voter: only this sync can tell it of that.
+fn is_backed(learners: impl Iterator<Item = (ServerId, bool)> + Clone, member: &Member) -> bool {
+    member.memberships().enumerate().all(|(at, membership)| {
+        let counts = |id, (other, is_observer): (_, bool)| other == id && (at > 0 || !is_observer);
+        membership.is_quorum(|id| id == member.id || learners.clone().any(|it| counts(id, it)))
+    })
 }
 
 /// Sends a learner what it lacks, NEWLEADER and the open proposals. From then on it gets all that is new.

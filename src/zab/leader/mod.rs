@@ -30,8 +30,9 @@ pub struct Leader {
     /// By when a quorum must have synced.
     deadline: Duration,
     peers: Vec<Peer>,
-    /// Those that accepted this epoch for the first time, with a history no newer than ours.
-    promised: BTreeSet<ServerId>,
+    /// Those that accepted this epoch for the first time, with a history no newer than ours,
+    /// and whether each is an observer.
+    promised: BTreeSet<(ServerId, bool)>,
     /// The last zxid handed out, or the start of the epoch.
     numbered: Zxid,
     initial_counter: u32,
@@ -247,7 +248,7 @@ impl Leader {
                     if (current, last) > (member.current_epoch, member.journal.last) {
                         return Err("its history is newer than this leader's".into());
                     }
-                    self.promised.extend((!peer.is_observer).then_some(peer.id));
+                    self.promised.insert((peer.id, peer.is_observer));
                 }
             }
             (stage, ToLeader::Ack(zxid))
