@@ -11,6 +11,7 @@ pub enum Fault {
     Stop(Stop),
     Blackout,
     Isolate,
+    Depose,
     Partition,
     OneWayCut,
     Delay,
@@ -20,13 +21,14 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Fault; 12] = [
+    pub const ALL: [Fault; 13] = [
         Fault::Stop(Stop::PowerCut),
         Fault::Stop(Stop::PowerCutInWrite),
         Fault::Stop(Stop::Kill),
         Fault::Stop(Stop::Terminate),
         Fault::Blackout,
         Fault::Isolate,
+        Fault::Depose,
         Fault::Partition,
         Fault::OneWayCut,
         Fault::Delay,
@@ -64,6 +66,11 @@ impl Fault {
                     network.cut(Host::Server(victim), other, until);
                     network.cut(other, Host::Server(victim), until);
                 }
+            }
+            // The others know at once that it is gone, and it does not.
+            Fault::Depose => {
+                members.for_each(|other| network.cut(other, Host::Server(victim), until));
+                network.sever(Host::Server(victim), agenda);
             }
             Fault::Partition => {
                 let (left, right): (Vec<_>, Vec<_>) = hosts.iter().partition(|_| agenda.one_in(2));

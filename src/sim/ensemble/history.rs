@@ -88,6 +88,29 @@ impl History {
         assert_eq!(*first, leader, "epoch {} has two leaders", epoch.0);
     }
 
+    /// The newest leader has a committed membership, or else completes a reconfig that was open:
+    /// as in ZooKeeper, it may have saved that one's file and lost its txn.
+    pub fn note_membership(&mut self, epoch: Epoch, theirs: &Membership) {
+        let is_newest = self
+            .leaders
+            .last_key_value()
+            .is_some_and(|(&last, _)| last == epoch);
+        let version = theirs.version;
+        if !is_newest || version == self.membership.version {
+            return;
+        }
+        assert!(
+            version > self.membership.version,
+            "a leader lacks a reconfig"
+        );
+        let is_first = version.counter() == 0 && theirs.voters().eq(self.membership.voters());
+        assert!(
+            is_first || self.proposals.contains_key(&version),
+            "nobody asked for {version}"
+        );
+        self.membership = theirs.clone();
+    }
+
     /// A server has handed this txn to its log, just after `follows`.
     pub fn note_logged(&mut self, zxid: Zxid, bytes: &[u8], follows: Zxid, agenda: &mut Agenda) {
         // A standalone server uses again the zxids that it lost in a crash.

@@ -142,6 +142,19 @@ impl Network {
         }
     }
 
+    /// Resets the far end of each link between `server` and another, and tells `server` nothing.
+    pub fn sever(&mut self, server: Host, agenda: &mut Agenda) {
+        for end in (0..self.sockets.len()).map(SocketId) {
+            let (far, near) = (&self.sockets[end.0], &self.sockets[end.peer().0]);
+            if near.host == server
+                && matches!((far.host, far.status), (Host::Server(_), Status::Open))
+            {
+                self.lose_tail(end, agenda);
+                self.queue(end, agenda.now, Packet::Ended, agenda);
+            }
+        }
+    }
+
     pub fn cut(&mut self, from: Host, to: Host, until: Duration) {
         self.cuts.push((from, to, until));
     }

@@ -354,6 +354,9 @@ impl Process {
         if zab.mode().is_some() || has_handed_over {
             history.note_applied(state, agenda);
         }
+        if zab.mode() == Some(Mode::Leader) {
+            history.note_membership(zab.epoch(), &zab.ensemble().membership);
+        }
         if led && !zab.leads() {
             self.terms += 1;
             if had_open_reconfig && !has_handed_over {
