@@ -23,8 +23,7 @@ use self::client::{Client, Phase};
 use self::clients::{Clients, Queues};
 use self::pending::Pending;
 use self::snapshots::Snapshots;
-use self::upkeep::Reaper;
-use self::writes::Origin;
+use self::upkeep::{Closing, Reaper};
 use crate::commands::{self, Status};
 use crate::config::Config;
 use crate::id::{ConnId, Zxid};
@@ -87,8 +86,7 @@ struct Core {
     expiry: Expiry,
     local_sessions: Expiry,
     session_ids: SessionIds,
-    /// Sessions whose close takes several txns, each to go on once its last has applied.
-    closing: VecDeque<(Zxid, Origin)>,
+    closing: VecDeque<Closing>,
     reaper: Reaper,
     metrics: Metrics,
     refusals: Throttle,
@@ -217,6 +215,7 @@ impl Processor {
     fn take_forwarded(&mut self) -> bool {
         let mut work = 0;
         while work < PASS_WORK_MAX
+            && !self.core.holds_back_learners()
             && let Some((link, request)) = self.core.zab.next_request()
         {
             self.core.propose_forwarded(link, &request);

@@ -84,6 +84,10 @@ impl Prepare<'_> {
         }
     }
 
+    pub fn fail(&mut self, code: Code) {
+        self.emit(Change::Error(code));
+    }
+
     pub fn create_session(&mut self, timeout_ms: i32) {
         self.emit(Change::CreateSession { timeout_ms });
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Core;
 use super::writes::Origin;
 use crate::config::Config;
+use crate::id::Zxid;
 use crate::limits::PASS_WORK_MAX;
 use crate::time::Now;
 use crate::tree::{Meta, NodeId, Owner};
@@ -33,10 +34,24 @@ impl Reaper {
     }
 }
 
+/// A session whose close takes several txns.
+pub struct Closing {
+    /// It goes on once this txn has applied.
+    after: Zxid,
+    origin: Origin,
+    is_forwarded: bool,
+}
+
 impl Core {
+    /// A Java learner needs its requests' txns in the order that it forwarded them, or it never
+    /// answers another write. So nothing forwarded may overtake a close that takes several.
+    pub(super) fn holds_back_learners(&self) -> bool {
+        self.closing.iter().any(|closing| closing.is_forwarded)
+    }
+
     /// Proposes the end of a session. If its ephemerals are too many for one txn, deletes some
     /// and comes back once that has applied.
-    pub(super) fn close_session(&mut self, origin: Origin) {
+    pub(super) fn close_session(&mut self, origin: Origin, is_forwarded: bool) {
         self.expiry.forget(origin.session);
         let (tree, pending) = (&self.state.tree, &self.pending);
         let committed = tree.ephemerals(origin.session).map(|id| tree.path(id));
@@ -61,7 +76,11 @@ impl Core {
             self.propose(origin, |prepare| prepare.close_session(&paths));
         } else {
             self.propose(Origin::SERVER, |prepare| prepare.delete_all(&paths));
-            self.closing.push_back((self.zab.journal().last, origin));
+            self.closing.push_back(Closing {
+                after: self.zab.journal().last,
+                origin,
+                is_forwarded,
+            });
         }
     }
 
@@ -73,23 +92,26 @@ impl Core {
             if self.zab.journal().fresh_bytes() - start > CLOSE_BYTES_PER_PASS {
                 return true;
             }
-            let origin = match self
+            let (origin, is_forwarded) = match self
                 .closing
-                .pop_front_if(|(after, _)| *after <= self.state.zxid)
+                .pop_front_if(|closing| closing.after <= self.state.zxid)
             {
-                Some((_, origin)) => origin,
+                Some(closing) => (closing.origin, closing.is_forwarded),
                 None => match self.expiry.pop_expired(self.now) {
                     Some(session) => {
                         tracing::debug!("session {session} has expired");
-                        Origin {
-                            session,
-                            ..Origin::SERVER
-                        }
+                        (
+                            Origin {
+                                session,
+                                ..Origin::SERVER
+                            },
+                            false,
+                        )
                     }
                     None => break,
                 },
             };
-            self.close_session(origin);
+            self.close_session(origin, is_forwarded);
         }
         false
     }

@@ -148,11 +148,14 @@ impl Core {
             global_session: global,
         };
         match update {
-            // If its close is under way already, that will end the client's connection.
+            // Its close is under way already. Java needs a txn for each request that it forwards.
             Update::CloseSession
                 if global == Err(Code::SESSION_EXPIRED)
-                    && self.state.sessions.contains_key(&origin.session) => {}
-            Update::CloseSession => self.close_session(origin),
+                    && self.state.sessions.contains_key(&origin.session) =>
+            {
+                self.propose(origin, |prepare| prepare.fail(Code::SESSION_EXPIRED))
+            }
+            Update::CloseSession => self.close_session(origin, owner != Owner::Here),
             Update::Reconfig(request) => {
                 let enabled = if self.zab.ensemble().reconfig {
                     Ok(())

@@ -1,9 +1,12 @@
 //! Settings that change what a member does for its clients.
 
 use super::sessions::assert_expired;
+use super::{Mix, in_mixes};
 use crate::support::{
     Client, Cluster, Handshake, Program, Request, Seat, err, flag, op, wait_until,
 };
+
+in_mixes!(an_ephemeral_upgrades_a_local_session);
 
 #[test]
 fn a_local_session_makes_no_txn_and_owns_no_ephemeral() {
@@ -22,9 +25,9 @@ fn a_local_session_makes_no_txn_and_owns_no_ephemeral() {
     assert!(cluster.agreed_tree().has("/via-1"));
 }
 
-#[test]
-fn an_ephemeral_upgrades_a_local_session() {
-    let mut cluster = Cluster::of_subjects(3, |setup| {
+fn an_ephemeral_upgrades_a_local_session(mix: Mix) {
+    let seats = [&mix.learner, &mix.leader, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| {
         setup
             .key("localSessionsEnabled", true)
             .key("localSessionsUpgradingEnabled", true)

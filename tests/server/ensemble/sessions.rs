@@ -12,6 +12,7 @@ const TIMEOUT_MS: i32 = 4000;
 
 in_mixes!(a_session_moves_with_its_ephemeral);
 in_mixes!(the_leader_expires_only_silent_sessions);
+in_mixes!(a_second_close_holds_up_no_other_session: ours_leading_java);
 in_mixes!(megabytes_of_ephemeral_paths_go_with_their_session: ours_only, ours_leading_java);
 
 fn a_session_moves_with_its_ephemeral(mix: Mix) {
@@ -81,11 +82,34 @@ fn megabytes_of_ephemeral_paths_go_with_their_session(mix: Mix) {
     let create = Request::create(&prefix, "", flag::EPHEMERAL_SEQUENTIAL);
     let replies = client.pipeline(&vec![create; 300]);
     assert!(replies.iter().all(|reply| reply.err == err::OK));
-    client.close();
+    // Other writes through the same follower must not overtake the close.
+    let mut other = cluster[1].synced_client();
+    let writes = vec![Request::set_data("/", ""); 200];
+    other.send(&writes[..10]);
+    thread::scope(|scope| {
+        scope.spawn(|| client.close());
+        writes[10..].iter().for_each(|write| {
+            assert_eq!(other.try_call(write.clone()).unwrap().err, err::OK);
+        });
+    });
     assert_eq!(cluster[1].synced_client().children("/"), ["zookeeper"]);
     let before = cluster.agreed_tree();
     cluster.restart(&[1, 2]);
     assert_eq!(before.difference(&cluster.agreed_tree()), None);
+}
+
+/// A ZooKeeper follower answers no write again once one that it forwarded has gone without a txn.
+fn a_second_close_holds_up_no_other_session(mix: Mix) {
+    let seats = [&mix.learner, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut other = cluster[1].synced_client();
+    for n in 0..5 {
+        let mut client = cluster[1].synced_client();
+        client.send(&vec![Request::Bare(op::CLOSE_SESSION); 2]);
+        while client.next_reply().is_some() {}
+        other.create(&format!("/{n}"));
+    }
+    cluster.agreed_tree();
 }
 
 #[test]
