@@ -1,9 +1,9 @@
-//! Who counts towards a quorum, as set in static files.
+//! Who the members are, and who counts towards a quorum, as set in static files.
 
 use super::load::Load;
 use super::reconfig::listed_members;
 use super::writes::fill;
-use crate::support::Cluster;
+use crate::support::{Cluster, Program, Request, Seat, flag};
 
 #[test]
 fn a_hierarchical_quorum_counts_groups_and_weights() {
@@ -59,4 +59,29 @@ fn an_ensemble_grows_by_rolling_restart_with_reconfig_off() {
     cluster.kill(&[1]);
     cluster.leader();
     fill(&cluster[4], "/three-of-four", 1);
+}
+
+#[test]
+fn an_ensemble_moves_from_java_to_ours_and_back_one_member_at_a_time() {
+    let (java, ours) = (Program::zookeeper(), Program::subject());
+    let mut cluster = Cluster::new(vec![Seat::voter(&java); 3], |setup| setup).formed();
+    let all = cluster.ids();
+    let mut client = cluster[1].synced_client();
+    client.ok(Request::create("/mine", "", flag::EPHEMERAL));
+    let session = client.disconnect();
+    let load = Load::start(&cluster, &all);
+    for program in [&ours, &java] {
+        for &id in &all {
+            cluster.kill(&[id]);
+            cluster.leader();
+            cluster[id].replace_with(program);
+            cluster[id].configure(&cluster.lines(&all));
+            cluster.start(&[id]);
+            load.progress(&all);
+            cluster[id]
+                .session(&session)
+                .ok(Request::set_data("/mine", ""));
+        }
+    }
+    assert_eq!(load.verify(&mut cluster).0["/mine"].stat.version, 6);
 }

@@ -106,8 +106,7 @@ impl Deref for Member {
 impl Member {
     pub(super) fn new(id: Id, seat: &Seat, setup: Setup) -> Member {
         let server = setup.prepare();
-        fs::create_dir(server.data_dir()).unwrap();
-        fs::write(server.data_dir().join("myid"), format!("{id}\n")).unwrap();
+        make_data_dir(&server, id);
         Member {
             id,
             role: seat.role,
@@ -158,6 +157,13 @@ impl Member {
     pub fn configure(&self, lines: &[String]) {
         let text = format!("{}{}\n", self.config(), lines.join("\n"));
         fs::write(self.directory().join("zoo.cfg"), text).unwrap();
+    }
+
+    /// Puts another program, with no data, in a stopped member's place. It needs `configure`.
+    pub fn replace_with(&mut self, program: &Program) {
+        fs::remove_dir_all(self.data_dir()).unwrap();
+        make_data_dir(&self.server, self.id);
+        self.server.setup = Seat::new(program, self.role).setup();
     }
 
     pub(super) fn start(&mut self) {
@@ -269,6 +275,11 @@ impl Member {
             .find_map(|line| line.strip_prefix(prefix))
             .map(Into::into)
     }
+}
+
+fn make_data_dir(server: &Server, id: Id) {
+    fs::create_dir(server.data_dir()).unwrap();
+    fs::write(server.data_dir().join("myid"), format!("{id}\n")).unwrap();
 }
 
 fn holds(path: &Path, needle: &[u8]) -> bool {
