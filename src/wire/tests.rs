@@ -120,7 +120,10 @@ proptest! {
             prop_assert_eq!(Txn::decode(&out)?, txn);
             // Cut just before its digest, a txn is a whole one without.
             let bare = out.len() - digest.map_or(0, |_| 12);
-            every_prefix_fails(&out, |cut| Txn::decode(cut).is_err() != (cut.len() == bare));
+            // So is a closeSession that ends at its header, as older leaders write it.
+            let bodiless = (change.code() == op::CLOSE_SESSION).then_some(32);
+            let is_whole = |len| len == bare || Some(len) == bodiless;
+            every_prefix_fails(&out, |cut| Txn::decode(cut).is_err() != is_whole(cut.len()));
         }
     }
 
