@@ -117,13 +117,13 @@ impl Election {
                 self.settled.remove(&from);
                 self.hear_looking(from, theirs, mesh, member);
             }
-            Standing::Following | Standing::Leading => {
+            // A voter that observes has not heard of the open reconfig that gives it its vote.
+            Standing::Following | Standing::Leading | Standing::Observing => {
                 self.settled.insert(from, theirs);
                 if theirs.round == member.round {
                     self.tally.insert(from, theirs);
                 }
             }
-            Standing::Observing => {}
         }
     }
 
@@ -170,14 +170,15 @@ impl Election {
     }
 
     /// A member that says that it leads, and that a quorum follows. This member counts itself
-    /// in: a leader that is one short, and waiting in discovery, needs exactly that.
+    /// in: a leader that is one short, and waiting in discovery, needs exactly that. For the same
+    /// reason the voters of an open reconfig do not wait for each other.
     fn running_leader(&self, member: &Member) -> Option<Notification> {
         let leads = |(id, theirs): &(&ServerId, &Notification)| {
             theirs.standing == Standing::Leading && theirs.vote.leader == **id
         };
         let is_followed = |claim: &Notification| {
             let is_recent = claim.vote >= own_vote(member);
-            member.is_quorum(|id| {
+            member.membership().is_quorum(|id| {
                 let same = |theirs: &Notification| {
                     (theirs.vote.leader, theirs.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
                 };

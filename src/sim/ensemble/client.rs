@@ -117,7 +117,10 @@ impl Client {
 
     fn draw(&self, world: &mut Shared) -> Request {
         let agenda = &mut world.agenda;
+        // A client with a write stuck in its pipeline would never be answered by a deposed leader.
+        let is_reader = self.index < world.plan.readers;
         match agenda.below(40) {
+            0..18 | 24 if is_reader => Request::Sync,
             0..14 => Request::Edit(vec![self.draw_edit(world)]),
             14..18 => Request::Edit(vec![self.draw_edit(world), self.draw_edit(world)]),
             18..24 => Request::Sync,

@@ -27,6 +27,8 @@ pub struct Plan {
     pub members: Vec<String>,
     pub reconfig: bool,
     pub clients: usize,
+    /// Those of the clients that write nothing until the faults end.
+    pub readers: usize,
     /// The longest that a client rests between bursts.
     pub think: Duration,
     pub faults: Vec<Fault>,
@@ -59,11 +61,13 @@ impl Plan {
         }
         let mut faults = Vec::from_iter(Fault::ALL.into_iter().filter(|_| agenda.one_in(2)));
         faults.push(agenda.pick(&Fault::ALL));
+        let readers = agenda.below(3);
         Plan {
             servers: if reconfig { SERVERS_MAX } else { listed },
             members,
             reconfig,
-            clients: 2 + agenda.below(3),
+            clients: readers + 1 + agenda.below(3),
+            readers,
             think: ms(agenda.pick(&[30, 100, 300, 600])),
             faults,
             fault_gap: ms(agenda.pick(&[300, 1000, 1000, 5000])),
