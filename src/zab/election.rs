@@ -80,10 +80,11 @@ impl Election {
                     .is_some_and(|theirs| backs(theirs, vote, member.id))
         };
         if member.is_voter(vote.leader) && member.is_quorum(agrees) {
+            // No better vote will come from a member whose process has gone.
             let is_unanimous = member
                 .memberships()
                 .flat_map(|membership| membership.voters())
-                .all(agrees);
+                .all(|id| agrees(id) || mesh.is_gone(id));
             if is_unanimous || now >= *self.decide_at.get_or_insert(now + FINALIZE_WAIT) {
                 return Some(vote.leader);
             }

@@ -3,7 +3,7 @@
 //! Between two members only the link that the higher id dialed survives. A lower id dials, greets
 //! and hangs up, which asks the higher one to dial back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Buf;
@@ -24,6 +24,8 @@ pub struct Mesh {
     links: BTreeMap<ConnId, Channel>,
     /// The last notification for each peer. A new link starts with it.
     last_sent: BTreeMap<ServerId, Vec<u8>>,
+    /// Members that hung up or refused a dial, and have not been reached since.
+    gone: BTreeSet<ServerId>,
 }
 
 struct Channel {
@@ -62,6 +64,10 @@ impl Mesh {
             None => self.dial(to, member.election_address(to), member),
         }
         self.last_sent.insert(to, bytes);
+    }
+
+    pub fn is_gone(&self, peer: ServerId) -> bool {
+        self.gone.contains(&peer)
     }
 
     /// Sends to every peer that has a link.
@@ -107,7 +113,9 @@ impl Mesh {
             }
             let never_greeted = channel.peer.is_none()
                 && channel.heard_at + member.ensemble.sync_limit < member.now.elapsed;
+            let listed = channel.peer.filter(|&id| member.line_of(id).is_some());
             let link = member.links.get(conn);
+            self.gone.extend(listed.filter(|_| link.has_ended));
             if error.is_some()
                 || link.has_ended
                 || link.unsent() > UNSENT_BYTES_MAX
@@ -149,6 +157,7 @@ impl Mesh {
                 Ok(true)
             }
             (Some(peer), false) if link.is_open => {
+                self.gone.remove(&peer);
                 let own = member
                     .election_address(member.id)
                     .map(|address| address.to_string());
@@ -176,6 +185,7 @@ impl Mesh {
                         "server id: it is this member's own myid",
                     ));
                 }
+                self.gone.remove(&from);
                 // A dial under way is as fresh as any that could replace it.
                 if let Some(old) = self
                     .link_to(from)
