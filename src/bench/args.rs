@@ -1,68 +1,151 @@
 //! The flags of `ringkeeper bench`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
 
 use super::error::Error;
+use super::nodes::NAME_HEX_DIGITS;
 
 /// Every request in flight may wait in a send buffer, so their values are bounded together.
 const IN_FLIGHT_BYTES_MAX: u128 = 4 << 30;
+const REQUEST_OVERHEAD_BYTES: u128 = 64;
 const DURATION_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Each interval costs every thread a histogram.
+const INTERVAL_MIN: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Args {
-    /// Any server that speaks ZooKeeper's protocol
-    #[arg(long, value_name = "HOST:PORT")]
-    pub(super) server: String,
+    #[command(subcommand)]
+    pub(super) command: Option<Command>,
+
+    /// Any server that speaks ZooKeeper's protocol, or several members, separated by commas
+    #[arg(long, value_name = "HOST:PORT", required = true, value_delimiter = ',')]
+    pub(super) server: Vec<String>,
 
     /// The requests to send
     #[arg(long, value_enum, default_value_t = Workload::Mix)]
     pub(super) workload: Workload,
 
-    /// Connections, each with a session of its own
+    /// Connections in all, each with a session of its own
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
     pub(super) connections: u32,
 
-    /// Requests in flight on each connection
+    /// Requests in flight on each connection; with --rate, the most that may be
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=65_536))]
     pub(super) depth: u32,
+
+    /// Requests a second in all, each timed from when it was due [default: as many as are answered]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000_000))]
+    pub(super) rate: Option<u32>,
+
+    /// Load threads, which share the connections
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
+    pub(super) threads: u32,
 
     /// The size of each node's value
     #[arg(long, value_name = "BYTES", default_value_t = 100, value_parser = value_parser!(u32).range(..=1 << 30))]
     pub(super) value_size: u32,
 
-    /// How many nodes set, get and mix choose from
+    /// How many nodes set, get, multi and mix choose from, and list returns
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
     pub(super) nodes: u32,
+
+    /// The share of mix that reads
+    #[arg(long, value_name = "PERCENT", default_value_t = 90, value_parser = value_parser!(u32).range(..=100))]
+    pub(super) reads: u32,
+
+    /// The sets in each multi
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub(super) multi_size: u32,
 
     /// How long to measure: seconds, or a number with ms, s or m
     #[arg(long, value_name = "TIME", default_value = "10", value_parser = positive_duration)]
     pub(super) duration: Duration,
 
+    /// Send this many requests with no warm-up, unless --duration ends first
+    #[arg(long, value_name = "N", conflicts_with = "warmup", value_parser = value_parser!(u64).range(1..))]
+    pub(super) requests: Option<u64>,
+
     /// How long to send load before measuring
     #[arg(long, value_name = "TIME", default_value = "2", value_parser = duration)]
-    pub(super) warmup: Duration,
+    warmup: Duration,
+
+    /// The length of each line of the timeline, and of each histogram in --hdr-log
+    #[arg(long, value_name = "TIME", default_value = "1", value_parser = interval)]
+    pub(super) interval: Duration,
 
     /// How long a server may stay silent before the run fails
     #[arg(long, value_name = "TIME", default_value = "30", value_parser = positive_duration)]
     pub(super) timeout: Duration,
 
+    /// Leave the run's nodes on the server
+    #[arg(long)]
+    pub(super) keep: bool,
+
     /// Print the result as one JSON object
     #[arg(long)]
     pub(super) json: bool,
+
+    /// Write each interval's latencies, in nanoseconds, as an HdrHistogram log
+    #[arg(long, value_name = "FILE")]
+    pub(super) hdr_log: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// Measure durable writes to the device under a directory
+    Disk(super::disk::Args),
 }
 
 impl Args {
-    pub(super) fn check_memory(&self) -> Result<(), Error> {
-        let bytes =
-            u128::from(self.connections) * u128::from(self.depth) * u128::from(self.value_size);
-        if bytes > IN_FLIGHT_BYTES_MAX {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let values = match self.workload {
+            Workload::Multi => u128::from(self.depth) * u128::from(self.multi_size),
+            Workload::Watch | Workload::Churn => 1,
+            _ => self.depth.into(),
+        };
+        let value_bytes = u128::from(self.value_size) + REQUEST_OVERHEAD_BYTES;
+        if u128::from(self.connections) * values * value_bytes > IN_FLIGHT_BYTES_MAX {
             return Err(Error::TooMuchInFlight {
                 gib_max: IN_FLIGHT_BYTES_MAX >> 30,
             });
         }
+        if self.threads > self.connections {
+            return Err(Error::TooManyThreads);
+        }
         Ok(())
+    }
+
+    pub(super) fn warmup(&self) -> Duration {
+        self.requests.map_or(self.warmup, |_| Duration::ZERO)
+    }
+
+    /// Connecting blocks, so each churning session has a thread to itself.
+    pub(super) fn load_threads(&self) -> u32 {
+        match self.workload {
+            Workload::Churn => self.connections,
+            _ => self.threads,
+        }
+    }
+
+    /// The nodes to create before the load starts.
+    pub(super) fn nodes_needed(&self) -> u32 {
+        match self.workload {
+            Workload::Create | Workload::Churn => 0,
+            Workload::Watch => self.threads,
+            _ => self.nodes,
+        }
+    }
+
+    /// The longest value or listing that a reply should hold.
+    pub(super) fn reply_body_bytes(&self) -> usize {
+        match self.workload {
+            Workload::List => self.nodes as usize * (4 + NAME_HEX_DIGITS),
+            _ => self.value_size as usize,
+        }
     }
 }
 
@@ -74,8 +157,16 @@ pub(super) enum Workload {
     Set,
     /// Read random nodes
     Get,
-    /// 90% get and 10% set
+    /// List the children of one parent
+    List,
+    /// Overwrite several random nodes in one transaction
+    Multi,
+    /// Get and set, in the proportion of --reads
     Mix,
+    /// Set a node that every connection watches, and time each event
+    Watch,
+    /// Connect, open a session and close it
+    Churn,
 }
 
 impl Workload {
@@ -84,9 +175,28 @@ impl Workload {
             Workload::Create => "create",
             Workload::Set => "set",
             Workload::Get => "get",
+            Workload::List => "list",
+            Workload::Multi => "multi",
             Workload::Mix => "mix",
+            Workload::Watch => "watch",
+            Workload::Churn => "churn",
         }
     }
+
+    /// What its throughput counts.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Workload::Watch => "events",
+            Workload::Churn => "sessions",
+            _ => "requests",
+        }
+    }
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?)
+        .filter(|&interval| interval >= INTERVAL_MIN)
+        .ok_or("must be at least 10ms")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -102,10 +212,23 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time such as 10, 2.5s, 500ms or 3m, of at most a year")
 }
 
-fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn positive_duration(text: &str) -> Result<Duration, &'static str> {
     match duration(text)? {
         Duration::ZERO => Err("must be more than zero"),
         duration => Ok(duration),
+    }
+}
+
+#[cfg(test)]
+impl Args {
+    pub(super) fn of(flags: &str) -> Args {
+        #[derive(clap::Parser)]
+        struct Line {
+            #[command(flatten)]
+            args: Args,
+        }
+        let words = ["bench", "--server=unused"].into_iter();
+        <Line as clap::Parser>::parse_from(words.chain(flags.split_whitespace())).args
     }
 }
 

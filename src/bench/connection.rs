@@ -3,18 +3,50 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::error::Error;
 use super::request::{self, Request};
-use crate::wire::codes::{Code, xid};
+use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{DecodeError, Reader};
 
-/// Nanoseconds on the pool's clock. Plain integers keep the work per request small.
+/// Nanoseconds on the run's clock. Plain integers keep the work per request small.
 pub type Nanos = u64;
 
 pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos() as Nanos
+}
+
+/// One origin for all threads.
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Clock {
+        Clock(Instant::now())
+    }
+
+    #[inline]
+    pub fn now(self) -> Nanos {
+        nanos(self.0.elapsed())
+    }
+}
+
+/// What a server sent.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Heard {
+    /// `since` is the time that its request was queued with.
+    Reply {
+        code: Code,
+        since: Nanos,
+    },
+    Event,
+}
+
+struct Pending {
+    xid: i32,
+    is_multi: bool,
+    since: Nanos,
 }
 
 /// The default `jute.maxbuffer`. A server answers a longer frame only by closing.
@@ -32,8 +64,7 @@ pub struct Connection {
     input_len: usize,
     reply_bytes_max: usize,
     request_bytes_largest: usize,
-    /// The xid and sending time of each unanswered request.
-    pending: VecDeque<(i32, Nanos)>,
+    pending: VecDeque<Pending>,
     xid_last: i32,
     ping_interval: Nanos,
     sent_at: Nanos,
@@ -45,7 +76,7 @@ impl Connection {
     /// Opens a session, waiting for it. From then on the socket never blocks.
     pub fn open(
         mut socket: TcpStream,
-        value_bytes: usize,
+        body_bytes: usize,
         timeout: Duration,
         now: Nanos,
     ) -> Result<Self, Error> {
@@ -63,7 +94,7 @@ impl Connection {
             output_sent: 0,
             input: vec![0; 4096],
             input_len: 0,
-            reply_bytes_max: value_bytes.max(USUAL_FRAME_BYTES_MAX) + REPLY_OVERHEAD_BYTES,
+            reply_bytes_max: body_bytes.max(USUAL_FRAME_BYTES_MAX) + REPLY_OVERHEAD_BYTES,
             request_bytes_largest: 0,
             pending: VecDeque::new(),
             xid_last: 0,
@@ -90,12 +121,13 @@ impl Connection {
         if self.pending.is_empty() {
             0
         } else {
-            now - self.progress_at
+            now.saturating_sub(self.progress_at)
         }
     }
 
+    /// Its latency counts from `since`, which is earlier than `now` if it is overdue.
     #[inline]
-    pub fn queue(&mut self, request: Request<'_>, now: Nanos) {
+    pub fn queue(&mut self, request: Request<'_>, since: Nanos, now: Nanos) {
         // Negative xids have meanings of their own.
         self.xid_last = self.xid_last.checked_add(1).unwrap_or(1);
         let start = self.output.len();
@@ -106,12 +138,16 @@ impl Connection {
         if self.pending.is_empty() {
             self.progress_at = now;
         }
-        self.pending.push_back((self.xid_last, now));
+        self.pending.push_back(Pending {
+            xid: self.xid_last,
+            is_multi: matches!(request, Request::Multi { .. }),
+            since,
+        });
         self.sent_at = now;
     }
 
     pub fn queue_ping_if_due(&mut self, now: Nanos) {
-        if now - self.sent_at >= self.ping_interval {
+        if now.saturating_sub(self.sent_at) >= self.ping_interval {
             Request::Ping.encode(xid::PING, &mut self.output);
             self.sent_at = now;
         }
@@ -144,13 +180,9 @@ impl Connection {
         Ok(())
     }
 
-    /// Gives `on_reply` the code of each whole reply received, and when its request was sent.
+    /// Gives `hear` each whole reply and event received.
     #[inline]
-    pub fn take_replies(
-        &mut self,
-        now: Nanos,
-        mut on_reply: impl FnMut(Code, Nanos),
-    ) -> Result<(), Error> {
+    pub fn take_replies(&mut self, now: Nanos, mut hear: impl FnMut(Heard)) -> Result<(), Error> {
         self.progress_at = now;
         let mut unread = Reader::new(&self.input[..self.input_len]);
         while let Some(mut reply) = next_frame(&mut unread, self.reply_bytes_max)? {
@@ -158,10 +190,22 @@ impl Connection {
             if xid == xid::PING {
                 continue;
             }
-            match self.pending.pop_front() {
-                Some((due, sent_at)) if due == xid => on_reply(code, sent_at),
-                _ => return Err(Error::OutOfTurn { xid }),
+            if xid == xid::EVENT {
+                hear(Heard::Event);
+                continue;
             }
+            let Some(Pending {
+                is_multi, since, ..
+            }) = self.pending.pop_front_if(|due| due.xid == xid)
+            else {
+                return Err(Error::OutOfTurn { xid });
+            };
+            let code = if is_multi && code == Code::OK {
+                multi_code(reply)?
+            } else {
+                code
+            };
+            hear(Heard::Reply { code, since });
         }
 
         let (rest, capacity) = (unread.rest().len(), self.input.len());
@@ -176,10 +220,28 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits for the server to close the socket, as it does after [`Request::Close`].
-    pub fn await_close(mut self) -> io::Result<()> {
+    /// Waits for the reply to [`Request::Close`], and returns its code.
+    pub fn await_close(&mut self, timeout: Duration) -> Result<Code, Error> {
         self.socket.set_nonblocking(false)?;
-        io::copy(&mut self.socket, &mut io::sink()).map(drop)
+        let (started, mut last) = (Instant::now(), Code::OK);
+        while self.in_flight() > 0 {
+            if started.elapsed() >= timeout {
+                return Err(Error::Silent(timeout));
+            }
+            self.send()?;
+            self.receive()?;
+            self.take_replies(0, |heard| {
+                if let Heard::Reply { code, .. } = heard {
+                    last = code;
+                }
+            })?;
+        }
+        Ok(last)
+    }
+
+    /// Whoever closes first keeps the port for a minute, and churn would soon run out of ours.
+    pub fn await_hang_up(mut self) {
+        _ = io::copy(&mut self.socket, &mut io::sink());
     }
 
     fn excuse(&self, error: io::Error) -> Result<(), Error> {
@@ -218,6 +280,17 @@ fn handshake(socket: &mut TcpStream) -> Result<Duration, Error> {
         (_version, timeout_ms @ 1..) => Ok(Duration::from_millis(timeout_ms as u64)),
         _ => Err(Error::Closed),
     }
+}
+
+/// A multi that failed has no error in its header. Its cause is the first one among its results.
+fn multi_code(mut results: Reader<'_>) -> Result<Code, DecodeError> {
+    while let (op::ERROR, false, _) = (results.int()?, results.bool()?, results.int()?) {
+        match Code(results.int()?) {
+            Code::OK => {}
+            cause => return Ok(cause),
+        }
+    }
+    Ok(Code::OK)
 }
 
 /// Takes a frame off `unread` if all of it is there.
@@ -275,40 +348,49 @@ mod tests {
         let stream = [
             reply(1, Code::OK, 9000),
             reply(xid::PING, Code::OK, 0),
+            reply(xid::EVENT, Code::OK, 0),
             reply(2, Code::NO_NODE, 0),
         ]
         .concat();
         for piece_bytes in [1, 7, 1000] {
             let (mut connection, mut server) = pair();
             server.set_nodelay(true).unwrap();
-            connection.queue(Request::Get { path: b"/a" }, 10);
-            connection.queue(Request::Get { path: b"/b" }, 20);
+            connection.queue(Request::Get { path: b"/a" }, 10, 10);
+            connection.queue(Request::Get { path: b"/b" }, 20, 20);
             let mut seen = Vec::new();
             for piece in stream.chunks(piece_bytes) {
                 server.write_all(piece).unwrap();
                 connection.receive().unwrap();
                 connection
-                    .take_replies(30, |code, at| seen.push((code, at)))
+                    .take_replies(30, |heard| seen.push(heard))
                     .unwrap();
             }
             while connection.in_flight() > 0 {
                 connection.receive().unwrap();
                 connection
-                    .take_replies(30, |code, at| seen.push((code, at)))
+                    .take_replies(30, |heard| seen.push(heard))
                     .unwrap();
             }
-            assert_eq!(seen, [(Code::OK, 10), (Code::NO_NODE, 20)]);
+            let replied = |code, since| Heard::Reply { code, since };
+            assert_eq!(
+                seen,
+                [
+                    replied(Code::OK, 10),
+                    Heard::Event,
+                    replied(Code::NO_NODE, 20)
+                ]
+            );
         }
     }
 
     #[test]
     fn a_reply_out_of_turn_is_an_error() {
         let (mut connection, mut server) = pair();
-        connection.queue(Request::Get { path: b"/a" }, 0);
-        connection.queue(Request::Get { path: b"/b" }, 0);
+        connection.queue(Request::Get { path: b"/a" }, 0, 0);
+        connection.queue(Request::Get { path: b"/b" }, 0, 0);
         server.write_all(&reply(2, Code::OK, 0)).unwrap();
         connection.receive().unwrap();
-        let result = connection.take_replies(0, |_, _| ());
+        let result = connection.take_replies(0, drop);
         assert!(matches!(result, Err(Error::OutOfTurn { xid: 2 })));
     }
 

@@ -1,6 +1,7 @@
 //! Why a run failed. Each message follows the server's address.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::wire::codes::Code;
@@ -8,7 +9,7 @@ use crate::wire::jute::DecodeError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot find this address ({0}); --server takes one HOST:PORT")]
+    #[error("cannot find this address ({0}); --server takes HOST:PORT, or several with commas")]
     Address(io::Error),
     #[error("cannot connect: {0}")]
     Connect(io::Error),
@@ -34,6 +35,12 @@ pub enum Error {
     Refused { action: &'static str, code: Code },
     #[error("--connections x --depth x --value-size is over {gib_max} GiB; lower one of them")]
     TooMuchInFlight { gib_max: u128 },
+    #[error("--threads is above --connections; each thread needs a connection")]
+    TooManyThreads,
+    #[error("cannot start a load thread ({0}); lower --threads, or --connections for churn")]
+    Thread(io::Error),
+    #[error("cannot write {path:?}: {source}; give --hdr-log another file")]
+    HdrLog { path: PathBuf, source: io::Error },
     #[error("it holds nodes that this run did not create")]
     ForeignNodes,
     #[error("{root} is left on the server: {cause}")]

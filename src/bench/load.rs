@@ -1,144 +1,167 @@
-//! The measured job: chooses each request, and decides which replies count.
-
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+//! The workloads that are one request each, in a closed loop or at a fixed rate.
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::args::{Args, Workload};
-use super::connection::{Nanos, nanos};
+use super::connection::Nanos;
+use super::error::Error;
 use super::nodes::Nodes;
-use super::pool::Job;
-use super::report::Report;
+use super::pool::{Job, Pool};
+use super::recorder::Recorder;
 use super::request::Request;
+use super::schedule::Schedule;
 use crate::wire::codes::Code;
 
-pub struct Load<'a> {
+pub fn run(
+    args: &Args,
+    pool: &mut Pool,
+    nodes: &mut Nodes,
+    value: &[u8],
+    schedule: &mut Schedule<'_>,
+    recorder: &mut Recorder,
+) -> Result<(), Error> {
+    let chooser = Chooser::new(args, nodes, value);
+    let mut load = Load {
+        chooser,
+        schedule,
+        recorder,
+    };
+    match args.rate {
+        None => pool.run(&mut load, args.depth),
+        Some(_) => load.pace(pool, args.depth),
+    }
+}
+
+struct Load<'a, 'b> {
+    chooser: Chooser<'a>,
+    schedule: &'a mut Schedule<'b>,
+    recorder: &'a mut Recorder,
+}
+
+impl Load<'_, '_> {
+    /// A request that finds every connection full waits, and its wait counts as latency.
+    fn pace(&mut self, pool: &mut Pool, depth: u32) -> Result<(), Error> {
+        loop {
+            let now = pool.now();
+            while let Some(due) = self.schedule.due(now).filter(|&due| due <= now)
+                && let Some(lane) = pool.next_with_room(depth)
+            {
+                pool.queue(lane, self.chooser.choose(), due, now);
+                self.schedule.advance();
+            }
+            pool.flush()?;
+            match self.schedule.due(now) {
+                None => return pool.drain(self),
+                Some(due) if due > now => pool.wake_at(due)?,
+                Some(_) => {}
+            }
+            pool.turn(self, 0)?;
+        }
+    }
+}
+
+impl Job for Load<'_, '_> {
+    #[inline]
+    fn next(&mut self, now: Nanos) -> Option<Request<'_>> {
+        self.schedule.due(now)?;
+        self.schedule.advance();
+        Some(self.chooser.choose())
+    }
+
+    #[inline]
+    fn reply(&mut self, code: Code, since: Nanos, now: Nanos) {
+        self.recorder.record(code, since, now);
+    }
+}
+
+struct Chooser<'a> {
     args: &'a Args,
     nodes: &'a mut Nodes,
     value: &'a [u8],
-    stop: &'a AtomicBool,
-    /// From the end of the warm-up to the end of the run.
-    window: Range<Nanos>,
     random: SmallRng,
-    report: Report,
+    multi_paths: Vec<u8>,
 }
 
-impl<'a> Load<'a> {
-    pub fn new(
-        args: &'a Args,
-        nodes: &'a mut Nodes,
-        value: &'a [u8],
-        stop: &'a AtomicBool,
-        now: Nanos,
-    ) -> Self {
-        let start = now + nanos(args.warmup);
-        Load {
+impl<'a> Chooser<'a> {
+    fn new(args: &'a Args, nodes: &'a mut Nodes, value: &'a [u8]) -> Self {
+        Chooser {
             args,
+            // Every server is given the same sequence.
+            random: SmallRng::seed_from_u64(nodes.share().first.into()),
             nodes,
             value,
-            stop,
-            window: start..start + nanos(args.duration),
-            // Every server is given the same sequence.
-            random: SmallRng::seed_from_u64(0),
-            report: Report::new(),
+            multi_paths: Vec::new(),
         }
     }
 
-    pub fn into_report(self) -> Report {
-        self.report
-    }
-}
-
-impl Job for Load<'_> {
     #[inline]
-    fn next(&mut self, now: Nanos) -> Option<Request<'_>> {
-        if now >= self.window.end || self.stop.load(Ordering::Relaxed) {
-            return None;
-        }
+    fn choose(&mut self) -> Request<'_> {
         let value = self.value;
         let writes = match self.args.workload {
             Workload::Create => {
-                return Some(Request::Create {
+                return Request::Create {
                     path: self.nodes.new_path(),
                     value,
-                });
+                };
             }
-            Workload::Set => true,
-            Workload::Get => false,
-            Workload::Mix => self.random.random_range(0..10u32) == 0,
+            Workload::List => {
+                return Request::List {
+                    path: self.nodes.root().as_bytes(),
+                };
+            }
+            Workload::Multi => return self.multi(),
+            Workload::Mix => self.random.random_range(0..100) >= self.args.reads,
+            workload => workload == Workload::Set,
         };
         let path = self
             .nodes
             .path(self.random.random_range(0..self.args.nodes).into());
-        Some(if writes {
+        if writes {
             Request::Set { path, value }
         } else {
             Request::Get { path }
-        })
+        }
     }
 
-    #[inline]
-    fn reply(&mut self, code: Code, sent_at: Nanos, now: Nanos) {
-        if code != Code::OK {
-            self.report.count_error(code);
-        } else if now >= self.window.start {
-            // Late replies add no throughput, but without their latency a last stall would hide.
-            self.report.record_latency(now - sent_at);
-            self.report.requests += u64::from(now < self.window.end);
+    fn multi(&mut self) -> Request<'_> {
+        self.multi_paths.clear();
+        for _ in 0..self.args.multi_size {
+            let number = self.random.random_range(0..self.args.nodes);
+            self.multi_paths
+                .extend_from_slice(self.nodes.path(number.into()));
+        }
+        Request::Multi {
+            paths: &self.multi_paths,
+            path_bytes: self.multi_paths.len() / self.args.multi_size as usize,
+            value: self.value,
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
-
     use super::*;
-
-    const SECOND: Nanos = 1_000_000_000;
-
-    #[derive(Parser)]
-    struct Command {
-        #[command(flatten)]
-        args: Args,
-    }
-
-    fn with_mix(test: impl FnOnce(Load<'_>)) {
-        let words = "bench --server unused --workload mix --warmup 1 --duration 2";
-        let args = Command::parse_from(words.split(' ')).args;
-        let mut nodes = Nodes::under("/r".to_owned());
-        test(Load::new(
-            &args,
-            &mut nodes,
-            b"",
-            &AtomicBool::new(false),
-            0,
-        ));
-    }
+    use crate::bench::share::Share;
 
     #[test]
-    fn a_tenth_of_the_mix_writes() {
-        with_mix(|mut load| {
-            let writes = (0..10_000).filter(|_| matches!(load.next(0), Some(Request::Set { .. })));
-            assert!((900..1100).contains(&writes.count()));
-        });
-    }
-
-    #[test]
-    fn only_successes_inside_the_window_are_throughput() {
-        with_mix(|mut load| {
-            load.reply(Code::OK, 0, SECOND - 1);
-            load.reply(Code::NO_NODE, 0, SECOND - 1);
-            load.reply(Code::OK, SECOND, SECOND + 5);
-            load.reply(Code::NO_NODE, SECOND, SECOND + 5);
-            load.reply(Code::OK, 2 * SECOND, 9 * SECOND);
-            assert!(load.next(3 * SECOND).is_none());
-
-            let report = load.into_report();
-            assert_eq!((report.requests, report.errors()), (1, 2));
-            assert!(report.latency_us(1.0) >= 7e6);
-        });
+    fn the_mix_writes_its_share() {
+        for (flags, expected) in [
+            ("", 900..1100),
+            ("--reads 100", 0..1),
+            ("--reads 0", 10_000..10_001),
+        ] {
+            let args = Args::of(flags);
+            let mut nodes = Nodes::under(
+                "/r",
+                Share {
+                    first: 0,
+                    stride: 1,
+                },
+            );
+            let mut chooser = Chooser::new(&args, &mut nodes, b"");
+            let writes = (0..10_000).filter(|_| matches!(chooser.choose(), Request::Set { .. }));
+            assert!(expected.contains(&writes.count()), "{flags}");
+        }
     }
 }

@@ -1,18 +1,32 @@
-//! The load generator: a closed-loop client for any server that speaks ZooKeeper's protocol.
+//! The load generator: a client for any server that speaks ZooKeeper's protocol.
 //!
 //! It often shares its cores with the server that it measures, so a request must cost almost
-//! nothing: one thread, no allocation, and one clock read and one send for each socket read.
+//! nothing: no lock, no allocation, and one clock read and one send for each socket read.
 //! It touches only nodes under a root that it has created itself.
 
 mod args;
+mod churn;
 mod connection;
+mod crew;
+mod disk;
 mod error;
+mod fan_out;
 mod load;
+mod mntr;
 mod nodes;
+mod percentiles;
 mod pool;
+mod progress;
+mod recorder;
 mod report;
 mod request;
+mod schedule;
+mod servers;
+mod share;
+mod timeline;
 
+use std::fs::File;
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,105 +34,72 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use args::Args;
-use args::Workload;
+use args::Command;
+use crew::Crew;
 use error::Error;
-use load::Load;
-use nodes::Nodes;
-use pool::Pool;
 use report::Report;
+use servers::Servers;
 
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
-/// Succeeds only if every request did, and nothing is left on the server.
+/// Succeeds only if every request did, and nothing is left behind.
 pub fn run(args: Args) -> ExitCode {
-    try_run(&args).unwrap_or_else(|error| {
-        eprintln!("error: {}: {error}", args.server);
-        ExitCode::FAILURE
-    })
+    match &args.command {
+        Some(Command::Disk(args)) => disk::run(args),
+        None => try_run(&args).unwrap_or_else(|error| fail(&args, &error)),
+    }
 }
 
 fn try_run(args: &Args) -> Result<ExitCode, Error> {
-    args.check_memory()?;
+    args.check()?;
+    let log = args.hdr_log.as_ref().map(File::create).transpose();
+    let log = log.map_err(|source| log_error(args, source))?;
+    let servers = Servers::resolve(args)?;
     let stop = stop_on_signal()?;
-    let mut pool = Pool::connect(args, args.connections, &stop)?;
-    if stop.load(Ordering::Relaxed) {
-        pool.close();
-        return Ok(INTERRUPTED.into());
-    }
-    let mut nodes = Nodes::create_root(&mut pool)?;
+    let mut crew = Crew::gather(args, &servers, &stop)?;
 
-    let outcome = measure(args, &mut pool, &mut nodes, &stop);
-    let status = match &outcome {
-        Err(error) => {
-            eprintln!("error: {}: {error}", args.server);
-            ExitCode::FAILURE
-        }
-        Ok(_) if stop.load(Ordering::Relaxed) => {
+    let outcome = crew.measure(log);
+    let is_sound = outcome.is_ok();
+    // No failure here may prevent the clean-up.
+    let mut status = outcome
+        .and_then(|report| publish(args, report, &crew.root))
+        .unwrap_or_else(|error| fail(args, &error));
+    if is_sound && stop.load(Ordering::Relaxed) {
+        if !args.keep {
             eprintln!(
                 "interrupted: removing {}; interrupt again to leave it",
-                nodes.root()
+                crew.root
             );
-            INTERRUPTED.into()
         }
-        // A report that cannot be written must not prevent the clean-up.
-        Ok(report) => match report.print(args) {
-            Ok(()) if report.errors() == 0 => ExitCode::SUCCESS,
-            Ok(()) => ExitCode::FAILURE,
-            Err(error) => {
-                eprintln!("error: cannot write the report: {error}");
-                ExitCode::FAILURE
-            }
-        },
-    };
-
-    clean_up(args, outcome.is_ok().then_some(pool), &mut nodes).map_err(|cause| {
-        Error::LeftBehind {
-            root: nodes.root().to_owned(),
-            cause: Box::new(cause),
-        }
-    })?;
+        status = INTERRUPTED.into();
+    }
+    crew.disband(is_sound)?;
     Ok(status)
 }
 
-fn measure(
-    args: &Args,
-    pool: &mut Pool,
-    nodes: &mut Nodes,
-    stop: &AtomicBool,
-) -> Result<Report, Error> {
-    let mut value = vec![0; args.value_size as usize];
-    rand::fill(&mut value[..]);
-    if args.workload != Workload::Create {
-        nodes.populate(pool, args, &value, stop)?;
+fn publish(args: &Args, mut report: Report, root: &str) -> Result<ExitCode, Error> {
+    let logged = report.timeline.finish();
+    if let Err(error) = report.print(args, root) {
+        eprintln!("error: cannot write the report: {error}");
+        return Ok(ExitCode::FAILURE);
     }
-    let mut load = Load::new(args, nodes, &value, stop, pool.now());
-    pool.run(&mut load, args.depth)?;
-    Ok(load.into_report())
+    logged.map_err(|source| log_error(args, source))?;
+    Ok(u8::from(report.timeline.total.error_count() > 0).into())
 }
 
-/// Uses the run's own connections if they are sound, and otherwise a new one.
-fn clean_up(args: &Args, sound: Option<Pool>, nodes: &mut Nodes) -> Result<(), Error> {
-    if let Some(mut pool) = sound
-        && nodes.remove(&mut pool).is_ok()
-    {
-        pool.close();
-        return Ok(());
-    }
-    let mut pool = Pool::connect(args, 1, &AtomicBool::new(false))?;
-    // A create from a broken connection can still land behind the first pass.
-    let removed = match nodes.remove(&mut pool) {
-        Err(Error::ForeignNodes) => nodes.remove(&mut pool),
-        other => other,
-    };
-    if matches!(removed, Ok(()) | Err(Error::ForeignNodes)) {
-        pool.close();
-    }
-    removed
+fn log_error(args: &Args, source: io::Error) -> Error {
+    let path = args.hdr_log.clone().unwrap_or_default();
+    Error::HdrLog { path, source }
+}
+
+fn fail(args: &Args, error: &Error) -> ExitCode {
+    eprintln!("error: {}: {error}", args.server.join(","));
+    ExitCode::FAILURE
 }
 
 /// The first signal sets the flag, and a second ends the process.
-fn stop_on_signal() -> Result<Arc<AtomicBool>, Error> {
+fn stop_on_signal() -> io::Result<Arc<AtomicBool>> {
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_shutdown(signal, INTERRUPTED.into(), stop.clone())?;

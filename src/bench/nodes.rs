@@ -5,46 +5,72 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use indicatif::ProgressBar;
+
 use super::args::Args;
 use super::connection::Nanos;
 use super::error::Error;
 use super::pool::{Job, Pool};
 use super::request::Request;
+use super::share::Share;
 use crate::wire::codes::Code;
 
 /// Enough for more nodes than any server holds.
-const NAME_HEX_DIGITS: usize = 10;
+pub const NAME_HEX_DIGITS: usize = 10;
 /// Deletes are small, and need not be as slow as a run of depth 1.
 const DELETE_DEPTH: u32 = 64;
+/// Children between two updates of the progress bar.
+const PROGRESS_STEP: u64 = 1024;
 
+pub fn create_root(pool: &mut Pool) -> Result<String, Error> {
+    let root = format!("/ringkeeper-bench-{:08x}", rand::random::<u32>());
+    let path = root.as_bytes();
+    match pool.call(Request::Create { path, value: &[] })? {
+        Code::OK => Ok(root),
+        code => Err(Error::Refused {
+            action: "create a node under /",
+            code,
+        }),
+    }
+}
+
+/// It may be repeated.
+pub fn remove_root(pool: &mut Pool, root: &str) -> Result<(), Error> {
+    match pool.call(Request::Delete {
+        path: root.as_bytes(),
+    })? {
+        Code::OK | Code::NO_NODE => Ok(()),
+        Code::NOT_EMPTY => Err(Error::ForeignNodes),
+        code => refused("delete it", Some(code)),
+    }
+}
+
+/// One thread's view of the children. It may name any, but creates and removes only its share.
 pub struct Nodes {
     root: String,
     /// The path of the child last asked for, rewritten in place.
     path: Vec<u8>,
-    /// Children with lower numbers may exist.
+    share: Share,
+    /// So many of the share may exist.
     count: u64,
 }
 
 impl Nodes {
-    pub fn create_root(pool: &mut Pool) -> Result<Nodes, Error> {
-        let nodes = Nodes::under(format!("/ringkeeper-bench-{:08x}", rand::random::<u32>()));
-        let path = nodes.root.as_bytes();
-        match call(pool, Request::Create { path, value: &[] })? {
-            Code::OK => Ok(nodes),
-            code => Err(Error::Refused {
-                action: "create a node under /",
-                code,
-            }),
+    pub fn under(root: &str, share: Share) -> Nodes {
+        Nodes {
+            root: root.to_owned(),
+            path: format!("{root}/{:NAME_HEX_DIGITS$}", 0).into_bytes(),
+            share,
+            count: 0,
         }
     }
 
-    pub fn under(root: String) -> Nodes {
-        let path = format!("{root}/{:NAME_HEX_DIGITS$}", 0).into_bytes();
-        Nodes {
-            root,
-            path,
-            count: 0,
-        }
+    pub fn share(&self) -> Share {
+        self.share
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
     }
 
     pub fn root(&self) -> &str {
@@ -64,20 +90,22 @@ impl Nodes {
     #[inline]
     pub fn new_path(&mut self) -> &[u8] {
         self.count += 1;
-        self.path(self.count - 1)
+        self.path(self.share.nth(self.count - 1))
     }
 
-    /// Creates the `--nodes` children, unless `stop` is set meanwhile.
+    /// Creates its share of the children that the workload needs, unless `stop` is set meanwhile.
     pub fn populate(
         &mut self,
         pool: &mut Pool,
         args: &Args,
         value: &[u8],
         stop: &AtomicBool,
+        bar: &ProgressBar,
     ) -> Result<(), Error> {
         let mut job = Populate {
+            wanted: self.share.of(args.nodes_needed().into()),
             nodes: self,
-            wanted: args.nodes.into(),
+            bar,
             value,
             stop,
             refusal: None,
@@ -86,25 +114,16 @@ impl Nodes {
         refused("create the nodes to work on", job.refusal)
     }
 
-    /// Deletes the children, then the root. It may be repeated.
-    pub fn remove(&mut self, pool: &mut Pool) -> Result<(), Error> {
+    /// Deletes its share of the children. It may be repeated.
+    pub fn remove(&mut self, pool: &mut Pool, bar: &ProgressBar) -> Result<(), Error> {
         let mut job = Remove {
             left: self.count,
             nodes: self,
+            bar,
             refusal: None,
         };
         pool.run(&mut job, DELETE_DEPTH)?;
-        refused("delete its children", job.refusal)?;
-        match call(
-            pool,
-            Request::Delete {
-                path: self.root.as_bytes(),
-            },
-        )? {
-            Code::OK | Code::NO_NODE => Ok(()),
-            Code::NOT_EMPTY => Err(Error::ForeignNodes),
-            code => refused("delete it", Some(code)),
-        }
+        refused("delete its children", job.refusal)
     }
 }
 
@@ -117,6 +136,7 @@ struct Populate<'a> {
     wanted: u64,
     value: &'a [u8],
     stop: &'a AtomicBool,
+    bar: &'a ProgressBar,
     refusal: Option<Code>,
 }
 
@@ -125,13 +145,16 @@ impl Job for Populate<'_> {
         let go_on = self.nodes.count < self.wanted
             && self.refusal.is_none()
             && !self.stop.load(Ordering::Relaxed);
+        if go_on && self.nodes.count.is_multiple_of(PROGRESS_STEP) {
+            self.bar.inc(PROGRESS_STEP);
+        }
         go_on.then(|| Request::Create {
             path: self.nodes.new_path(),
             value: self.value,
         })
     }
 
-    fn reply(&mut self, code: Code, _sent_at: Nanos, _now: Nanos) {
+    fn reply(&mut self, code: Code, _since: Nanos, _now: Nanos) {
         if code != Code::OK {
             self.refusal.get_or_insert(code);
         }
@@ -141,46 +164,26 @@ impl Job for Populate<'_> {
 struct Remove<'a> {
     nodes: &'a mut Nodes,
     left: u64,
+    bar: &'a ProgressBar,
     refusal: Option<Code>,
 }
 
 impl Job for Remove<'_> {
     fn next(&mut self, _now: Nanos) -> Option<Request<'_>> {
         self.left = self.left.checked_sub(1)?;
+        if self.left.is_multiple_of(PROGRESS_STEP) {
+            self.bar.inc(PROGRESS_STEP);
+        }
         Some(Request::Delete {
-            path: self.nodes.path(self.left),
+            path: self.nodes.path(self.nodes.share.nth(self.left)),
         })
     }
 
-    fn reply(&mut self, code: Code, _sent_at: Nanos, _now: Nanos) {
+    fn reply(&mut self, code: Code, _since: Nanos, _now: Nanos) {
         // A node is absent if its create failed or never arrived.
         if code != Code::OK && code != Code::NO_NODE {
             self.refusal.get_or_insert(code);
         }
-    }
-}
-
-fn call(pool: &mut Pool, request: Request<'_>) -> Result<Code, Error> {
-    let mut job = Single {
-        request: Some(request),
-        code: Code::OK,
-    };
-    pool.run(&mut job, 1)?;
-    Ok(job.code)
-}
-
-struct Single<'a> {
-    request: Option<Request<'a>>,
-    code: Code,
-}
-
-impl Job for Single<'_> {
-    fn next(&mut self, _now: Nanos) -> Option<Request<'_>> {
-        self.request.take()
-    }
-
-    fn reply(&mut self, code: Code, _sent_at: Nanos, _now: Nanos) {
-        self.code = code;
     }
 }
 
@@ -190,9 +193,15 @@ mod tests {
 
     #[test]
     fn a_path_keeps_nothing_of_the_one_before() {
-        let mut nodes = Nodes::under("/r".to_owned());
+        let mut nodes = Nodes::under(
+            "/r",
+            Share {
+                first: 1,
+                stride: 3,
+            },
+        );
         assert_eq!(nodes.path(0xab_cdef_1234), b"/r/abcdef1234");
-        assert_eq!(nodes.new_path(), b"/r/0000000000");
         assert_eq!(nodes.new_path(), b"/r/0000000001");
+        assert_eq!(nodes.new_path(), b"/r/0000000004");
     }
 }

@@ -1,41 +1,55 @@
-//! The event loop: keeps every connection supplied with a job's requests.
+//! One thread's event loop: keeps its connections supplied with a job's requests.
 
-use std::io;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
 
-use super::args::Args;
-use super::connection::{Connection, Nanos, nanos};
+use super::connection::{Clock, Connection, Heard, Nanos, nanos};
 use super::error::Error;
 use super::request::Request;
+use super::servers::Servers;
 use crate::wire::codes::Code;
 
 /// How often to look for idle sessions and a silent server.
 const TEND_INTERVAL: Nanos = 50_000_000;
+/// Sockets served before a fixed rate may send again.
+const EVENTS_MAX: usize = 256;
+const TIMER_KEY: u64 = u64::MAX;
 
 /// A source of requests, which hears how each one ended.
 pub trait Job {
     /// `None` once the job has nothing more to send.
-    fn next(&mut self, now: Nanos) -> Option<Request<'_>>;
+    fn next(&mut self, _now: Nanos) -> Option<Request<'_>> {
+        None
+    }
 
-    fn reply(&mut self, code: Code, sent_at: Nanos, now: Nanos);
+    fn reply(&mut self, code: Code, since: Nanos, now: Nanos);
+
+    fn event(&mut self, _now: Nanos) {}
 }
 
 /// After an error, a pool is good only for dropping.
 pub struct Pool {
     epoll: OwnedFd,
+    /// epoll's own timeout is in whole milliseconds, too coarse for a fixed rate.
+    timer: OwnedFd,
+    timer_due: Option<Nanos>,
     lanes: Vec<Lane>,
+    /// Lanes that `queue` has given something to send.
+    unflushed: Vec<usize>,
+    /// Where `next_with_room` last stopped.
+    cursor: usize,
     in_flight: usize,
     timeout: Duration,
-    epoch: Instant,
+    clock: Clock,
     tended_at: Nanos,
 }
 
@@ -45,47 +59,55 @@ struct Lane {
 }
 
 impl Pool {
-    /// Opens `count` sessions, or fewer if `stop` is set meanwhile.
-    pub fn connect(args: &Args, count: u32, stop: &AtomicBool) -> Result<Pool, Error> {
-        allow_all_files();
-        let mut addresses: Vec<_> = args
-            .server
-            .to_socket_addrs()
-            .map_err(Error::Address)?
-            .collect();
+    /// Opens the connections with these numbers. If `stop` is set meanwhile, one is enough.
+    pub fn connect(
+        servers: &Servers,
+        numbers: impl IntoIterator<Item = u32>,
+        clock: Clock,
+        stop: &AtomicBool,
+    ) -> Result<Pool, Error> {
         let mut pool = Pool {
             epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?,
+            timer_due: None,
             lanes: Vec::new(),
+            unflushed: Vec::new(),
+            cursor: 0,
             in_flight: 0,
-            timeout: args.timeout,
-            epoch: Instant::now(),
+            timeout: servers.timeout(),
+            clock,
             tended_at: 0,
         };
-        for index in (0..count as usize).take_while(|_| !stop.load(Ordering::Relaxed)) {
-            let socket = dial(&addresses, args.timeout).map_err(Error::Connect)?;
-            // A name may stand for several servers, and one is being measured.
-            if let Ok(address) = socket.peer_addr() {
-                addresses = vec![address];
-            }
-            let connection =
-                Connection::open(socket, args.value_size as usize, args.timeout, pool.now())
-                    .map_err(|error| match error {
-                        Error::Closed => Error::NoSession { number: index + 1 },
-                        other => other,
-                    })?;
-            let key = EventData::new_u64(index as u64);
+        // Edge-triggered, so that an expiry need not be read.
+        let edges = EventFlags::IN | EventFlags::ET;
+        epoll::add(
+            &pool.epoll,
+            &pool.timer,
+            EventData::new_u64(TIMER_KEY),
+            edges,
+        )?;
+        for number in numbers {
+            let connection = servers.open(number, clock.now())?;
+            let key = EventData::new_u64(pool.len() as u64);
             epoll::add(&pool.epoll, connection.socket(), key, EventFlags::IN)?;
             pool.lanes.push(Lane {
                 connection,
                 awaits_writable: false,
             });
-            pool.tend(pool.now())?;
+            pool.tend(clock.now())?;
+            if stop.load(Ordering::Relaxed) {
+                break;
+            }
         }
         Ok(pool)
     }
 
     pub fn now(&self) -> Nanos {
-        nanos(self.epoch.elapsed())
+        self.clock.now()
+    }
+
+    pub fn len(&self) -> usize {
+        self.lanes.len()
     }
 
     /// Keeps `depth` requests in flight on each connection, until all of the job's are answered.
@@ -93,43 +115,113 @@ impl Pool {
         for index in 0..self.lanes.len() {
             self.refill(index, job, depth, self.now())?;
         }
-        let mut events = Vec::with_capacity(self.lanes.len());
-        let wait = Timespec {
-            tv_sec: 0,
-            tv_nsec: TEND_INTERVAL as _,
-        };
         while self.in_flight > 0 {
-            match epoll::wait(&self.epoll, spare_capacity(&mut events), Some(&wait)) {
-                Ok(_) => {}
-                // After Ctrl-Z, read what came meanwhile before calling the server silent.
-                Err(Errno::INTR) => continue,
-                Err(errno) => return Err(errno.into()),
-            }
-            let mut read_at = None;
-            for event in events.drain(..) {
-                let (index, flags) = (event.data.u64() as usize, event.flags);
-                if flags == EventFlags::OUT {
-                    self.send(index)?;
-                } else {
-                    read_at = Some(self.exchange(index, job, depth)?);
-                }
-            }
-            self.tend(read_at.unwrap_or_else(|| self.now()))?;
+            self.turn(job, depth)?;
         }
         Ok(())
+    }
+
+    /// Sends what is queued, and waits for every reply.
+    pub fn drain(&mut self, job: &mut impl Job) -> Result<(), Error> {
+        self.flush()?;
+        while self.in_flight > 0 {
+            self.turn(job, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Sends one request, and returns its code.
+    pub fn call(&mut self, request: Request<'_>) -> Result<Code, Error> {
+        self.call_on(1, request)
+    }
+
+    /// Sends a request on every connection. Each must succeed.
+    pub fn call_on_all(&mut self, request: Request<'_>, action: &'static str) -> Result<(), Error> {
+        match self.call_on(self.len(), request)? {
+            Code::OK => Ok(()),
+            code => Err(Error::Refused { action, code }),
+        }
+    }
+
+    fn call_on(&mut self, lanes: usize, request: Request<'_>) -> Result<Code, Error> {
+        let (now, mut outcome) = (self.now(), FirstError(Code::OK));
+        (0..lanes).for_each(|lane| self.queue(lane, request, now, now));
+        self.drain(&mut outcome)?;
+        Ok(outcome.0)
+    }
+
+    /// The next connection in turn that has fewer than `depth` requests in flight.
+    #[inline]
+    pub fn next_with_room(&mut self, depth: u32) -> Option<usize> {
+        if self.in_flight >= self.lanes.len() * depth as usize {
+            return None;
+        }
+        let mut lanes = (self.cursor + 1..self.lanes.len()).chain(0..=self.cursor);
+        self.cursor = lanes.find(|&at| self.lanes[at].connection.in_flight() < depth as usize)?;
+        Some(self.cursor)
+    }
+
+    /// Nothing is sent before `flush`.
+    #[inline]
+    pub fn queue(&mut self, lane: usize, request: Request<'_>, since: Nanos, now: Nanos) {
+        let connection = &mut self.lanes[lane].connection;
+        if !connection.has_unsent() {
+            self.unflushed.push(lane);
+        }
+        connection.queue(request, since, now);
+        self.in_flight += 1;
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        for at in 0..self.unflushed.len() {
+            self.send(self.unflushed[at])?;
+        }
+        self.unflushed.clear();
+        Ok(())
+    }
+
+    /// Makes `turn` return at that time, or at once if it has passed.
+    pub fn wake_at(&mut self, due: Nanos) -> Result<(), Error> {
+        if self.timer_due.replace(due) != Some(due) {
+            let timer = Itimerspec {
+                it_interval: timespec(0),
+                // Zero would disarm it.
+                it_value: timespec(due.saturating_sub(self.now()).max(1)),
+            };
+            timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &timer)?;
+        }
+        Ok(())
+    }
+
+    /// Waits once, and serves the connections that are ready, filling each up to `depth`.
+    pub fn turn(&mut self, job: &mut impl Job, depth: u32) -> Result<(), Error> {
+        let mut room = [MaybeUninit::uninit(); EVENTS_MAX];
+        let events = match epoll::wait(&self.epoll, &mut room, Some(&timespec(TEND_INTERVAL))) {
+            Ok((events, _)) => events,
+            // After Ctrl-Z, read what came meanwhile before calling the server silent.
+            Err(Errno::INTR) => return Ok(()),
+            Err(errno) => return Err(errno.into()),
+        };
+        let mut read_at = None;
+        for &mut Event { data, flags, .. } in events {
+            match data.u64() {
+                TIMER_KEY => self.timer_due = None,
+                index if flags == EventFlags::OUT => self.send(index as usize)?,
+                index => read_at = Some(self.exchange(index as usize, job, depth)?),
+            }
+        }
+        self.tend(read_at.unwrap_or_else(|| self.now()))
     }
 
     /// Ends the sessions. If that fails they expire instead, which harms nobody.
     pub fn close(mut self) {
         let now = self.now();
         for Lane { connection, .. } in &mut self.lanes {
-            connection.queue(Request::Close, now);
+            connection.queue(Request::Close, now, now);
             _ = connection.send();
         }
-        _ = self
-            .lanes
-            .into_iter()
-            .try_for_each(|lane| lane.connection.await_close());
+        let mut lanes = self.lanes.iter_mut();
+        _ = lanes.try_for_each(|lane| lane.connection.await_close(self.timeout).map(drop));
     }
 
     /// Reads replies and sends as many new requests. Returns the time of the read.
@@ -138,9 +230,12 @@ impl Pool {
         let now = self.now();
         self.lanes[index]
             .connection
-            .take_replies(now, |code, sent_at| {
-                self.in_flight -= 1;
-                job.reply(code, sent_at, now);
+            .take_replies(now, |heard| match heard {
+                Heard::Reply { code, since } => {
+                    self.in_flight -= 1;
+                    job.reply(code, since, now);
+                }
+                Heard::Event => job.event(now),
             })?;
         self.refill(index, job, depth, now)?;
         Ok(now)
@@ -157,7 +252,7 @@ impl Pool {
         while connection.in_flight() < depth as usize
             && let Some(request) = job.next(now)
         {
-            connection.queue(request, now);
+            connection.queue(request, now, now);
             self.in_flight += 1;
         }
         self.send(index)
@@ -196,22 +291,19 @@ impl Pool {
     }
 }
 
-fn dial(addresses: &[SocketAddr], timeout: Duration) -> io::Result<TcpStream> {
-    let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in addresses {
-        result = result.or_else(|_| TcpStream::connect_timeout(address, timeout));
+struct FirstError(Code);
+
+impl Job for FirstError {
+    fn reply(&mut self, code: Code, _since: Nanos, _now: Nanos) {
+        if self.0 == Code::OK {
+            self.0 = code;
+        }
     }
-    result
 }
 
-/// The usual soft limit is 1024. If it cannot be raised, `dial` reports the shortage.
-fn allow_all_files() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
+fn timespec(time: Nanos) -> Timespec {
+    Timespec {
+        tv_sec: (time / 1_000_000_000) as _,
+        tv_nsec: (time % 1_000_000_000) as _,
+    }
 }

@@ -11,10 +11,34 @@ const SESSION_TIMEOUT_MS: i32 = 60_000;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
-    Create { path: &'a [u8], value: &'a [u8] },
-    Set { path: &'a [u8], value: &'a [u8] },
-    Get { path: &'a [u8] },
-    Delete { path: &'a [u8] },
+    Create {
+        path: &'a [u8],
+        value: &'a [u8],
+    },
+    Set {
+        path: &'a [u8],
+        value: &'a [u8],
+    },
+    Get {
+        path: &'a [u8],
+    },
+    /// A get that leaves a watch.
+    Watch {
+        path: &'a [u8],
+    },
+    List {
+        path: &'a [u8],
+    },
+    /// Sets each of `paths`, which lie end to end and are `path_bytes` long.
+    Multi {
+        paths: &'a [u8],
+        path_bytes: usize,
+        value: &'a [u8],
+    },
+    Delete {
+        path: &'a [u8],
+    },
+    Sync,
     Ping,
     Close,
 }
@@ -39,6 +63,21 @@ impl Request<'_> {
                     .bytes(value)
                     .int(ANY_VERSION),
                 Request::Get { path } => out.int(op::GET_DATA).bytes(path).bool(false),
+                Request::Watch { path } => out.int(op::GET_DATA).bytes(path).bool(true),
+                Request::List { path } => out.int(op::GET_CHILDREN).bytes(path).bool(false),
+                Request::Multi {
+                    paths,
+                    path_bytes,
+                    value,
+                } => {
+                    out.int(op::MULTI);
+                    for path in paths.chunks(path_bytes) {
+                        out.int(op::SET_DATA).bool(false).int(-1);
+                        out.bytes(path).bytes(value).int(ANY_VERSION);
+                    }
+                    out.int(-1).bool(true).int(-1)
+                }
+                Request::Sync => out.int(op::SYNC).bytes(b"/"),
                 Request::Delete { path } => out.int(op::DELETE).bytes(path).int(ANY_VERSION),
                 Request::Ping => out.int(op::PING),
                 Request::Close => out.int(op::CLOSE_SESSION),

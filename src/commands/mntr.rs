@@ -55,7 +55,25 @@ pub fn print(
     summary("fsynctime", &metrics.sync_micros, 1000, out)?;
     summary("fsynctime_us", &metrics.sync_micros, 1, out)?;
     summary("sync_processor_batch_size", &metrics.batch_txns, 1, out)?;
-    summary("log_write_bytes", &metrics.batch_bytes, 1, out)
+    summary("log_write_bytes", &metrics.batch_bytes, 1, out)?;
+    buckets("fsynctime_us", &metrics.sync_micros, out)?;
+    buckets("sync_processor_batch_size", &metrics.batch_txns, out)
+}
+
+/// Prints `value:count` pairs. Unlike percentiles, two readings of them can be subtracted.
+fn buckets(name: &str, distribution: &Distribution, out: &mut String) -> fmt::Result {
+    // Tools split each line in two, so even an empty histogram needs a value.
+    write!(
+        out,
+        "zk_buckets_{name}\t0:{}",
+        distribution.histogram.count_at(0)
+    )?;
+    for bucket in distribution.histogram.iter_recorded() {
+        if let value @ 1.. = bucket.value_iterated_to() {
+            write!(out, ",{value}:{}", bucket.count_at_value())?;
+        }
+    }
+    writeln!(out)
 }
 
 /// Prints a distribution as ZooKeeper does its summaries, in units of `unit`.

@@ -14,6 +14,7 @@ mod log;
 mod machine;
 mod placement;
 mod post;
+pub mod probe;
 mod shard;
 
 use std::os::unix::net::UnixStream;

@@ -1,21 +1,38 @@
 """`ringkeeper bench`: what it reports, what it leaves behind, and how it fails."""
 
 import json
+import os
 import signal
 import socket
 
 import pytest
 
+from harness import hdr, load, servers
+from harness.ensemble import Ensemble
 from harness.servers import HOST, wait_until
 from programs import PATIENCE, run, running
 
 PREFIX = "ringkeeper-bench-"
+WORKLOADS = ["create", "set", "get", "list", "multi", "mix", "watch", "churn"]
+PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
 
 
 @pytest.fixture
 def bench(binary, server):
     """The start of a command line for a light load."""
     return [binary, "bench", f"--server={server.address}", "--connections=3", "--warmup=0"]
+
+
+@pytest.fixture
+def counted(binary, server):
+    """Runs a number of requests, however long they take, and returns the report."""
+
+    def counted(requests, *flags, address=server.address):
+        limits = [f"--requests={requests}", f"--duration={PATIENCE}", "--connections=4"]
+        command = [binary, "bench", f"--server={address}", *limits, "--json", *flags]
+        return json.loads(run(*command).stdout)
+
+    return counted
 
 
 @pytest.fixture
@@ -42,14 +59,141 @@ def await_run(zk, children):
 
 
 @pytest.mark.usefixtures("_leaves_no_trace")
-@pytest.mark.parametrize("workload", ["create", "set", "get", "mix"])
-def test_workload_reports_and_cleans_up(bench, workload):
-    report = json.loads(run(*bench, f"--workload={workload}", "--duration=0.3", "--json").stdout)
+@pytest.mark.parametrize("pace", [[], ["--rate=2000", "--threads=2"]], ids=["closed", "fixed"])
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_workload_reports_and_cleans_up(counted, workload, pace):
+    report = counted(21, f"--workload={workload}", "--nodes=50", *pace)
 
-    assert (report["workload"], report["errors"]) == (workload, 0)
-    assert report["per_second"] == pytest.approx(report["requests"] / 0.3, abs=0.1)
-    latencies = [report["latency_us"][name] for name in ("p50", "p90", "p99", "p99.9", "max")]
+    # Each watched write brings an event to every connection of its thread.
+    expected = 21 * 4 // report["threads"] if workload == "watch" else 21
+    assert (report["workload"], report["requests"], report["errors"]) == (workload, expected, 0)
+    assert report["per_second"] == pytest.approx(expected / report["seconds"])
+    assert sum(interval["requests"] for interval in report["intervals"]) == expected
+    latencies = [report["latency_us"][name] for name in PERCENTILES]
     assert latencies == sorted(latencies)
+    assert (report["last_event_us"] is not None) == (workload == "watch")
+
+
+@pytest.mark.parametrize(
+    ("workload", "children", "sets"), [("create", 30, 0), ("set", 7, 30), ("multi", 7, 90)]
+)
+def test_the_server_did_what_is_reported(counted, zk, workload, children, sets):
+    flags = [f"--workload={workload}", "--nodes=7", "--multi-size=3", "--threads=3", "--keep"]
+    root = counted(30, *flags, "--value-size=11")["root"]
+
+    stats = [zk.exists(f"{root}/{name}") for name in zk.get_children(root)]
+    zk.delete(root, recursive=True)
+    assert [stat.dataLength for stat in stats] == [11] * children
+    assert sum(stat.version for stat in stats) == sets
+
+
+def test_intervals_cover_the_run_and_match_the_hdr_log(bench, tmp_path):
+    flags = ["--duration=0.5", "--interval=200ms", "--threads=2", f"--hdr-log={tmp_path}/log"]
+    report = json.loads(run(*bench, *flags, "--json").stdout)
+
+    intervals = report["intervals"]
+    assert [(it["start"], it["seconds"]) for it in intervals] == [(0, 0.2), (0.2, 0.2), (0.4, 0.1)]
+    logged = [hdr.micros(histogram, 100) for histogram in hdr.read(tmp_path / "log")[1]]
+    assert logged == [interval["max_us"] for interval in intervals]
+
+
+def test_fsync_figures_are_those_of_the_run(counted, binary, tmp_path):
+    with servers.ringkeeper(binary, tmp_path, load.SETTINGS) as server:
+        flags = ["--workload=set", "--nodes=200"]
+        counted(500, *flags, address=server.address)
+        command = [binary, "bench", f"--server={server.address}", *flags, "--json"]
+        report = json.loads(run(*command, "--connections=1", "--requests=1").stdout)
+
+    (log,) = report["logs"]
+    assert (log["fsyncs"], log["batch_mean"], log["batch_txns"]["max"]) == (1, 1, 1)
+    assert log["fsync_us"]["p50"] == log["fsync_us"]["max"]
+
+
+@pytest.mark.parametrize("workload", ["get", "multi"])
+def test_errors_are_counted(bench, zk, workload):
+    flags = [f"--workload={workload}", "--nodes=1", "--depth=1", "--duration=60", "--json"]
+    with running(*bench, *flags) as process:
+        root = await_run(zk, children=1)
+        zk.delete(f"{root}/0000000000")
+
+        def received():
+            return int(zk.command(b"srvr").partition("Received: ")[2].split()[0])
+
+        count = received()
+        wait_until(lambda: received() > count + 1000, "more requests", pause=0.1)
+        process.send_signal(signal.SIGINT)
+        output, _ = process.communicate(timeout=PATIENCE)
+
+    report = json.loads(output.splitlines()[0])
+    assert report["errors"] > 0
+    assert report["error_codes"] == {"-101": report["errors"]}
+
+
+def test_a_rate_out_of_reach_is_owned_up_to(bench):
+    flags = ["--workload=set", "--depth=1", "--rate=10000000", "--duration=0.1", "--nodes=1"]
+    report = json.loads(run(*bench, *flags, "--json").stdout)
+
+    assert report["unsent"] > 0
+    assert report["unsent"] + report["requests"] <= 1_000_000
+    # Most were due a second or more before the run gave up on them.
+    assert report["latency_us"]["p50"] >= 1e6
+
+
+def test_an_ensemble_gets_load_on_every_member(counted, binary, tmp_path):
+    def make(directory, settings):
+        return servers.ringkeeper(binary, directory, settings)
+
+    with Ensemble(make, tmp_path, load.SETTINGS) as ensemble:
+        report = counted(4000, "--workload=get", "--rate=20000", address=ensemble.address)
+        received = [member.mntr("packets_received") for member in ensemble.members]
+
+    assert (report["requests"], len(report["logs"])) == (4000, 3)
+    assert min(received) >= 32
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--threads=4", "each thread needs a connection"),
+        ("--hdr-log=/", "give --hdr-log another file"),
+        ("--value-size=1000000000", "lower one of them"),
+        ("--interval=1ms", "at least 10ms"),
+    ],
+)
+def test_bad_flags(bench, flag, message):
+    result = run(*bench, flag, check=False)
+    assert result.returncode != 0
+    assert message in result.stdout
+
+
+def test_disk_measures_each_line_and_leaves_the_directory_alone(binary, tmp_path):
+    (tmp_path / "theirs").write_text("kept")
+    flags = ["--sizes=3,1024", "--depths=1,4", "--duration=200ms", "--json"]
+    lines = json.loads(run(binary, "bench", "disk", tmp_path, *flags).stdout)["lines"]
+
+    assert [(line["bytes"], line["depth"], line["method"]) for line in lines] == [
+        (size, depth, method)
+        for size in (4096, 1 << 20)
+        for depth in (1, 4)
+        for method in ("log", "buffered")
+    ]
+    assert all(line["writes"] > 0 and line["latency_us"]["p50"] > 0 for line in lines)
+    assert os.listdir(tmp_path) == ["theirs"]
+
+
+def test_disk_cleans_up_when_interrupted(binary, tmp_path):
+    with running(binary, "bench", "disk", tmp_path, "--sizes=1024", "--duration=10m") as process:
+        # A fourth segment is the first one recycled.
+        wait_until(lambda: list(tmp_path.glob("*/*/log.[!1-3]")), "the log to wrap", 4 * PATIENCE)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
+    assert os.listdir(tmp_path) == []
+
+
+def test_disk_without_a_directory(binary, tmp_path):
+    result = run(binary, "bench", "disk", tmp_path / "absent", check=False)
+    assert result.returncode == 1
+    assert "name one that exists" in result.stdout
 
 
 @pytest.mark.usefixtures("_leaves_no_trace")

@@ -1,0 +1,106 @@
+//! What a server's log did during the run: the difference between two readings of `mntr`.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use super::servers::Servers;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_BYTES_MAX: u64 = 4 << 20;
+
+/// Empty if the server did not answer, as when `mntr` is not in its whitelist.
+pub struct Reading(HashMap<String, String>);
+
+pub struct LogActivity {
+    pub syncs: u64,
+    pub batch_mean: Option<f64>,
+    /// ZooKeeper's percentiles cover no set time, so only ringkeeper gives these.
+    pub sync_micros: Option<Histogram<u64>>,
+    pub batch_txns: Option<Histogram<u64>>,
+    pub snapshots: Option<u64>,
+}
+
+impl Reading {
+    pub fn take(servers: &Servers, member: usize) -> Reading {
+        let ask = || {
+            let mut socket = servers.dial(member)?;
+            socket.set_read_timeout(Some(PATIENCE))?;
+            socket.write_all(b"mntr")?;
+            io::read_to_string(socket.take(ANSWER_BYTES_MAX))
+        };
+        Reading::parse(&ask().unwrap_or_default())
+    }
+
+    fn parse(answer: &str) -> Reading {
+        let lines = answer
+            .lines()
+            .filter_map(|line| line.strip_prefix("zk_")?.split_once('\t'));
+        Reading(
+            lines
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    /// `None` if either reading is missing, or the counters went back.
+    pub fn since(&self, before: &Reading) -> Option<LogActivity> {
+        let growth = |key| self.number(key)?.checked_sub(before.number(key)?);
+        let histogram = |key| {
+            let mut histogram = self.histogram(key)?;
+            histogram.subtract(before.histogram(key)?).ok()?;
+            Some(histogram)
+        };
+        let batches = growth("cnt_sync_processor_batch_size").filter(|&count| count > 0);
+        let txns = growth("sum_sync_processor_batch_size");
+        Some(LogActivity {
+            syncs: growth("cnt_fsynctime")?,
+            batch_mean: txns
+                .zip(batches)
+                .map(|(txns, batches)| txns as f64 / batches as f64),
+            sync_micros: histogram("buckets_fsynctime_us"),
+            batch_txns: histogram("buckets_sync_processor_batch_size"),
+            snapshots: growth("snapshots_written").or_else(|| growth("cnt_snapshottime")),
+        })
+    }
+
+    fn number(&self, key: &str) -> Option<u64> {
+        self.0.get(key)?.parse().ok()
+    }
+
+    fn histogram(&self, key: &str) -> Option<Histogram<u64>> {
+        let mut histogram = Histogram::new(3).ok()?;
+        for bucket in self.0.get(key)?.split(',') {
+            let (value, count) = bucket.split_once(':')?;
+            histogram
+                .record_n(value.parse().ok()?, count.parse().ok()?)
+                .ok()?;
+        }
+        Some(histogram)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_came_before_the_run_is_left_out() {
+        let before =
+            Reading::parse("zk_cnt_fsynctime\t91\nzk_buckets_fsynctime_us\t0:0,200:1,9000:90\n");
+        let after = Reading::parse(
+            "zk_cnt_fsynctime\t95\nzk_buckets_fsynctime_us\t0:0,100:1,200:4,9000:90\n",
+        );
+        let activity = after.since(&before).unwrap();
+        let micros = activity.sync_micros.unwrap();
+        assert_eq!((activity.syncs, micros.len(), micros.max()), (4, 4, 200));
+        assert!(before.since(&after).is_none());
+        assert!(
+            after
+                .since(&Reading::parse("mntr is not executed"))
+                .is_none()
+        );
+    }
+}

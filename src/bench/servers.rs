@@ -1,0 +1,83 @@
+//! The servers under load, to which connections are dealt in turn.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::args::Args;
+use super::connection::{Connection, Nanos};
+use super::error::Error;
+
+pub struct Servers {
+    members: Vec<Member>,
+    timeout: Duration,
+    reply_body_bytes: usize,
+}
+
+struct Member {
+    addresses: Vec<SocketAddr>,
+    /// A name may stand for several servers. The first to answer is the one measured.
+    chosen: OnceLock<SocketAddr>,
+}
+
+impl Servers {
+    pub fn resolve(args: &Args) -> Result<Servers, Error> {
+        allow_all_files();
+        let members = args.server.iter().map(|name| {
+            Ok(Member {
+                addresses: name.to_socket_addrs().map_err(Error::Address)?.collect(),
+                chosen: OnceLock::new(),
+            })
+        });
+        Ok(Servers {
+            members: members.collect::<Result<_, Error>>()?,
+            timeout: args.timeout,
+            reply_body_bytes: args.reply_body_bytes(),
+        })
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Opens the run's connection of that number, with a new session.
+    pub fn open(&self, number: u32, now: Nanos) -> Result<Connection, Error> {
+        let socket = self.dial(number as usize).map_err(Error::Connect)?;
+        Connection::open(socket, self.reply_body_bytes, self.timeout, now).map_err(|error| {
+            match error {
+                Error::Closed => Error::NoSession {
+                    number: number as usize + 1,
+                },
+                other => other,
+            }
+        })
+    }
+
+    pub fn dial(&self, number: usize) -> io::Result<TcpStream> {
+        let Member { addresses, chosen } = &self.members[number % self.members.len()];
+        let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
+        for address in chosen.get().map_or(&addresses[..], std::slice::from_ref) {
+            result = TcpStream::connect_timeout(address, self.timeout);
+            if result.is_ok() {
+                _ = chosen.set(*address);
+                break;
+            }
+        }
+        result
+    }
+}
+
+/// The usual soft limit is 1024. If it cannot be raised, `dial` reports the shortage.
+fn allow_all_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}
