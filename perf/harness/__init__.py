@@ -1,1 +1,1 @@
-"""What the measuring scripts and the client tests share. Standard library only."""
+"""What the measuring scripts and the client tests share."""

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import importlib.util
+import os
 import signal
 import subprocess
 import sys
@@ -40,6 +42,22 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def positive_seconds(text: str) -> float:
+    if not 0 < float(text) < 86_400:
+        raise argparse.ArgumentTypeError("must be more than 0, and less than a day")
+    return float(text)
+
+
+def need_packages(*names: str) -> None:
+    """Starts the script again in target/venv, if this Python lacks any of them."""
+    if all(map(importlib.util.find_spec, names)):
+        return
+    venv = REPOSITORY / "target/venv"
+    if venv.exists() and venv.resolve() != Path(sys.prefix).resolve():
+        os.execv(venv / "bin/python", [str(venv / "bin/python"), *sys.argv])
+    raise Failure(f"this needs {' and '.join(names)}; run scripts/install-test-tools")
+
+
 @contextlib.contextmanager
 def scratch(parent: Path) -> Iterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
@@ -54,13 +72,24 @@ def progress(message: str) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(table(header, rows))
+
+
+def figure(value: float) -> str:
+    """At least three digits."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Markdown, with labels in the first column and figures in the rest."""
     lines = [header, *rows]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])])
+    text = []
     for label, *figures in lines:
         cells = [label.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
-        print(f"| {' | '.join(cells)} |")
+        text.append(f"| {' | '.join(cells)} |")
+    return "\n".join(text)
 
 
 def run(main: Callable[[], None]) -> None:

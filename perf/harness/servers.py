@@ -1,11 +1,13 @@
 """Starts, watches and stops ringkeeper and ZooKeeper, both from the same kind of zoo.cfg."""
 
+import contextlib
 import os
 import random
 import shlex
 import socket
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -14,13 +16,15 @@ HOST = "127.0.0.1"
 NAMES = ("ringkeeper", "zookeeper")
 DEBIAN_CLASSPATH = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar"
 
+_ports_given: set[int] = set()
+
 
 class Failure(Exception):
     """Something that makes the run's result meaningless."""
 
 
 class Server:
-    """A standalone server on loopback, whose data outlives its process."""
+    """A server on loopback, whose data outlives its process."""
 
     def __init__(
         self,
@@ -33,12 +37,13 @@ class Server:
         self.port = free_port()
         self.address = f"{HOST}:{self.port}"
         self.config = directory / "zoo.cfg"
+        self.data = directory / "data"
         self._log = directory / "server.log"
         self._command = [*command, str(self.config)]
         self._process: subprocess.Popen[bytes] | None = None
         directory.mkdir(parents=True, exist_ok=True)
         entries = {
-            "dataDir": directory / "data",
+            "dataDir": self.data,
             "clientPortAddress": HOST,
             "clientPort": self.port,
             "admin.enableServer": "false",
@@ -64,10 +69,16 @@ class Server:
 
     def start(self) -> None:
         """Returns once the server is serving."""
+        self.launch()
+        self.await_serving()
+
+    def launch(self) -> None:
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
+
+    def await_serving(self) -> None:
         try:
             wait_until(self._is_serving, f"{self.name} to serve", seconds=120)
         except BaseException:
@@ -102,6 +113,16 @@ class Server:
             with connection.makefile(encoding="utf-8") as answer:
                 return answer.read()
 
+    def mode(self) -> str:
+        """Empty unless it is serving."""
+        try:
+            return self.word("srvr").partition("Mode: ")[2].partition("\n")[0]
+        except OSError:
+            return ""
+
+    def mntr(self, name: str) -> int:
+        return int(self.word("mntr").partition(f"\nzk_{name}\t")[2].split()[0])
+
     def version(self) -> str:
         first_line = self.word("srvr").splitlines()[0]
         return first_line.removeprefix("Zookeeper version: ").partition(",")[0]
@@ -112,6 +133,16 @@ class Server:
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def cpu_seconds_by_thread(self) -> dict[str, float]:
+        """By thread name, to the nanosecond."""
+        nanos: Counter[str] = Counter()
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            # A thread may end meanwhile.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                name = (task / "comm").read_text().strip()
+                nanos[name] += int((task / "schedstat").read_text().split()[0])
+        return {name: spent / 1e9 for name, spent in nanos.items()}
 
     def bytes_written(self) -> int:
         return self._counter("io", "write_bytes")
@@ -133,10 +164,7 @@ class Server:
     def _is_serving(self) -> bool:
         if self._process is None or self._process.poll() is not None:
             raise self._failure("exited at start")
-        try:
-            return "Mode: standalone" in self.word("srvr")
-        except OSError:
-            return False
+        return bool(self.mode())
 
     def _failure(self, what: str) -> Failure:
         return Failure(f"{self.name} {what}. Its log ends:\n{self.log_tail()}")
@@ -177,25 +205,53 @@ def ringkeeper_binary() -> Path:
     """RINGKEEPER_BIN where that is set, and otherwise a fresh release build."""
     if named := os.environ.get("RINGKEEPER_BIN"):
         return Path(named).resolve()
-    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPOSITORY, check=True)
-    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/ringkeeper"
+    return build_release() / "ringkeeper"
+
+
+def build_release(*targets: str) -> Path:
+    """Returns the directory of the binaries."""
+    command = ["cargo", "build", "--release", "--locked", *targets]
+    subprocess.run(command, cwd=REPOSITORY, check=True)
+    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
 
 
 def free_port() -> int:
     """A port below the ephemeral range, so that no client takes it while its server restarts."""
     for port in random.sample(range(20_000, 32_000), 100):
+        # An ensemble's ports are all chosen before any is bound.
+        if port in _ports_given:
+            continue
         with socket.socket() as probe:
             try:
                 probe.bind((HOST, port))
             except OSError:
                 continue
+            _ports_given.add(port)
             return port
     raise Failure("found no free port on loopback")
 
 
-def wait_until(condition: Callable[[], object], what: str, seconds: float = 30) -> None:
+def settle(servers: Sequence[Server]) -> None:
+    """Waits out snapshots, garbage collection and write-back, which would tax the next turn."""
+
+    def is_quiet() -> bool:
+        os.sync()
+        before = [(server.cpu_seconds(), server.bytes_written()) for server in servers]
+        time.sleep(0.25)
+        # However idle it is, a JVM takes a tick now and then, and dirties a page of statistics.
+        return all(
+            server.cpu_seconds() - cpu < 0.015 and server.bytes_written() - written <= 64 * 1024
+            for server, (cpu, written) in zip(servers, before, strict=True)
+        )
+
+    wait_until(is_quiet, "the servers to fall idle", seconds=300)
+
+
+def wait_until(
+    condition: Callable[[], object], what: str, seconds: float = 30, pause: float = 0.01
+) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             raise Failure(f"waited {seconds:g} s for {what}")
-        time.sleep(0.01)
+        time.sleep(pause)

@@ -1,0 +1,38 @@
+"""Starts the floor, examples/floor, in each of its ways of writing the log."""
+
+import os
+import socket
+from pathlib import Path
+
+from harness.servers import HOST, Failure, Server, build_release
+
+WAYS = (
+    "--writers=0",
+    "--writers=0 --spin=500",
+    "--writers=1 --spin=500",
+    "--writers=4 --spin=500",
+    "--writers=2 --gather=1 --spin=500",
+)
+
+
+class Floor(Server):
+    def __init__(self, binary: Path, directory: Path, way: str) -> None:
+        super().__init__("floor", [], directory)
+        self.way = way
+        self._command = [str(binary), self.address, str(directory / "log"), *way.split()]
+
+    def mode(self) -> str:
+        with socket.socket() as probe:
+            return "" if probe.connect_ex((HOST, self.port)) else "floor"
+
+    def stop(self) -> None:
+        self.kill()
+
+
+def binary() -> Path:
+    """The one built with RINGKEEPER_BIN where that is set, and otherwise a fresh release build."""
+    named = os.environ.get("RINGKEEPER_BIN")
+    directory = Path(named).resolve().parent if named else build_release("--example=floor")
+    if not (floor := directory / "examples/floor").exists():
+        raise Failure(f"there is no {floor}; build it with `cargo build --example floor`")
+    return floor
