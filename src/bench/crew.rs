@@ -9,11 +9,10 @@ use std::time::Duration;
 use super::args::{Args, Workload};
 use super::connection::{Clock, Nanos, nanos};
 use super::error::Error;
-use super::mntr::Reading;
+use super::mntr::{LogActivity, Reading};
 use super::nodes::{self, Nodes};
 use super::pool::Pool;
 use super::recorder::{Recorder, Slice};
-use super::report::{Report, per_second};
 use super::request::Request;
 use super::schedule::Schedule;
 use super::servers::Servers;
@@ -22,6 +21,8 @@ use super::timeline::Timeline;
 use super::{churn, fan_out, load, progress};
 
 const REDRAW: Duration = Duration::from_millis(200);
+/// Answering `mntr` takes a JVM milliseconds, which must fall in the warm-up.
+const MNTR_LEAD: Duration = Duration::from_millis(250);
 
 pub struct Crew<'a> {
     args: &'a Args,
@@ -68,7 +69,10 @@ impl<'a> Crew<'a> {
         })
     }
 
-    pub fn measure(&mut self, log: Option<File>) -> Result<Report, Error> {
+    pub fn measure(
+        &mut self,
+        log: Option<File>,
+    ) -> Result<(Timeline, Vec<Option<LogActivity>>), Error> {
         let Crew {
             args,
             servers,
@@ -117,10 +121,7 @@ impl<'a> Crew<'a> {
             .iter()
             .enumerate()
             .map(|(at, after)| after.since(before.as_ref()?.get(at)?));
-        Ok(Report {
-            timeline,
-            logs: logs.collect(),
-        })
+        Ok((timeline, logs.collect()))
     }
 
     /// Removes the nodes unless they are to be kept, and ends the sessions.
@@ -206,7 +207,7 @@ fn follow(
     timeline: &mut Timeline,
     mut when_warm: impl FnMut(),
 ) {
-    let warm_at = start + nanos(args.warmup());
+    let warm_at = start + nanos(args.warmup() - MNTR_LEAD.min(args.warmup() / 2));
     let bar = progress::bar("warming up", nanos(args.warmup() + args.duration));
     loop {
         let now = clock.now();
@@ -224,7 +225,7 @@ fn follow(
             Err(RecvTimeoutError::Disconnected) => return,
         }
         if let Some(last) = timeline.intervals.last() {
-            let rate = per_second(last.done, last.length);
+            let rate = last.per_second;
             bar.set_message(format!("{rate:.0} {}/s", args.workload.unit()));
         }
     }

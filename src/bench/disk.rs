@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use clap::value_parser;
 use hdrhistogram::Histogram;
-use serde_json::{Value, json};
+use miniserde::{Serialize, json};
 
 use super::args::positive_duration;
 use super::connection::nanos;
@@ -62,12 +62,21 @@ enum Error {
     Io(#[from] io::Error),
 }
 
+/// The fields here and in its lines are the JSON's keys.
+#[derive(Serialize)]
+struct Report {
+    direct: bool,
+    lines: Vec<Line>,
+}
+
+#[derive(Serialize)]
 struct Line {
     method: &'static str,
     bytes: u64,
     depth: u64,
+    writes: u64,
     per_second: f64,
-    latencies: Histogram<u64>,
+    latency_us: Option<Percentiles>,
 }
 
 pub fn run(args: &Args) -> ExitCode {
@@ -85,20 +94,20 @@ fn try_run(args: &Args) -> Result<ExitCode, Error> {
     fs::create_dir(&scratch).map_err(Error::Directory)?;
     let outcome = measure(args, &scratch, &stop);
     fs::remove_dir_all(&scratch).map_err(|error| Error::LeftBehind(scratch, error))?;
-    let (is_direct, lines) = outcome?;
+    let report = outcome?;
     if stop.load(Ordering::Relaxed) {
         return Ok(INTERRUPTED.into());
     }
     let out = &mut io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", to_json(is_direct, &lines))?;
+        writeln!(out, "{}", json::to_string(&report))?;
     } else {
-        write_table(is_direct, &lines, out)?;
+        write_table(&report, out)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn measure(args: &Args, scratch: &Path, stop: &AtomicBool) -> Result<(bool, Vec<Line>), Error> {
+fn measure(args: &Args, scratch: &Path, stop: &AtomicBool) -> Result<Report, Error> {
     let bar = progress::bar(
         "measuring",
         (2 * args.sizes.len() * args.depths.len()) as u64,
@@ -130,19 +139,22 @@ fn measure(args: &Args, scratch: &Path, stop: &AtomicBool) -> Result<(bool, Vec<
                         write_buffered(&plain, bytes, depth, &go_on).map_err(Error::Buffered)?;
                     started.elapsed()
                 };
-                let per_second = per_second(latencies.len(), busy);
                 lines.push(Line {
                     method,
                     bytes,
                     depth,
-                    per_second,
-                    latencies,
+                    writes: latencies.len(),
+                    per_second: per_second(latencies.len(), busy),
+                    latency_us: Percentiles::micros_of(&latencies),
                 });
                 bar.inc(1);
             }
         }
     }
-    Ok((probe.is_direct(), lines))
+    Ok(Report {
+        direct: probe.is_direct(),
+        lines,
+    })
 }
 
 /// Each of `depth` threads writes the next part of the file and calls fdatasync, at least once.
@@ -178,7 +190,7 @@ fn write_buffered(
     })
 }
 
-fn write_table(is_direct: bool, lines: &[Line], out: &mut impl Write) -> io::Result<()> {
+fn write_table(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(
         out,
         "  KiB depth method    writes/s    MiB/s{}",
@@ -189,17 +201,18 @@ fn write_table(is_direct: bool, lines: &[Line], out: &mut impl Write) -> io::Res
         bytes,
         depth,
         per_second,
-        latencies,
-    } in lines
+        latency_us,
+        ..
+    } in &report.lines
     {
         let (kib, mib) = (bytes >> 10, per_second * *bytes as f64 / f64::from(1 << 20));
-        let row = Percentiles::micros_of(latencies).map_or(String::new(), |it| it.row());
+        let row = latency_us.as_ref().map_or(String::new(), Percentiles::row);
         writeln!(
             out,
             "{kib:>5} {depth:>5} {method:<8} {per_second:>9.0} {mib:>8.1}{row}"
         )?;
     }
-    let log = if is_direct {
+    let log = if report.direct {
         "io_uring with O_DIRECT and O_DSYNC"
     } else {
         "O_DSYNC alone, since this file system has no O_DIRECT"
@@ -208,18 +221,4 @@ fn write_table(is_direct: bool, lines: &[Line], out: &mut impl Write) -> io::Res
         out,
         "\nTimes are in µs. log: {log}. buffered: write, then fdatasync."
     )
-}
-
-fn to_json(is_direct: bool, lines: &[Line]) -> Value {
-    let lines = lines.iter().map(|line| {
-        json!({
-            "method": line.method,
-            "bytes": line.bytes,
-            "depth": line.depth,
-            "writes": line.latencies.len(),
-            "per_second": line.per_second,
-            "latency_us": Percentiles::micros_of(&line.latencies).map(|it| it.json()),
-        })
-    });
-    json!({ "direct": is_direct, "lines": Value::from_iter(lines) })
 }

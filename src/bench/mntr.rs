@@ -5,7 +5,9 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use miniserde::Serialize;
 
+use super::percentiles::Percentiles;
 use super::servers::Servers;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -14,12 +16,13 @@ const ANSWER_BYTES_MAX: u64 = 4 << 20;
 /// Empty if the server did not answer, as when `mntr` is not in its whitelist.
 pub struct Reading(HashMap<String, String>);
 
+#[derive(Serialize)]
 pub struct LogActivity {
-    pub syncs: u64,
+    pub fsyncs: u64,
     pub batch_mean: Option<f64>,
     /// ZooKeeper's percentiles cover no set time, so only ringkeeper gives these.
-    pub sync_micros: Option<Histogram<u64>>,
-    pub batch_txns: Option<Histogram<u64>>,
+    pub fsync_us: Option<Percentiles>,
+    pub batch_txns: Option<Percentiles>,
     pub snapshots: Option<u64>,
 }
 
@@ -48,20 +51,20 @@ impl Reading {
     /// `None` if either reading is missing, or the counters went back.
     pub fn since(&self, before: &Reading) -> Option<LogActivity> {
         let growth = |key| self.number(key)?.checked_sub(before.number(key)?);
-        let histogram = |key| {
+        let percentiles = |key| {
             let mut histogram = self.histogram(key)?;
             histogram.subtract(before.histogram(key)?).ok()?;
-            Some(histogram)
+            Percentiles::of(&histogram)
         };
         let batches = growth("cnt_sync_processor_batch_size").filter(|&count| count > 0);
         let txns = growth("sum_sync_processor_batch_size");
         Some(LogActivity {
-            syncs: growth("cnt_fsynctime")?,
+            fsyncs: growth("cnt_fsynctime")?,
             batch_mean: txns
                 .zip(batches)
                 .map(|(txns, batches)| txns as f64 / batches as f64),
-            sync_micros: histogram("buckets_fsynctime_us"),
-            batch_txns: histogram("buckets_sync_processor_batch_size"),
+            fsync_us: percentiles("buckets_fsynctime_us"),
+            batch_txns: percentiles("buckets_sync_processor_batch_size"),
             snapshots: growth("snapshots_written").or_else(|| growth("cnt_snapshottime")),
         })
     }
@@ -94,8 +97,9 @@ mod tests {
             "zk_cnt_fsynctime\t95\nzk_buckets_fsynctime_us\t0:0,100:1,200:4,9000:90\n",
         );
         let activity = after.since(&before).unwrap();
-        let micros = activity.sync_micros.unwrap();
-        assert_eq!((activity.syncs, micros.len(), micros.max()), (4, 4, 200));
+        let row = activity.fsync_us.unwrap().row();
+        assert_eq!(activity.fsyncs, 4);
+        assert_eq!(Vec::from_iter(row.split_whitespace()), ["200"; 6]);
         assert!(before.since(&after).is_none());
         assert!(
             after

@@ -26,7 +26,7 @@ mod share;
 mod timeline;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -37,8 +37,10 @@ pub use args::Args;
 use args::Command;
 use crew::Crew;
 use error::Error;
+use mntr::LogActivity;
 use report::Report;
 use servers::Servers;
+use timeline::Timeline;
 
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -63,10 +65,11 @@ fn try_run(args: &Args) -> Result<ExitCode, Error> {
     let is_sound = outcome.is_ok();
     // No failure here may prevent the clean-up.
     let mut status = outcome
-        .and_then(|report| publish(args, report, &crew.root))
+        .and_then(|(timeline, logs)| publish(args, &crew.root, timeline, logs))
         .unwrap_or_else(|error| fail(args, &error));
     if is_sound && stop.load(Ordering::Relaxed) {
-        if !args.keep {
+        // The hint is for a person.
+        if !args.keep && io::stderr().is_terminal() {
             eprintln!(
                 "interrupted: removing {}; interrupt again to leave it",
                 crew.root
@@ -78,14 +81,20 @@ fn try_run(args: &Args) -> Result<ExitCode, Error> {
     Ok(status)
 }
 
-fn publish(args: &Args, mut report: Report, root: &str) -> Result<ExitCode, Error> {
-    let logged = report.timeline.finish();
-    if let Err(error) = report.print(args, root) {
+fn publish(
+    args: &Args,
+    root: &str,
+    mut timeline: Timeline,
+    logs: Vec<Option<LogActivity>>,
+) -> Result<ExitCode, Error> {
+    let logged = timeline.finish();
+    let report = Report::new(args, root, timeline, logs);
+    if let Err(error) = report.print(args) {
         eprintln!("error: cannot write the report: {error}");
         return Ok(ExitCode::FAILURE);
     }
     logged.map_err(|source| log_error(args, source))?;
-    Ok(u8::from(report.timeline.total.error_count() > 0).into())
+    Ok(u8::from(report.errors > 0).into())
 }
 
 fn log_error(args: &Args, source: io::Error) -> Error {

@@ -7,20 +7,24 @@ use std::time::{Duration, SystemTime};
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
+use miniserde::Serialize;
 
 use super::args::Args;
 use super::connection::{Nanos, nanos};
 use super::recorder::{Slice, Tally};
+use super::report::per_second;
 
+#[derive(Serialize)]
 pub struct Interval {
-    /// From the end of the warm-up.
-    pub start: Duration,
-    pub length: Duration,
-    pub done: u64,
+    /// In seconds from the end of the warm-up.
+    pub start: f64,
+    pub seconds: f64,
+    pub requests: u64,
+    pub per_second: f64,
     pub errors: u64,
-    pub p50: Nanos,
-    pub p99: Nanos,
-    pub max: Nanos,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub max_us: f64,
 }
 
 pub struct Timeline {
@@ -94,14 +98,16 @@ impl Timeline {
             if let (Some(log), Ok(())) = (&mut self.log, &self.logged) {
                 self.logged = log_interval(log, &tally, start, length);
             }
+            let micros = |quantile| tally.latencies.value_at_quantile(quantile) as f64 / 1e3;
             self.intervals.push(Interval {
-                start,
-                length,
-                done: tally.done,
+                start: start.as_secs_f64(),
+                seconds: length.as_secs_f64(),
+                requests: tally.done,
+                per_second: per_second(tally.done, length),
                 errors: tally.error_count(),
-                p50: tally.latencies.value_at_quantile(0.5),
-                p99: tally.latencies.value_at_quantile(0.99),
-                max: tally.latencies.max(),
+                p50_us: micros(0.5),
+                p99_us: micros(0.99),
+                max_us: micros(1.0),
             });
             self.total.add(tally);
         }
@@ -156,10 +162,10 @@ mod tests {
         let seen = timeline
             .intervals
             .iter()
-            .map(|it| (it.done, it.length.as_millis()));
+            .map(|it| (it.requests, it.seconds));
         assert_eq!(
             Vec::from_iter(seen),
-            [(5, 1000), (8, 1000), (0, 1000), (18, 500)]
+            [(5, 1.0), (8, 1.0), (0, 1.0), (18, 0.5)]
         );
         assert_eq!(
             (timeline.total.done, timeline.measured.as_millis()),

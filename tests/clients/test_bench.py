@@ -1,13 +1,14 @@
-"""`ringkeeper bench`: what it reports, what it leaves behind, and how it fails."""
+"""`ringkeeper bench` and the scripts around it: what they report, leave behind, and fail with."""
 
 import json
 import os
 import signal
 import socket
+import sys
 
 import pytest
 
-from harness import hdr, load, servers
+from harness import client, floor, hdr, load, servers
 from harness.ensemble import Ensemble
 from harness.servers import HOST, wait_until
 from programs import PATIENCE, run, running
@@ -255,3 +256,36 @@ def test_port_that_does_not_serve(binary, listens, message):
     assert result.returncode == 1
     assert address in result.stdout
     assert message in result.stdout
+
+
+@pytest.mark.parametrize("way", floor.WAYS)
+def test_the_floor_logs_a_write_before_it_answers(counted, binary, tmp_path, way):
+    with floor.Floor(binary.parent / "examples/floor", tmp_path, way) as server:
+        session = client.Session(server.port)
+        session.call(client.create("/node", b"marker"))
+        assert b"marker" in (tmp_path / "log").read_bytes()
+        assert b"marker" in session.call(client.get_data("/node"))
+        session.close()
+        # The load generator fails on a read that overtakes a write.
+        assert counted(5000, "--value-size=3000", address=server.address)["requests"] == 5000
+
+
+@pytest.mark.parametrize(
+    ("script", "row", "flags", "label"),
+    [
+        ("compare", "one-writer", ["--rounds=1", "--warmup=1"], "One client's durable write"),
+        ("growth", "watches", ["--divide=100"], "write to last event"),
+    ],
+)
+def test_a_script_saves_a_row_and_redraws_it(binary, tmp_path, script, row, flags, label):
+    results = tmp_path / "results"
+    command = [sys.executable, servers.REPOSITORY / "perf" / script, f"--results={results}"]
+    small = [f"--dir={tmp_path}", f"--rows={row}", "--seconds=1", *flags]
+    run("env", f"RINGKEEPER_BIN={binary}", *command, *small)
+    made = {path.name: path.read_bytes() for path in results.iterdir()}
+    assert label in made["table.md"].decode()
+
+    for name in made.keys() - {f"{row}.json"}:
+        (results / name).unlink()
+    run(*command, "--redraw")
+    assert {path.name: path.read_bytes() for path in results.iterdir()} == made

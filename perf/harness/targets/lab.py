@@ -10,7 +10,7 @@ from typing import TypeVar
 from harness import floor, load, machine, script, servers
 from harness.ensemble import Ensemble
 from harness.load import Json, Load
-from harness.servers import Server
+from harness.servers import Failure, Server
 
 Subject = TypeVar("Subject", bound=Server | Ensemble)
 
@@ -42,8 +42,10 @@ class Lab:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        # Their data is thrown away, and a failure's own message says more than a failed stop's.
-        self._stack.close()
+        with self._stack:
+            if error_type is Failure:
+                for server in self._running:
+                    script.progress(f"The log of {server.name} ends:\n{server.log_tail()}")
 
     @functools.cached_property
     def pair(self) -> list[Server]:
