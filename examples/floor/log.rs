@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fd::OwnedFd;
-use rustix::fs::{Advice, OFlags, fadvise};
+use rustix::fs::{Advice, fadvise};
 
 const BLOCK: usize = 4096;
 const FILE_BYTES: usize = 64 << 20;
@@ -36,7 +36,8 @@ impl Log {
         plain.write_all(&vec![0; FILE_BYTES])?;
         plain.sync_all()?;
         fadvise(&plain, 0, None, Advice::DontNeed)?;
-        let flags = (OFlags::DIRECT | OFlags::DSYNC).bits() as i32;
+        // rustix's `OFlags::DSYNC` is O_SYNC, which also waits for the file's times to be stored.
+        let flags = libc::O_DIRECT | libc::O_DSYNC;
         let file = Arc::new(File::options().write(true).custom_flags(flags).open(path)?);
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let (finish, finished) = mpsc::channel();

@@ -22,7 +22,7 @@ class Observed:
     report: Json
     # Microseconds for each request, by thread name.
     cpu: Figures
-    rss_growth_kib: float
+    rss_growth_mib: float
     # Until every session was open and every node made.
     setup_seconds: float
 
@@ -64,7 +64,7 @@ class Rig:
         cpu = {
             name: (spent - before.get(name, 0)) * 1e6 / requests for name, spent in after.items()
         }
-        return Observed(report, cpu, rss * 1024, setup_seconds)
+        return Observed(report, cpu, rss, setup_seconds)
 
 
 def tree(rig: Rig, znodes: int) -> Figures:
@@ -83,7 +83,7 @@ def tree(rig: Rig, znodes: int) -> Figures:
             "slowest create meanwhile, ms": filling["latency_us"]["max"] / 1000,
             "slowest read meanwhile, ms": reading["latency_us"]["max"] / 1000,
             "resident bytes for each": (server.rss_mib() - rss_empty) * 2**20 / znodes,
-            "at the peak": (server.rss_peak_mib() - rss_empty) * 2**20 / znodes,
+            "the same at the peak": (server.rss_peak_mib() - rss_empty) * 2**20 / znodes,
         }
 
         snapshot = provoke_snapshot(rig, server)
@@ -114,13 +114,11 @@ def provoke_snapshot(rig: Rig, server: Server) -> snapshots.Snapshot:
 
 def connections(rig: Rig, count: int) -> Figures:
     with rig.server() as server:
-        # So that memory which any load would touch is not charged to the connections.
-        rig.load.run(server.address, warmup=0, duration=rig.seconds / 4)
         paced = rig.observe(server, workload="mix", connections=count, depth=1, rate=10_000)
         flat_out = rig.observe(server, workload="mix", connections=count, depth=1)
     return {
-        "opening them one by one, s": paced.setup_seconds,
-        "resident KiB for each": paced.rss_growth_kib / count,
+        "opening them one by one, and 1,000 creates, s": paced.setup_seconds,
+        "resident memory added, MiB": paced.rss_growth_mib,
         "90% reads at 10,000/s, p99, µs": paced.report["latency_us"]["p99"],
         "90% reads, 1 in flight on each, req/s": flat_out.report["per_second"],
         "CPU for each of those, µs": sum(flat_out.cpu.values()),

@@ -47,6 +47,7 @@ def mounted(directory: Path, delay_ms: int) -> Iterator[Path]:
         wait_until(lambda: ready.exists() or process.poll() is not None, "nbdfuse")
         if not ready.exists():
             raise Failure("nbdfuse could not mount; it needs /dev/fuse")
+        stack.callback(process.wait, 30)
         # The loop device lets go of its file a moment after it is detached.
         stack.callback(wait_until, lambda: _unmounts(fuse), f"{fuse} to unmount")
         device = _run("losetup", "--find", "--show", "--direct-io=on", fuse / "disk")

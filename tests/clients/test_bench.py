@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -261,6 +262,12 @@ def test_port_that_does_not_serve(binary, listens, message):
 @pytest.mark.parametrize("way", floor.WAYS)
 def test_the_floor_logs_a_write_before_it_answers(counted, binary, tmp_path, way):
     with floor.Floor(binary.parent / "examples/floor", tmp_path, way) as server:
+        descriptors = Path(f"/proc/{server.pid}/fd").iterdir()
+        (log,) = (fd.name for fd in descriptors if os.path.realpath(fd) == str(tmp_path / "log"))
+        info = Path(f"/proc/{server.pid}/fdinfo/{log}").read_text()
+        flags = int(info.partition("flags:")[2].split()[0], 8)
+        assert flags & (os.O_DIRECT | os.O_SYNC) == os.O_DIRECT | os.O_DSYNC
+
         session = client.Session(server.port)
         session.call(client.create("/node", b"marker"))
         assert b"marker" in (tmp_path / "log").read_bytes()
@@ -273,7 +280,7 @@ def test_the_floor_logs_a_write_before_it_answers(counted, binary, tmp_path, way
 @pytest.mark.parametrize(
     ("script", "row", "flags", "label"),
     [
-        ("compare", "one-writer", ["--rounds=1", "--warmup=1"], "One client's durable write"),
+        ("compare", "memory", ["--divide=1000"], "resident memory"),
         ("growth", "watches", ["--divide=100"], "write to last event"),
     ],
 )
