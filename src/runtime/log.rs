@@ -13,7 +13,7 @@ use std::task::{self, Poll};
 use std::time::Instant;
 
 use glommio::io::{DmaFile, OpenOptions, PollableFd};
-use rustix::fs::{FlockOperation, OFlags, flock};
+use rustix::fs::{FlockOperation, flock};
 
 use super::error::{Context, ServeError};
 use super::post::{self, Post};
@@ -209,11 +209,8 @@ impl SegmentFile {
         direct: bool,
         synced: bool,
     ) -> Result<SegmentFile, ServeError> {
-        let flags = if synced {
-            OFlags::DSYNC.bits() as i32
-        } else {
-            0
-        };
+        // rustix's DSYNC is O_SYNC, which commits the file system's journal with every write.
+        let flags = if synced { libc::O_DSYNC } else { 0 };
         let opened = async {
             if !direct {
                 return Ok(Handle::Buffered(

@@ -195,8 +195,10 @@ impl World {
     }
 }
 
+type Node<'a> = (Vec<u8>, Option<&'a [u8]>, Stat);
+
 /// Each member writes `/zookeeper/config` for itself, with no txn.
-fn nodes(State { tree, .. }: &State) -> Vec<(Vec<u8>, Option<&[u8]>, Stat)> {
+fn nodes(State { tree, .. }: &State) -> Vec<Node<'_>> {
     let all = tree.subtree(NodeId::ROOT);
     let all = all.map(|id| (tree.path(id), tree[id].data(), tree[id].stat()));
     let mut nodes = Vec::from_iter(all.filter(|(path, ..)| path != path::CONFIG));

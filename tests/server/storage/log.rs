@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs;
 
-use rustix::fs::OFlags;
 use rustix::process::Signal;
 
 use super::{names_in, refusal, small, store_dir};
@@ -71,7 +70,8 @@ fn segments_are_open_with_o_direct_and_o_dsync() {
     let server = small().start();
     server.client();
     let flags = segment_flags(&server);
-    assert!(flags.contains(OFlags::DIRECT | OFlags::DSYNC), "{flags:?}");
+    let wanted = libc::O_DIRECT | libc::O_DSYNC;
+    assert_eq!(flags & (wanted | libc::O_SYNC), wanted, "{flags:o}");
 }
 
 /// The test's own lock stands for a write that has outlived kill -9.
@@ -92,7 +92,7 @@ fn a_start_does_not_read_a_segment_that_may_still_be_written() {
 fn force_sync_no_warns_and_serves() {
     let mut server = small().key("forceSync", "no").start();
     server.client().create("/a");
-    assert!(!segment_flags(&server).intersects(OFlags::DSYNC));
+    assert_eq!(segment_flags(&server) & libc::O_SYNC, 0);
     wait_until("the start warns", || {
         server.log().contains("a power cut can lose acknowledged")
     });
@@ -150,7 +150,7 @@ fn a_spent_counter_starts_an_epoch_and_no_session_is_lost() {
 }
 
 /// The flags with which the server holds its first segment.
-fn segment_flags(server: &Server) -> OFlags {
+fn segment_flags(server: &Server) -> i32 {
     let process = std::path::Path::new("/proc").join(server.pid().as_raw_nonzero().to_string());
     let is_segment = |fd: &String| {
         fs::read_link(process.join("fd").join(fd)).is_ok_and(|file| file.ends_with("log.1"))
@@ -159,12 +159,10 @@ fn segment_flags(server: &Server) -> OFlags {
     let mut flags = flags.filter_map(|fd| {
         let info = fs::read_to_string(process.join("fdinfo").join(fd)).ok()?;
         let octal = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        Some(OFlags::from_bits_retain(
-            u32::from_str_radix(octal.trim(), 8).unwrap(),
-        ))
+        Some(i32::from_str_radix(octal.trim(), 8).unwrap())
     });
     // The background role may have it open too, for reading.
-    flags.find(|flags| flags.contains(OFlags::WRONLY)).unwrap()
+    flags.find(|flags| flags & libc::O_WRONLY != 0).unwrap()
 }
 
 /// The whole numbers in `mntr`.
