@@ -11,6 +11,7 @@ mod index;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod internals;
+mod interop;
 mod limits;
 mod metrics;
 mod pages;

@@ -50,6 +50,20 @@ pub enum Divergence {
 }
 
 impl State {
+    /// A new tree.
+    pub fn empty_at(zxid: Zxid) -> State {
+        State {
+            zxid,
+            ..State::default()
+        }
+    }
+
+    /// Good enough for a progress bar.
+    pub fn snapshot_bytes_estimate(&self) -> u64 {
+        const NODE_RECORD_BYTES: u64 = 76;
+        self.tree.data_bytes() + NODE_RECORD_BYTES * self.tree.len() as u64
+    }
+
     pub fn freeze(&self) -> FrozenState {
         FrozenState {
             tree: self.tree.freeze(),
@@ -81,7 +95,8 @@ impl State {
     }
 
     /// Applies a txn to a Java snapshot, which may already show it and any that follow.
-    pub fn apply_over_fuzzy(&mut self, txn: &Txn<'_>) {
+    /// Returns whether it found no sign of that, so that [`State::apply`] would have done the same.
+    pub fn apply_over_fuzzy(&mut self, txn: &Txn<'_>) -> bool {
         let by = &txn.header;
         self.zxid = self.zxid.max(by.zxid);
         let changes = match txn.change {
@@ -89,7 +104,9 @@ impl State {
             Change::Multi(multi) => multi.changes().collect(),
             change => vec![change],
         };
+        let mut was_new = true;
         for change in changes {
+            was_new &= self.is_next(&change);
             match change {
                 Change::Create {
                     path,
@@ -106,7 +123,30 @@ impl State {
                     .for_each(|path| self.tree.delete_below(path, by.zxid)),
                 _ => {}
             }
-            _ = self.change(by, &change, &mut ());
+            was_new &= self.change(by, &change, &mut ()).is_ok();
+        }
+        was_new
+    }
+
+    /// Whether the counters that `change` steps are where it expects them.
+    fn is_next(&self, change: &Change<'_>) -> bool {
+        let meta = |path| self.tree.find(path).map(|id| self.tree[id].meta);
+        match *change {
+            Change::Create {
+                path,
+                parent_cversion,
+                ..
+            } => path::split(path)
+                .and_then(|(parent, _)| meta(parent))
+                .is_some_and(|parent| parent.stored.cversion.wrapping_add(1) == parent_cversion),
+            Change::Delete { path, .. } => meta(path).is_some_and(|node| node.children == 0),
+            Change::SetData { path, version, .. } => {
+                meta(path).is_some_and(|node| node.stored.version.wrapping_add(1) == version)
+            }
+            Change::SetAcl { path, version, .. } => {
+                meta(path).is_some_and(|node| node.stored.aversion.wrapping_add(1) == version)
+            }
+            _ => true,
         }
     }
 

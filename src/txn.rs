@@ -9,7 +9,7 @@ use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 use crate::wire::records::{AclList, PathList};
 
 /// ZooKeeper's current digest algorithm. Digests of any other version are not compared.
-const DIGEST_VERSION: i32 = 2;
+pub const DIGEST_VERSION: i32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Txn<'a> {

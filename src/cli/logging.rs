@@ -43,3 +43,16 @@ pub fn start() -> WorkerGuard {
     }
     guard
 }
+
+/// For commands that end: warnings only, at once, and with no times.
+pub fn start_for_tool() {
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .with_target(false)
+        .without_time();
+    let filter = Targets::new().with_target("ringkeeper", LevelFilter::WARN);
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(filter).with(format),
+    );
+}

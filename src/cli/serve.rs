@@ -1,12 +1,11 @@
 //! `ringkeeper serve`
 
-use std::env;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::disk::Disk;
-use super::{DEFAULT_CONFIG, EXIT_CONFIG, fail, logging};
-use crate::config::{self, Flags};
+use super::{DEFAULT_CONFIG, EXIT_CONFIG, fail, flags, logging};
+use crate::config;
 
 #[derive(clap::Args)]
 #[command(after_help = "Environment:
@@ -25,17 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let variable = |name| {
-        env::var_os(name)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
-    };
-    let flags = Flags {
-        server_jvmflags: variable("SERVER_JVMFLAGS"),
-        jvmflags: variable("JVMFLAGS"),
-        defines: args.defines,
-    };
+    let flags = flags(args.defines);
     let (config, warnings) = match config::load(&args.config, &flags, &Disk) {
         Ok(loaded) => loaded,
         Err(error) => return fail(error, EXIT_CONFIG),

@@ -71,6 +71,10 @@ pub const KEYS: &[Group] = &[
             "fsync.warningthresholdms",
             "autopurge.snapRetainCount",
             "autopurge.purgeInterval",
+            "ringkeeper.history.hours",
+            "ringkeeper.history.sizeLimitInKb",
+            "ringkeeper.history.volumePercent",
+            "snapshot.trust.empty",
             "ringkeeper.cores",
             "testingonly.initialZxid",
             "server.*",
@@ -196,12 +200,6 @@ pub const KEYS: &[Group] = &[
             ],
         },
         names: &["metricsProvider.className"],
-    },
-    Group {
-        treatment: Treatment::Pending {
-            harmless: &["false"],
-        },
-        names: &["snapshot.trust.empty"],
     },
     Group {
         treatment: Treatment::Pending {
@@ -464,7 +462,7 @@ const UNPREFIXED: &[&str] = &[
     "java.security.auth.login.config",
 ];
 
-const EITHER: &[&str] = &["fsync.warningthresholdms", "ringkeeper.cores"];
+const EITHER: &[&str] = &["fsync.warningthresholdms", "ringkeeper.*"];
 
 /// An exact name wins over a family.
 pub fn treatment(key: &str) -> Option<Treatment> {

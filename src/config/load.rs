@@ -8,8 +8,8 @@ use super::message::{ConfigError, Warning, escaped, escaped_path};
 use super::setting::Setting;
 use super::sources::{Files, Flags, Settings};
 use super::{
-    ClientAddress, Config, Ensemble, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN, Whitelist, jaas,
-    keys, members, screen,
+    ClientAddress, Config, Ensemble, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN,
+    SNAPSHOTS_KEPT_MIN, Whitelist, jaas, keys, members, screen,
 };
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -32,26 +32,38 @@ pub fn load(
     flags: &Flags,
     files: &dyn Files,
 ) -> Result<(Config, Vec<Warning>), ConfigError> {
+    let review = review(path, flags, files)?;
+    match review.refusals.into_iter().next() {
+        Some(refusal) => Err(refusal),
+        None => Ok((review.config?, review.warnings)),
+    }
+}
+
+/// All that there is to say of a zoo.cfg, where [`load`] stops at the first fault.
+pub struct Review {
+    /// As if the refused settings were not there.
+    pub config: Result<Config, ConfigError>,
+    pub refusals: Vec<ConfigError>,
+    pub warnings: Vec<Warning>,
+    pub ignored: Vec<Warning>,
+}
+
+pub fn review(path: &Path, flags: &Flags, files: &dyn Files) -> Result<Review, ConfigError> {
     let mut warnings = Vec::new();
     let mut settings = read_settings(path, files)?;
     settings.add_flags(flags, &mut warnings);
-    screen::screen(&settings, &mut warnings)?;
-    jaas::refuse_sasl(&settings, files)?;
-
+    let mut refusals = screen::screen(&settings, &mut warnings);
+    refusals.extend(jaas::refuse_sasl(&settings, files).err());
     let mut loader = Loader {
         settings: &settings,
         warnings,
     };
-    let mut config = Config::new(loader.data_dir()?);
-    loader.sessions(&mut config)?;
-    loader.membership(&mut config, path, files)?;
-    loader.connections(&mut config)?;
-    loader.commands(&mut config)?;
-    loader.tree(&mut config)?;
-    loader.log(&mut config)?;
-    loader.snapshots(&mut config)?;
-    config.cores = settings.get("ringkeeper.cores").map(cores).transpose()?;
-    Ok((config, loader.warnings))
+    Ok(Review {
+        config: loader.config(path, files),
+        refusals,
+        warnings: loader.warnings,
+        ignored: screen::ignored(&settings),
+    })
 }
 
 /// Only where the server listens, so that it works on files that `load` refuses.
@@ -94,6 +106,24 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
+    fn config(&mut self, path: &Path, files: &dyn Files) -> Result<Config, ConfigError> {
+        let mut config = Config::new(self.data_dir()?);
+        self.sessions(&mut config)?;
+        self.membership(&mut config, path, files)?;
+        self.connections(&mut config)?;
+        self.commands(&mut config)?;
+        self.tree(&mut config)?;
+        self.log(&mut config)?;
+        self.snapshots(&mut config)?;
+        self.history(&mut config)?;
+        config.cores = self
+            .settings
+            .get("ringkeeper.cores")
+            .map(cores)
+            .transpose()?;
+        Ok(config)
+    }
+
     fn data_dir(&mut self) -> Result<PathBuf, ConfigError> {
         self.directory("dataDir")?.ok_or_else(|| {
             let mut settings = self.settings.iter();
@@ -288,7 +318,11 @@ impl Loader<'_> {
         if let Some(kib) = self.count("snapSizeLimitInKb", ANY_LONG, "kilobytes")? {
             config.snap_log_bytes = unless_zero(kib << 10);
         }
-        if let Some(count) = self.raised_to("autopurge.snapRetainCount", 3, "snapshots")? {
+        if let Some(count) = self.raised_to(
+            "autopurge.snapRetainCount",
+            SNAPSHOTS_KEPT_MIN as u64,
+            "snapshots",
+        )? {
             config.snapshots_kept = count as usize;
         }
         config.purge = match self.count("autopurge.purgeInterval", ANY_INT, "hours")? {
@@ -296,6 +330,31 @@ impl Loader<'_> {
             Some(0) => Purge::Never,
             Some(hours) => Purge::Every(Duration::from_secs(hours * 3600)),
         };
+        self.switch("snapshot.trust.empty", &mut config.trust_empty_snapshot)
+    }
+
+    fn history(&mut self, config: &mut Config) -> Result<(), ConfigError> {
+        let history = &mut config.history;
+        if let Some(hours) = self.count("ringkeeper.history.hours", 0..=INT_MAX, "hours")? {
+            history.window = Duration::from_secs(hours * 3600);
+        }
+        let kibs = 0..=*ANY_LONG.end();
+        if let Some(kib) = self.count("ringkeeper.history.sizeLimitInKb", kibs, "kilobytes")? {
+            history.bytes_max = kib << 10;
+        }
+        if let Some(percent) = self.count("ringkeeper.history.volumePercent", 0..=100, "percent")? {
+            history.volume_percent = percent;
+        }
+        if config.purge != Purge::AfterSnapshot {
+            let set = self
+                .settings
+                .iter()
+                .filter(|(key, _)| key.starts_with("ringkeeper.history."));
+            let advice =
+                "this has no effect while autopurge.purgeInterval is set; remove one of the two";
+            self.warnings
+                .extend(set.map(|(_, setting)| setting.warning(advice)));
+        }
         Ok(())
     }
 

@@ -26,11 +26,12 @@ use std::time::Duration;
 
 pub use address::{Address, ClientAddress};
 pub use ensemble::Ensemble;
-pub use load::{find_client_address, load};
+pub use load::{find_client_address, load, review};
 pub use member::Member;
 pub use membership::Membership;
 pub use sources::{Files, Flags};
 
+pub const SNAPSHOTS_KEPT_MIN: usize = 3;
 const SESSION_TICKS_MIN: u32 = 2;
 const SESSION_TICKS_MAX: u32 = 20;
 
@@ -95,6 +96,9 @@ pub struct Config {
     /// `autopurge.snapRetainCount`
     pub snapshots_kept: usize,
     pub purge: Purge,
+    pub history: History,
+    /// `snapshot.trust.empty`: import a ZooKeeper log that has no snapshot.
+    pub trust_empty_snapshot: bool,
     /// `ringkeeper.cores`: one executor on each CPU listed, where a CPU may repeat.
     pub cores: Option<Vec<usize>>,
     /// `testingonly.initialZxid`: the counter from which a new store starts.
@@ -140,6 +144,12 @@ impl Config {
             slow_sync: Duration::from_secs(1),
             snapshots_kept: 3,
             purge: Purge::AfterSnapshot,
+            history: History {
+                window: Duration::from_secs(24 * 3600),
+                bytes_max: 4 << 30,
+                volume_percent: 25,
+            },
+            trust_empty_snapshot: false,
             cores: None,
             initial_counter: 0,
         }
@@ -190,6 +200,8 @@ impl fmt::Debug for Config {
             .field("slow_sync", &self.slow_sync)
             .field("snapshots_kept", &self.snapshots_kept)
             .field("purge", &self.purge)
+            .field("history", &self.history)
+            .field("trust_empty_snapshot", &self.trust_empty_snapshot)
             .field("cores", &self.cores)
             .field("initial_counter", &self.initial_counter)
             .finish()
@@ -219,4 +231,13 @@ pub enum Purge {
     AfterSnapshot,
     Every(Duration),
     Never,
+}
+
+/// What [`Purge::AfterSnapshot`] keeps for restores, from `ringkeeper.history.*`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct History {
+    /// Zero keeps none.
+    pub window: Duration,
+    pub bytes_max: u64,
+    pub volume_percent: u64,
 }

@@ -5,7 +5,9 @@ use super::message::{ConfigError, Warning, escaped};
 use super::setting::Setting;
 use super::sources::Settings;
 
-pub fn screen(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<(), ConfigError> {
+/// Returns a refusal for each key that stops the start.
+pub fn screen(settings: &Settings, warnings: &mut Vec<Warning>) -> Vec<ConfigError> {
+    let mut refusals = Vec::new();
     for (key, setting) in settings.iter() {
         match keys::treatment(key) {
             None => warnings.push(unknown(key, setting)),
@@ -16,7 +18,7 @@ pub fn screen(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<(), Co
                 let other = harmless
                     .first()
                     .map(|value| format!(" or set it to {value}"));
-                return Err(setting.error(format!(
+                refusals.push(setting.error(format!(
                     "ringkeeper does not support {feature}, and will not start as if it did; \
                      remove the setting{}",
                     other.unwrap_or_default()
@@ -25,7 +27,16 @@ pub fn screen(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<(), Co
             Some(_) => {}
         }
     }
-    Ok(())
+    refusals
+}
+
+/// The keys that a start passes over in silence.
+pub fn ignored(settings: &Settings) -> Vec<Warning> {
+    let note = |(key, setting): (_, &Setting)| match keys::treatment(key)? {
+        Treatment::Ignored { reason } => Some(setting.key_warning(reason)),
+        _ => None,
+    };
+    settings.iter().filter_map(note).collect()
 }
 
 fn is_harmless(setting: &Setting, harmless: &[&str]) -> bool {

@@ -92,6 +92,8 @@ fn every_key_reaches_its_field() {
         digest.enabled=false znode.container.checkIntervalMs=13 znode.container.maxPerMinute=14 \
         znode.container.maxNeverUsedIntervalMs=15 snapCount=16 snapSizeLimitInKb=-1 preAllocSize=100 \
         maxBatchSize=0 forceSync=no fsync.warningthresholdms=17 autopurge.snapRetainCount=18 \
+        ringkeeper.history.hours=19 ringkeeper.history.sizeLimitInKb=20 \
+        ringkeeper.history.volumePercent=21 snapshot.trust.empty=true \
         autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 testingonly.initialZxid=4294967280";
     let (config, warnings) = with(&lines.replace(' ', "\n"), &[("/d/myid", "5\n")]).unwrap();
     let ms = Duration::from_millis;
@@ -130,11 +132,17 @@ fn every_key_reaches_its_field() {
         slow_sync: ms(17),
         snapshots_kept: 18,
         purge: Purge::Every(ms(7_200_000)),
+        history: super::History {
+            window: ms(19 * 3_600_000),
+            bytes_max: 20 << 10,
+            volume_percent: 21,
+        },
+        trust_empty_snapshot: true,
         cores: Some(vec![0, 0, 2, 3, 4]),
         initial_counter: 0xffff_fff0,
     };
     assert_eq!(config, expected);
-    assert_eq!(warnings.len(), 2, "{warnings:?}");
+    assert_eq!(warnings.len(), 5, "{warnings:?}");
 }
 
 #[test]

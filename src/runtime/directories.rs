@@ -1,13 +1,14 @@
-//! Makes the store's directories ready, and keeps a second server out of them.
+//! Makes the store's directories ready, and keeps servers and tools out of each other's way.
 
 use std::fs::{DirBuilder, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use super::ServeError;
 use super::files::{self, Files, attempt};
 use crate::config::Config;
+use crate::interop::Dirs;
 use crate::store::{Disk, DiskError, Layout, StoreError};
 
 /// The directories are this process's for as long as the returned files are open.
@@ -16,28 +17,70 @@ pub fn claim(config: &Config, layout: &Layout) -> Result<Vec<File>, ServeError> 
         if !config.create_dirs && !dir.exists() {
             return Err(ServeError::NoDirectory(dir.clone()));
         }
-        let theirs = dir.join("version-2");
-        let is_data = |name: &String| name.starts_with("log.") || name.starts_with("snapshot.");
-        if theirs.exists()
-            && Files
-                .list(&theirs)
-                .map_err(StoreError::from)?
-                .iter()
-                .any(is_data)
-        {
-            return Err(ServeError::ZooKeeperData(theirs));
-        }
     }
-    let dirs = [&layout.log_dir, &layout.snapshot_dir].map(|dir| {
-        create_durably(dir, 0o700)?;
-        attempt("resolve", dir, || dir.canonicalize())
-    });
-    let mut dirs = dirs
-        .into_iter()
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(StoreError::from)?;
+    create_and_lock(layout)
+}
+
+/// For a store that is about to be built.
+pub fn create_and_lock(layout: &Layout) -> Result<Vec<File>, ServeError> {
+    for dir in [&layout.log_dir, &layout.snapshot_dir] {
+        create_durably(dir, 0o700).map_err(StoreError::from)?;
+    }
+    lock_store(layout)
+}
+
+/// Fails with [`ServeError::Locked`] while a server runs on the store.
+pub fn lock_store(layout: &Layout) -> Result<Vec<File>, ServeError> {
+    let dirs = distinct([&layout.log_dir, &layout.snapshot_dir])?;
+    dirs.iter()
+        .map(|dir| lock(dir, |dir| files::open_private(&dir.join("lock"), false)))
+        .collect()
+}
+
+/// As [`lock_store`], but creates nothing, so it works on a read-only volume.
+pub fn lock_to_read(layout: &Layout) -> Result<Vec<File>, ServeError> {
+    let dirs = distinct([&layout.log_dir, &layout.snapshot_dir])?;
+    let lockable = dirs.iter().filter(|dir| dir.join("lock").exists());
+    lockable
+        .map(|dir| lock(dir, |dir| File::open(dir.join("lock"))))
+        .collect()
+}
+
+/// Keeps a second export out, with no file that would stay behind.
+pub fn create_for_export(dirs: &Dirs) -> Result<Vec<File>, ServeError> {
+    let both = [&dirs.log_dir, &dirs.snapshot_dir];
+    for dir in both {
+        create_durably(dir, 0o700).map_err(StoreError::from)?;
+    }
+    distinct(both)?
+        .iter()
+        .map(|dir| lock(dir, |dir| File::open(dir)))
+        .collect()
+}
+
+/// A running server purges nothing while the returned file is open, unless its disk is full.
+pub fn pin(layout: &Layout) -> Option<File> {
+    let dir = File::open(&layout.snapshot_dir).ok()?;
+    dir.lock_shared().is_ok().then_some(dir)
+}
+
+/// Files that another user made would be closed to the server.
+pub fn check_owner(layout: &Layout) -> Result<(), ServeError> {
+    let dir = &layout.snapshot_dir;
+    match dir.metadata().map(|metadata| metadata.uid()) {
+        Ok(owner) if owner != rustix::process::geteuid().as_raw() => Err(ServeError::NotOwner {
+            dir: dir.clone(),
+            owner,
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn distinct(dirs: [&PathBuf; 2]) -> Result<Vec<PathBuf>, StoreError> {
+    let resolved = dirs.map(|dir| attempt("resolve", dir, || dir.canonicalize()));
+    let mut dirs = resolved.into_iter().collect::<Result<Vec<_>, _>>()?;
     dirs.dedup();
-    dirs.iter().map(|dir| lock(dir)).collect()
+    Ok(dirs)
 }
 
 fn create_durably(dir: &Path, mode: u32) -> Result<(), DiskError> {
@@ -55,10 +98,9 @@ fn create_durably(dir: &Path, mode: u32) -> Result<(), DiskError> {
     Files.sync(parent)
 }
 
-fn lock(dir: &Path) -> Result<File, ServeError> {
-    let path = dir.join("lock");
-    let locked = attempt("lock", &path, || {
-        files::open_private(&path, false).and_then(|file| files::lock(&file).map(|()| file))
+fn lock(dir: &Path, open: impl FnOnce(&Path) -> io::Result<File>) -> Result<File, ServeError> {
+    let locked = attempt("lock", dir, || {
+        open(dir).and_then(|file| files::lock(&file).map(|()| file))
     });
     locked.map_err(|error| match error.source.kind() {
         ErrorKind::WouldBlock => ServeError::Locked(dir.into()),

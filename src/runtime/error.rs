@@ -1,8 +1,9 @@
-//! Why a server stops.
+//! Why a server, or a command on its files, stops.
 
 use std::io;
 use std::path::PathBuf;
 
+use crate::interop::InteropError;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,11 +19,11 @@ pub enum ServeError {
     )]
     Locked(PathBuf),
 
-    #[error(
-        "{0:?} holds ZooKeeper's data, which this release cannot import; \
-         use other directories, or move it away to start empty"
-    )]
-    ZooKeeperData(PathBuf),
+    #[error(transparent)]
+    Interop(#[from] InteropError),
+
+    #[error("{dir:?} belongs to user {owner}; run this as that user")]
+    NotOwner { dir: PathBuf, owner: u32 },
 
     #[error("cannot listen on {address}: {source}; free that port, or change {keys}")]
     Listen {
@@ -68,7 +69,8 @@ impl ServeError {
             Self::Store(_)
             | Self::NoDirectory(_)
             | Self::Locked(_)
-            | Self::ZooKeeperData(_)
+            | Self::Interop(_)
+            | Self::NotOwner { .. }
             | Self::LogWrite { .. } => 3,
             Self::Listen { .. } | Self::IoUring(_) | Self::MemLock { .. } | Self::System { .. } => {
                 1

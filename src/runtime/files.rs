@@ -1,15 +1,16 @@
 //! The store's [`Disk`], on a real file system.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use rustix::fs::Advice;
 
 use super::clock::retry_while;
-use crate::store::{Disk, DiskError};
+use crate::store::{Disk, DiskError, Space};
 
 pub struct Files;
 
@@ -96,6 +97,23 @@ impl Disk for Files {
 
     fn remove(&self, file: &Path) -> Result<(), DiskError> {
         attempt("remove", file, || fs::remove_file(file))
+    }
+
+    fn written_ms(&self, file: &Path) -> Option<i64> {
+        let written = fs::metadata(file).ok()?.modified().ok()?;
+        Some(written.duration_since(UNIX_EPOCH).ok()?.as_millis() as i64)
+    }
+
+    fn space(&self, dir: &Path) -> Option<Space> {
+        let volume = rustix::fs::statvfs(dir).ok()?;
+        (volume.f_blocks > 0).then(|| Space {
+            total: volume.f_blocks.saturating_mul(volume.f_frsize),
+            free: volume.f_bavail.saturating_mul(volume.f_frsize),
+        })
+    }
+
+    fn is_pinned(&self, dir: &Path) -> bool {
+        File::open(dir).is_ok_and(|dir| matches!(dir.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
     /// The writer's `flock` lasts as long as its open file, which each write in flight holds.

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use glommio::{GlommioError, LocalExecutorBuilder};
-use rustix::fs::OFlags;
+use rustix::fs::{Access, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::ServeError;
@@ -22,14 +22,45 @@ const TMPFS_MAGIC: u64 = 0x0102_1994;
 /// Starts and drops an executor, so that a machine that cannot run one is told so before any
 /// file is touched.
 pub fn check_io_uring() -> Result<(), ServeError> {
-    let (limit, needed) = (raise(Resource::Memlock), MEMLOCK_BYTES_MIN);
-    if limit < needed {
-        return Err(ServeError::MemLock { limit, needed });
-    }
+    check_memlock()?;
     let probe = LocalExecutorBuilder::default()
         .io_memory(0)
         .spawn(|| async {});
     probe.and_then(|probe| probe.join()).map_err(executor_error)
+}
+
+/// Returns the limit.
+pub fn check_memlock() -> Result<u64, ServeError> {
+    let (limit, needed) = (raise(Resource::Memlock), MEMLOCK_BYTES_MIN);
+    if limit < needed {
+        return Err(ServeError::MemLock { limit, needed });
+    }
+    Ok(limit)
+}
+
+/// What a directory's file system offers.
+pub struct Volume {
+    pub file_system: String,
+    pub is_writable: bool,
+    pub direct: bool,
+}
+
+impl Volume {
+    /// Leaves no trace. `dir` must exist.
+    pub fn under(dir: &Path) -> Result<Volume, StoreError> {
+        let (device, kind) = attempt("examine", dir, || {
+            Ok((fs::metadata(dir)?.dev(), rustix::fs::statfs(dir)?.f_type))
+        })?;
+        let unnamed = OpenOptions::new()
+            .write(true)
+            .custom_flags((OFlags::TMPFILE | OFlags::DIRECT).bits() as i32)
+            .open(dir);
+        Ok(Volume {
+            file_system: file_system_name(device),
+            is_writable: rustix::fs::access(dir, Access::WRITE_OK).is_ok(),
+            direct: unnamed.is_ok() && kind as u64 != TMPFS_MAGIC,
+        })
+    }
 }
 
 pub fn executor_error(error: GlommioError<()>) -> ServeError {

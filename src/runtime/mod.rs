@@ -3,7 +3,7 @@
 mod background;
 mod clock;
 mod dialer;
-mod directories;
+pub mod directories;
 mod dynamic;
 mod error;
 mod executor;
@@ -11,9 +11,10 @@ mod files;
 mod gate;
 mod listener;
 mod log;
-mod machine;
+pub mod machine;
 mod placement;
 mod post;
+mod progress;
 mod shard;
 
 use std::os::unix::net::UnixStream;
@@ -31,8 +32,10 @@ use self::files::Files;
 use self::gate::Gate;
 use self::listener::Door;
 use self::placement::Placement;
+pub use self::progress::Progress;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
+use crate::interop::{Dirs, InteropError, import};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
 use crate::processor::Processor;
 use crate::store::keeper::Keeper;
@@ -53,6 +56,7 @@ pub fn serve(config: &Config) -> Result<(), ServeError> {
     let _locks = directories::claim(config, &layout)?;
     let listeners = listener::bind_all(config)?;
     let device = machine::LogDevice::under(&layout.log_dir)?;
+    import_if_due(config, &layout)?;
     let recovered = recover(config, &layout)?;
 
     let clock = Clock::start();
@@ -151,6 +155,21 @@ fn stop_signals() -> std::io::Result<UnixStream> {
         signal_hook::low_level::pipe::register(signal, write.try_clone()?)?;
     }
     Ok(read)
+}
+
+fn import_if_due(config: &Config, layout: &Layout) -> Result<(), InteropError> {
+    let dirs = Dirs::new(&config.data_dir, &config.data_log_dir);
+    if let Some(listing) = import::pending(&Files, &dirs, layout)? {
+        tracing::info!("importing ZooKeeper's data from {:?}", dirs.snapshot_dir);
+        let (disk, rng) = (Progress::logged(), SmallRng::from_rng(&mut rand::rng()));
+        let last = import::import(&disk, &dirs, &listing, layout, config, rng)?;
+        drop(disk);
+        tracing::info!(
+            "imported through txn {last}; version-2/ is unchanged and from now on out of date: \
+             to go back to ZooKeeper, use `ringkeeper export`"
+        );
+    }
+    Ok(())
 }
 
 fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {

@@ -25,6 +25,39 @@ pub trait Disk {
 
     /// Waits until no write of an earlier process can still land in a segment.
     fn settle(&self, segment: &Path) -> Result<(), DiskError>;
+
+    /// `None` if there is no such directory.
+    fn list_if_present(&self, dir: &Path) -> Result<Option<Vec<String>>, DiskError> {
+        match self.list(dir) {
+            Err(error) if error.source.kind() == io::ErrorKind::NotFound => Ok(None),
+            names => names.map(Some),
+        }
+    }
+
+    /// When a file was last written, in ms since 1970, if that is known.
+    fn written_ms(&self, _file: &Path) -> Option<i64> {
+        None
+    }
+
+    /// The volume under a directory, if its size is known.
+    fn space(&self, _dir: &Path) -> Option<Space> {
+        None
+    }
+
+    /// Whether another process has asked that nothing be purged while it reads.
+    fn is_pinned(&self, _dir: &Path) -> bool {
+        false
+    }
+
+    /// Says that a stage of long work begins, which will read or write about this many bytes.
+    fn announce(&self, _stage: &str, _bytes: u64) {}
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub total: u64,
+    pub free: u64,
 }
 
 #[derive(Debug, thiserror::Error)]

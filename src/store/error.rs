@@ -1,11 +1,12 @@
 //! Why a store cannot be used. Each message ends with what the operator can do.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::DiskError;
 use crate::id::Zxid;
 
-const RESTORE: &str = "nothing was changed; restore dataDir and dataLogDir from a backup";
+const RESTORE: &str = "nothing was changed; `ringkeeper check` says what is whole, and `ringkeeper restore` \
+    builds a new store from that or from a backup";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -61,4 +62,58 @@ pub enum StoreError {
         "{0:?} holds no store and db.autocreate is false; mount its volume, or start once with db.autocreate=true"
     )]
     Absent(PathBuf),
+
+    #[error("there is no store in {0:?}; check the path, and that its volume is mounted")]
+    NoStore(PathBuf),
+
+    #[error(
+        "{0:?} already holds a store, which is never overwritten; move it aside, or choose another directory"
+    )]
+    Occupied(PathBuf),
+
+    #[error("{dir:?} holds {what} that was not finished; {remedy}")]
+    Unfinished {
+        dir: PathBuf,
+        what: &'static str,
+        remedy: &'static str,
+    },
+
+    #[error("{0:?} is a backup; build a store from it with `ringkeeper restore`")]
+    IsBackup(PathBuf),
+
+    #[error(
+        "the history in these files starts later, at txn {first}; restore from an older backup, or use --to-zxid {first}"
+    )]
+    BeforeHistory { first: Zxid },
+
+    #[error(
+        "txn {wanted} is not in this history, where the last txn before it is {before}; \
+         `ringkeeper inspect` lists the txns"
+    )]
+    NotInHistory { wanted: Zxid, before: Zxid },
+
+    #[error(
+        "the new epoch must be above all that the old store has seen, and within ZooKeeper's range; \
+         give an --epoch-margin from {least} to {most}"
+    )]
+    Margin { least: u32, most: u32 },
+}
+
+impl StoreError {
+    /// Whether this says that `file` is damaged or cannot be read.
+    pub(super) fn is_about(&self, file: &Path) -> bool {
+        matches!(self, Self::Corrupt { path, .. } | Self::Disk(DiskError { path, .. }) if path == file)
+    }
+
+    /// Whether a reader would see this if a running server took a file away or added one.
+    pub(super) fn may_be_a_race(&self) -> bool {
+        match self {
+            Self::Disk(error) => error.source.kind() == std::io::ErrorKind::NotFound,
+            Self::Missing(_)
+            | Self::Unlisted(_)
+            | Self::NoSnapshot { .. }
+            | Self::LogBehind { .. } => true,
+            _ => false,
+        }
+    }
 }

@@ -48,6 +48,15 @@ impl Layout {
         self.snapshot_dir.join("snapshot.incoming")
     }
 
+    pub fn purge_request(&self) -> PathBuf {
+        self.snapshot_dir.join("purge.request")
+    }
+
+    /// Whether this is the name of a segment or a snapshot.
+    pub fn is_data(name: &str) -> bool {
+        Layout::segment_named(name).is_some() || Layout::snapshot_named(name).is_some()
+    }
+
     pub fn segment_named(name: &str) -> Option<SegmentNumber> {
         let number: u64 = name.strip_prefix("log.")?.parse().ok()?;
         (name == format!("log.{number}") && number < u64::MAX).then_some(SegmentNumber(number))

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::log::{Link, Position, Segment, SegmentNumber};
 use super::preamble::{self, FORMAT_VERSION, Magic};
-use super::{Disk, DiskError, Layout, StoreError};
+use super::{Disk, DiskError, Layout, Origin, StoreError};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
@@ -27,6 +27,7 @@ pub struct Manifest {
     pub next_segment: SegmentNumber,
     /// In log order: those in use, then the spares.
     pub segments: Vec<Listed>,
+    pub origin: Origin,
 }
 
 /// What the log is replayed over.
@@ -38,6 +39,8 @@ pub enum Base {
     Empty = 1,
     /// A SNAP at `log_start`, which may not have its final name yet. All other snapshots are void.
     Incoming = 2,
+    /// Nothing yet: an import, a backup or a restore is under way. All other files are void.
+    Unfinished = 3,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +99,37 @@ impl Manifest {
             base: Base::Empty,
             next_segment: SegmentNumber(1),
             segments: Vec::new(),
+            origin: Origin::Own,
         }
+    }
+
+    pub fn check_finished(&self, layout: &Layout) -> Result<(), StoreError> {
+        let (what, remedy) = match self.origin {
+            _ if self.base != Base::Unfinished => return Ok(()),
+            Origin::Own => ("a restore", "run `ringkeeper restore` again"),
+            Origin::Backup => ("a backup", "use another, or run `ringkeeper backup` again"),
+            Origin::Import(_) => ("an import", "start the server with version-2/ in place"),
+        };
+        let dir = layout.snapshot_dir.clone();
+        Err(StoreError::Unfinished { dir, what, remedy })
+    }
+
+    /// The size of the segments from this place in `segments` on.
+    pub fn bytes_from(&self, first: usize) -> u64 {
+        self.segments[first..]
+            .iter()
+            .map(|listed| listed.segment.size)
+            .sum()
+    }
+
+    /// Unlists the segments that hold no txn after `zxid`, where there must be a whole snapshot.
+    pub fn unlist_through(&mut self, zxid: Zxid) -> Vec<Listed> {
+        let first_kept = self.first_needed_after(zxid);
+        if first_kept > 0 {
+            self.log_start = self.segments[first_kept].follows().expect("it is started");
+            self.base = Base::Snapshot;
+        }
+        self.segments.drain(..first_kept).collect()
     }
 
     /// The place in `segments` from which the log reaches every txn after `zxid`.
@@ -146,14 +179,13 @@ impl Manifest {
         let mut copies = Vec::new();
         let (mut used, mut unused, mut unreadable) = (None, None, None);
         for (dir, name) in layout.manifests() {
-            let names = disk.list(dir)?;
+            let names = disk.list_if_present(dir)?.unwrap_or_default();
             let is_store_file = |name: &String| {
                 layout
                     .manifests()
                     .iter()
                     .any(|(_, manifest)| name == manifest)
-                    || Layout::segment_named(name).is_some()
-                    || Layout::snapshot_named(name).is_some()
+                    || Layout::is_data(name)
             };
             *if names.iter().any(is_store_file) {
                 &mut used
@@ -191,7 +223,7 @@ impl Manifest {
         }
     }
 
-    fn load_copy(disk: &dyn Disk, path: &Path) -> Result<Option<Manifest>, StoreError> {
+    pub fn load_copy(disk: &dyn Disk, path: &Path) -> Result<Option<Manifest>, StoreError> {
         let bytes = disk.read(path, 0, disk.len(path)?.min(BYTES_MAX) as usize)?;
         let decoded =
             preamble::verify(MAGIC, &bytes).and_then(|mut fields| Ok((fields.u32()?, fields)));
@@ -231,6 +263,7 @@ impl Manifest {
                 }
             };
         }
+        self.origin.encode(&mut out);
         preamble::close(out)
     }
 
@@ -266,10 +299,12 @@ impl Manifest {
                 [0] => Base::Snapshot,
                 [1] => Base::Empty,
                 [2] => Base::Incoming,
+                [3] => Base::Unfinished,
                 _ => return Err(DecodeError::Invalid("base")),
             },
             next_segment: SegmentNumber(input.u64()?),
             segments: Reader::new(input.list(listed)?).items(listed).collect(),
+            origin: Origin::decode(&mut input)?,
         })
     }
 }

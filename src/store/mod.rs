@@ -3,19 +3,30 @@
 //! Nothing here makes a system call. Files are reached through a [`Disk`], and log writes are
 //! handed out as values, so tests run this same code on a disk that loses power.
 
+pub mod audit;
+pub mod backup;
+mod builder;
 mod disk;
 mod error;
 pub mod keeper;
 mod layout;
 pub mod log;
 mod manifest;
+mod origin;
 mod preamble;
+pub mod purge;
 pub mod recovery;
+pub mod restore;
+pub mod retention;
 pub mod schedule;
+pub mod single;
 pub mod snapshot;
+pub mod stored;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
-pub use disk::{Disk, DiskError};
+pub use builder::Builder;
+pub use disk::{Disk, DiskError, Space};
 pub use error::StoreError;
 pub use layout::Layout;
+pub use origin::{Fingerprint, Origin};

@@ -4,17 +4,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use super::keeper::{Inventory, Verdict, remove_if_present};
 use super::log::{self, Link, LogReader};
 use super::manifest::{Base, Manifest, Usage};
 use super::schedule::Growth;
-use super::{Disk, DiskError, Layout, StoreError, snapshot};
+use super::{Disk, DiskError, Layout, Origin, StoreError, snapshot};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::state::State;
-use crate::txn::Txn;
-use crate::wire::jute::Reader;
 
 /// Each start begins a segment. A snapshot after this many lets purge reclaim them.
 const SEGMENTS_REPLAYED_MAX: usize = 3;
@@ -66,6 +65,10 @@ pub fn recover(
         (None, Some(new)) => Manifest::new(new.id, new.start),
         (None, None) => return Err(StoreError::Absent(layout.log_dir.clone())),
     };
+    manifest.check_finished(layout)?;
+    if manifest.origin == Origin::Backup {
+        return Err(StoreError::IsBackup(layout.snapshot_dir.clone()));
+    }
     log::check_none_unlisted(disk, layout, &manifest)?;
     if manifest.base == Base::Incoming {
         finish_install(disk, layout, &mut manifest)?;
@@ -107,7 +110,7 @@ pub fn recover(
     }
 
     let mut reader = LogReader::new(disk, layout, &manifest, state.zxid);
-    let mut growth = replay(&mut reader, layout, &mut state, Zxid::UNKNOWN)?;
+    let mut growth = replay(&mut reader, &mut state, Zxid::UNKNOWN)?;
     let (end, entered) = (reader.tip(), reader.entered);
     // A snapshot is published only once the log holds its zxid, so even a damaged one is a mark.
     if let Some((&zxid, _)) = snapshots
@@ -184,7 +187,7 @@ pub(super) fn cut(
     }
     let (mut state, _) = load_base(disk, layout, manifest, snapshots, last)?;
     let mut reader = LogReader::new(disk, layout, manifest, state.zxid);
-    replay(&mut reader, layout, &mut state, last)?;
+    replay(&mut reader, &mut state, last)?;
     let end = Link {
         zxid: state.zxid,
         ..reader.tip()
@@ -232,53 +235,22 @@ fn load_base(
             log_start: manifest.log_start,
         });
     }
-    Ok((
-        State {
-            zxid: manifest.log_start,
-            ..State::default()
-        },
-        None,
-    ))
+    Ok((State::empty_at(manifest.log_start), None))
 }
 
 fn replay(
     reader: &mut LogReader<'_>,
-    layout: &Layout,
     state: &mut State,
     through: Zxid,
 ) -> Result<Growth, StoreError> {
-    let (base, mut growth) = (state.zxid, Growth::default());
-    let mut first_mismatch = None;
-    while reader.tip().zxid <= through
-        && let Some(batch) = reader.next()?
-    {
-        let corrupt = |cause: &dyn fmt::Display| StoreError::Corrupt {
-            path: layout.segment(batch.position.segment),
-            offset: batch.position.offset,
-            cause: cause.to_string(),
-        };
-        let mut body = Reader::new(batch.body);
-        while !body.rest().is_empty() {
-            let bytes = body.bytes().map_err(|cause| corrupt(&cause))?;
-            let txn = Txn::decode(bytes).map_err(|cause| corrupt(&cause))?;
-            let zxid = txn.header.zxid;
-            if zxid <= base || zxid > batch.last.min(through) {
-                continue;
-            }
-            if !zxid.follows(state.zxid) {
-                return Err(corrupt(&format_args!(
-                    "txn {zxid} does not follow txn {}",
-                    state.zxid
-                )));
-            }
-            // The bytes are those that were acknowledged, so there is nothing better to load.
-            first_mismatch = first_mismatch.or(state.apply(&txn, &mut ()).err());
-            growth = Growth {
-                txns: growth.txns + 1,
-                bytes: growth.bytes + bytes.len() as u64,
-            };
-        }
-    }
+    let (mut growth, mut first_mismatch) = (Growth::default(), None);
+    reader.each_txn(state.zxid, through, |txn, bytes| {
+        // The bytes are those that were acknowledged, so there is nothing better to load.
+        first_mismatch = first_mismatch.take().or(state.apply(txn, &mut ()).err());
+        growth.txns += 1;
+        growth.bytes += bytes.len() as u64;
+        Ok::<_, StoreError>(ControlFlow::Continue(()))
+    })?;
     if let Some(mismatch) = first_mismatch {
         tracing::error!("{mismatch}");
     }

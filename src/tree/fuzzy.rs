@@ -1,6 +1,6 @@
 //! Mends a tree from a Java snapshot, which was written while txns went on applying.
 
-use super::Tree;
+use super::{NewNode, Tree};
 use crate::id::Zxid;
 use crate::path;
 use crate::wire::records::AclList;
@@ -31,6 +31,20 @@ impl Tree {
             self.update(parent, |parent| {
                 parent.meta.children += 1;
                 parent.meta = parent.meta.with_child_deleted(zxid);
+            });
+        }
+    }
+
+    /// A tree from ZooKeeper 3.4 has no `/zookeeper/config`.
+    pub fn add_missing_built_ins(&mut self) {
+        let new = Tree::default();
+        for path in [path::ZOOKEEPER, path::QUOTA, path::CONFIG] {
+            let node = &new[new.find(path).expect("a new tree has it")];
+            _ = self.restore(NewNode {
+                path,
+                data: node.data(),
+                acl: new.acl(node),
+                stored: node.meta.stored,
             });
         }
     }

@@ -11,6 +11,7 @@
 mod differential;
 mod ensemble;
 mod fixture;
+mod moving;
 mod protocol;
 mod runtime;
 mod storage;

@@ -15,13 +15,13 @@ use rand::rngs::SmallRng;
 
 use self::feed::Feed;
 pub use self::feed::Part;
-use self::purge::Purger;
 pub use self::purge::Verdict;
+use self::purge::{Purger, Rest};
 pub use self::rewrite::Rewrite;
 use self::rewrite::Rewriting;
 use self::spares::Spares;
 use super::log::{Link, Segment, SegmentNumber};
-use super::manifest::{Base, Listed, Manifest, Usage};
+use super::manifest::{Listed, Manifest, Usage};
 use super::snapshot::SnapshotWriter;
 use super::{Disk, DiskError, Layout, StoreError};
 use crate::config::Config;
@@ -128,11 +128,15 @@ impl Keeper {
         segment_bytes: u64,
         rng: SmallRng,
     ) -> Result<Keeper, DiskError> {
+        let snapshot_bytes = snapshots
+            .keys()
+            .filter_map(|&zxid| disk.len(&layout.snapshot(zxid)).ok());
+        let inherited = manifest.bytes_from(0) + snapshot_bytes.sum::<u64>();
         Ok(Keeper {
             spares: Spares::gather(disk, &layout, &mut manifest, segment_bytes, rng)?,
             spare_retry_at: Duration::ZERO,
             steps_before_spare: 0,
-            purger: Purger::new(config, snapshots),
+            purger: Purger::new(config, snapshots, inherited),
             unsynced_from: (!config.force_sync).then_some(manifest.next_segment),
             layout,
             manifest,
@@ -196,7 +200,7 @@ impl Keeper {
             .take_while(|listed| listed.usage == Usage::Spare);
         let spare =
             (spares.count() < SPARES && now.elapsed >= self.spare_retry_at).then_some(Job::Spare);
-        let purge = self.purger.is_due(now).then_some(Job::Purge);
+        let purge = self.purger.has_work(now).then_some(Job::Purge);
         let wanted = self.feeds.iter().find(|(_, feed)| feed.is_wanted);
         let feed = wanted.map(|(&link, _)| Job::Feed(link));
         let upkeep = feed
@@ -289,7 +293,7 @@ impl Keeper {
                     "{error}; writes will wait once the log is full: free some space"
                 );
                 self.spare_retry_at = now.elapsed + FULL_DISK_RETRY;
-                self.purger.hurry();
+                self.purger.note_full();
                 self.spares.abandon(disk, &self.layout)?;
             }
             Err(error) => return Err(error),
@@ -298,19 +302,31 @@ impl Keeper {
     }
 
     fn purge(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
-        let Some(oldest) = self
-            .purger
-            .step(disk, &self.layout, self.manifest.store, now)?
+        let step = self.purger.step(disk, &self.layout, &self.manifest, now)?;
+        let Some(Rest {
+            plan,
+            was_requested,
+        }) = step
         else {
             return Ok(());
         };
-        let first_kept = self.manifest.first_needed_after(oldest);
-        if first_kept == 0 {
+        if let Some(plan) = plan {
+            // Whoever purges by hand wants the space.
+            let bytes_held = if was_requested { 0 } else { plan.bytes_unused };
+            self.spares.hold_up_to(disk, bytes_held)?;
+            self.purge_log(disk, plan.log_after)?;
+        }
+        match was_requested {
+            true => remove_if_present(disk, &self.layout.purge_request()),
+            false => Ok(()),
+        }
+    }
+
+    fn purge_log(&mut self, disk: &dyn Disk, through: Zxid) -> Result<(), DiskError> {
+        let unlisted = self.manifest.unlist_through(through);
+        if unlisted.is_empty() {
             return Ok(());
         }
-        let unlisted: Vec<_> = self.manifest.segments.drain(..first_kept).collect();
-        self.manifest.log_start = self.manifest.segments[0].follows().expect("it is started");
-        self.manifest.base = Base::Snapshot;
         self.save_manifest(disk)?;
         let mut files = unlisted
             .iter()
@@ -348,7 +364,7 @@ impl Keeper {
 
     /// For lack of space.
     fn abandon_snapshot(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
-        self.purger.hurry();
+        self.purger.note_full();
         if self.snapshot.take().is_some() {
             self.reports.push(Report::SnapshotEnded { bytes: None });
         }

@@ -1,4 +1,4 @@
-//! Decides which snapshots to keep. Only those known to be whole count.
+//! When a server purges, and its steps in doing so. Only snapshots known to be whole count.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,9 +6,20 @@ use std::time::Duration;
 use super::remove_if_present;
 use crate::config::{Config, Purge};
 use crate::id::{StoreId, Zxid};
+use crate::store::manifest::Manifest;
+use crate::store::retention::{Choice, Holdings, Plan, Policy};
 use crate::store::snapshot::SnapshotReader;
-use crate::store::{Disk, DiskError, Layout, StoreError};
+use crate::store::{Disk, DiskError, Layout, StoreError, purge};
 use crate::time::Now;
+
+/// Each segment that history holds is one that cannot be recycled, so another must be written
+/// through. History grows by no more than this from each start, so that under load, and on a new
+/// store too, the log soon runs on recycled segments.
+const HISTORY_BYTES_AT_ONCE: u64 = 128 << 20;
+const HISTORY_BYTES_PER_SECOND: u64 = 4 << 20;
+/// Between looks for a request from `ringkeeper purge`.
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+const PINNED_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -37,82 +48,134 @@ impl Verdict {
     }
 }
 
+/// The log's part in a purge.
+pub struct Rest {
+    /// `None` if too few snapshots are whole.
+    pub plan: Option<Plan>,
+    pub was_requested: bool,
+}
+
 pub struct Purger {
     when: Purge,
-    keep: usize,
+    policy: Policy,
+    /// In place of that, for one purge that was asked for by hand.
+    requested: Option<Policy>,
+    /// For one purge, which then spares neither history nor a reader's files.
+    is_disk_full: bool,
     due_at: Option<Duration>,
+    look_at: Duration,
+    /// What earlier runs left, which costs no writing to keep.
+    bytes_inherited: u64,
     pub snapshots: BTreeMap<Zxid, Verdict>,
     verifying: Option<SnapshotReader>,
 }
 
 impl Purger {
-    pub fn new(config: &Config, snapshots: BTreeMap<Zxid, Verdict>) -> Purger {
-        let mut purger = Purger {
+    pub fn new(
+        config: &Config,
+        snapshots: BTreeMap<Zxid, Verdict>,
+        bytes_inherited: u64,
+    ) -> Purger {
+        Purger {
             when: config.purge,
-            keep: config.snapshots_kept,
-            due_at: None,
+            policy: Policy::of(config),
+            requested: None,
+            is_disk_full: false,
+            due_at: (config.purge != Purge::Never).then_some(Duration::ZERO),
+            look_at: LOOK_INTERVAL,
+            bytes_inherited,
             snapshots,
             verifying: None,
-        };
-        purger.hurry();
-        purger
+        }
     }
 
-    pub fn is_due(&self, now: Now) -> bool {
+    /// Whether a purge is due, or a look for a request.
+    pub fn has_work(&self, now: Now) -> bool {
+        self.is_due(now) || self.look_at <= now.elapsed
+    }
+
+    fn is_due(&self, now: Now) -> bool {
         self.due_at.is_some_and(|due_at| due_at <= now.elapsed)
     }
 
-    /// Purges now, unless purging is off.
-    pub fn hurry(&mut self) {
-        self.due_at = (self.when != Purge::Never).then_some(Duration::ZERO);
+    /// Purges all that it may now, unless purging is off.
+    pub fn note_full(&mut self) {
+        if self.when != Purge::Never {
+            (self.is_disk_full, self.due_at) = (true, Some(Duration::ZERO));
+        }
     }
 
     pub fn note_written(&mut self, zxid: Zxid) {
         self.snapshots.insert(zxid, Verdict::Whole);
         if self.when == Purge::AfterSnapshot {
-            self.hurry();
+            self.due_at = Some(Duration::ZERO);
         }
     }
 
-    /// Verifies a block or removes a snapshot. When none is left to remove, and enough are whole,
-    /// returns the zxid after which the log is still needed.
+    fn look_for_request(&mut self, disk: &dyn Disk, layout: &Layout, now: Now) {
+        self.look_at = now.elapsed + LOOK_INTERVAL;
+        if self.requested.is_none() {
+            self.requested = purge::read_request(disk, layout, self.policy);
+            if self.requested.is_some() {
+                tracing::info!("purging, as `ringkeeper purge` has asked");
+                self.due_at = Some(Duration::ZERO);
+            }
+        }
+    }
+
+    /// Verifies a block or removes a snapshot. When none is left to remove, says what is left to do.
     pub fn step(
         &mut self,
         disk: &dyn Disk,
         layout: &Layout,
-        store: StoreId,
+        manifest: &Manifest,
         now: Now,
-    ) -> Result<Option<Zxid>, DiskError> {
-        let candidates = self
-            .snapshots
-            .iter()
-            .rev()
-            .filter(|(_, verdict)| **verdict != Verdict::Unusable);
-        let kept: Vec<_> = candidates
-            .take(self.keep)
-            .map(|(&zxid, &verdict)| (zxid, verdict))
-            .collect();
-        let oldest = kept.get(self.keep - 1).map(|&(zxid, _)| zxid);
-        if let Some(oldest) = oldest {
-            if let Some(&(unread, _)) = kept.iter().find(|(_, verdict)| *verdict == Verdict::Unread)
-            {
-                self.verify(disk, layout, store, unread);
-                return Ok(None);
-            }
-            if let Some(surplus) = self
-                .snapshots
-                .first_entry()
-                .filter(|first| *first.key() < oldest)
-            {
-                remove_if_present(disk, &layout.snapshot(surplus.remove_entry().0))?;
-                return Ok(None);
-            }
+    ) -> Result<Option<Rest>, DiskError> {
+        if self.look_at <= now.elapsed {
+            self.look_for_request(disk, layout, now);
         }
+        if !self.is_due(now) {
+            return Ok(None);
+        }
+        if !self.is_disk_full && disk.is_pinned(&layout.snapshot_dir) {
+            self.due_at = Some(now.elapsed + PINNED_RETRY);
+            return Ok(None);
+        }
+        let holdings = Holdings {
+            disk,
+            layout,
+            manifest,
+            snapshots: &self.snapshots,
+        };
+        let grown = HISTORY_BYTES_AT_ONCE + HISTORY_BYTES_PER_SECOND * now.elapsed.as_secs();
+        let bytes_max = if self.is_disk_full {
+            0
+        } else {
+            self.bytes_inherited + grown
+        };
+        let policy = self.requested.unwrap_or(self.policy);
+        let plan = match policy.choose(&holdings, now.wall_ms, bytes_max) {
+            Choice::Nothing => None,
+            Choice::Verify(zxid) => {
+                self.verify(disk, layout, manifest.store, zxid);
+                return Ok(None);
+            }
+            Choice::Purge(plan) => Some(plan),
+        };
+        if let Some(&surplus) = plan.as_ref().and_then(|plan| plan.surplus.first()) {
+            self.snapshots.remove(&surplus);
+            return remove_if_present(disk, &layout.snapshot(surplus)).map(|()| None);
+        }
+        let was_requested = self.requested.take().is_some();
+        self.is_disk_full = false;
         self.due_at = match self.when {
             Purge::Every(interval) => Some(now.elapsed + interval),
             Purge::AfterSnapshot | Purge::Never => None,
         };
-        Ok(oldest)
+        Ok(Some(Rest {
+            plan,
+            was_requested,
+        }))
     }
 
     fn verify(&mut self, disk: &dyn Disk, layout: &Layout, store: StoreId, zxid: Zxid) {

@@ -19,6 +19,7 @@ pub struct Spares {
     size: u64,
     /// Unlisted files of the right size. Their old bytes stay: a new salt disowns them.
     recycled: Vec<PathBuf>,
+    recycled_max: usize,
     /// How much of a new file is written.
     filled: u64,
     rng: SmallRng,
@@ -36,6 +37,7 @@ impl Spares {
         let mut spares = Spares {
             size,
             recycled: Vec::new(),
+            recycled_max: RECYCLED_MAX,
             filled: 0,
             rng,
         };
@@ -57,9 +59,21 @@ impl Spares {
         Ok(spares)
     }
 
+    /// History is given up many segments at a time. They stay for reuse in the space that it
+    /// leaves, or the log would have to write each one through again.
+    pub fn hold_up_to(&mut self, disk: &dyn Disk, more_bytes: u64) -> Result<(), DiskError> {
+        self.recycled_max = RECYCLED_MAX + (more_bytes / self.size) as usize;
+        let mut surplus = self
+            .recycled
+            .drain(self.recycled_max.min(self.recycled.len())..);
+        surplus.try_for_each(|file| remove_if_present(disk, &file))
+    }
+
     /// The file must be durably unlisted.
     pub fn recycle(&mut self, disk: &dyn Disk, file: PathBuf) -> Result<(), DiskError> {
-        if self.recycled.len() < RECYCLED_MAX && disk.len(&file).is_ok_and(|len| len == self.size) {
+        if self.recycled.len() < self.recycled_max
+            && disk.len(&file).is_ok_and(|len| len == self.size)
+        {
             self.recycled.push(file);
             return Ok(());
         }

@@ -67,7 +67,7 @@ pub struct SegmentHeader {
 
 impl SegmentHeader {
     pub const BYTES: usize = 92;
-    const MAGIC: Magic = *b"RKLG";
+    pub const MAGIC: Magic = *b"RKLG";
 
     pub fn encode(&self, store: StoreId, segment: Segment) -> Vec<u8> {
         let mut out = preamble::open(Self::MAGIC, store);
@@ -88,6 +88,18 @@ impl SegmentHeader {
     pub fn number(bytes: &[u8], store: StoreId) -> Decoded<SegmentNumber> {
         let mut input = preamble::verify_own(Self::MAGIC, store, bytes)?;
         input.u64().map(SegmentNumber)
+    }
+
+    /// What a whole header says its file is, for a reader with no manifest.
+    pub fn identity(bytes: &[u8]) -> Decoded<(StoreId, Segment)> {
+        let mut input = preamble::verify(Self::MAGIC, bytes)?;
+        let (_version, store) = (input.u32()?, StoreId(input.u64()?));
+        let segment = Segment {
+            number: SegmentNumber(input.u64()?),
+            salt: input.u64()?,
+            size: input.u64()?,
+        };
+        Ok((store, segment))
     }
 
     pub fn decode(bytes: &[u8], store: StoreId, segment: Segment) -> Decoded<SegmentHeader> {

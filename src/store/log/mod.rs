@@ -1,9 +1,14 @@
 //! The txn log: a chain of checksummed batches in pre-written segments.
 
 mod format;
+mod pack;
 mod reader;
+mod txns;
 mod writer;
 
 pub use format::{BLOCK_BYTES_MIN, Link, Position, Segment, SegmentNumber, segment_bytes};
-pub use reader::{LogReader, check_none_unlisted, check_size};
+pub use pack::Packer;
+pub use reader::{LogReader, check_none_unlisted, check_size, identify};
 pub use writer::{Durable, LogWriter, Ticket, Write, WriterSettings};
+
+pub const MAGIC: [u8; 4] = format::SegmentHeader::MAGIC;

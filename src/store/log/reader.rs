@@ -10,7 +10,7 @@
 //! | a listed file missing or shorter | it may have held anything   | refused            |
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::format::{self, BLOCK_BYTES_MIN, BatchHeader, Link, Position, Segment, SegmentHeader};
 use crate::id::{StoreId, Zxid};
@@ -28,13 +28,18 @@ pub struct LogReader<'a> {
     later: &'a [Listed],
     current: Option<(SegmentFile<'a>, u64)>,
     tip: Link,
+    /// Whether a server may be writing meanwhile.
+    is_live: bool,
+    /// Where the only segment is, if not under its own name.
+    file: Option<&'a Path>,
     /// Each segment entered, with the txn before it.
     pub entered: Vec<(Segment, Zxid)>,
 }
 
 /// A verified batch.
 pub struct Batch<'a> {
-    pub position: Position,
+    pub path: &'a Path,
+    pub offset: u64,
     /// Txns, each preceded by its length.
     pub body: &'a [u8],
     /// Any txns after this one have been cut off.
@@ -60,7 +65,24 @@ impl<'a> LogReader<'a> {
             later,
             current: None,
             tip,
+            is_live: false,
+            file: None,
             entered: Vec::new(),
+        }
+    }
+
+    /// Ends at a batch that a running server had not finished when it was first read.
+    pub fn live(self) -> Self {
+        LogReader {
+            is_live: true,
+            ..self
+        }
+    }
+
+    pub(in crate::store) fn in_file(self, file: &'a Path) -> Self {
+        LogReader {
+            file: Some(file),
+            ..self
         }
     }
 
@@ -78,15 +100,35 @@ impl<'a> LogReader<'a> {
                 Err(cause) => cause,
             };
             if !self.enter_next_segment()? {
-                return self.check_end(cause).map(|()| None);
+                return match self.check_end(cause) {
+                    Err(StoreError::Corrupt { .. }) if self.is_live && self.has_grown()? => {
+                        Ok(None)
+                    }
+                    end => end.map(|()| None),
+                };
             }
         };
         let (file, _) = self.current.as_mut().expect("a batch was read");
+        file.body(position.offset, &header)?;
+        let at = (position.offset - file.window_at) as usize + BatchHeader::BYTES;
         Ok(Some(Batch {
-            position,
-            body: file.body(position.offset, &header)?,
+            path: &file.path,
+            offset: position.offset,
+            body: &file.window[at..][..header.body_len as usize],
             last: self.tip.zxid,
         }))
+    }
+
+    /// A mark says that the chain was durable beyond the tip. Unless it is damaged, a fresh read
+    /// therefore finds its next link.
+    fn has_grown(&mut self) -> Result<bool, StoreError> {
+        if let Some((file, _)) = &mut self.current {
+            file.window.clear();
+        }
+        let tip = self.tip;
+        let has_grown = self.step()?.is_ok() || self.enter_next_segment()?;
+        self.tip = tip;
+        Ok(has_grown)
     }
 
     /// Moves over the batch at the tip, if there is a whole one.
@@ -190,8 +232,9 @@ impl<'a> LogReader<'a> {
     }
 
     fn open(&self, listed: Listed) -> Result<SegmentFile<'a>, StoreError> {
-        let path = self.layout.segment(listed.segment.number);
-        check_size(self.disk, self.layout, listed.segment)?;
+        let named = || self.layout.segment(listed.segment.number);
+        let path = self.file.map_or_else(named, PathBuf::from);
+        check_len(self.disk, path.clone(), listed.segment.size)?;
         Ok(SegmentFile {
             disk: self.disk,
             path,
@@ -204,7 +247,10 @@ impl<'a> LogReader<'a> {
 
 /// Whether a listed segment is there at its full length.
 pub fn check_size(disk: &dyn Disk, layout: &Layout, segment: Segment) -> Result<(), StoreError> {
-    let (path, expected) = (layout.segment(segment.number), segment.size);
+    check_len(disk, layout.segment(segment.number), segment.size)
+}
+
+fn check_len(disk: &dyn Disk, path: PathBuf, expected: u64) -> Result<(), StoreError> {
     match disk.len(&path) {
         Ok(len) if len < expected => Err(StoreError::Shortened {
             path,
@@ -235,6 +281,21 @@ pub fn check_none_unlisted(
         }
     }
     Ok(())
+}
+
+/// What a file's header says: its store, which segment it is, and the txn before it.
+pub fn identify(disk: &dyn Disk, path: &Path) -> Result<(StoreId, Segment, Zxid), StoreError> {
+    let len = disk.len(path)?.min(SegmentHeader::BYTES as u64);
+    let bytes = disk.read(path, 0, len as usize)?;
+    let identified = SegmentHeader::identity(&bytes).and_then(|(store, segment)| {
+        let header = SegmentHeader::decode(&bytes, store, segment)?;
+        Ok((store, segment, header.previous.zxid))
+    });
+    identified.map_err(|cause| StoreError::Corrupt {
+        path: path.into(),
+        offset: 0,
+        cause: cause.to_string(),
+    })
 }
 
 struct SegmentFile<'a> {

@@ -9,7 +9,7 @@ use crate::store::preamble::{self, Magic};
 use crate::store::{Disk, DiskError, Layout, StoreError};
 use crate::wire::jute::{DecodeError, Reader, Writer};
 
-const MAGIC: Magic = *b"RKSN";
+pub const MAGIC: Magic = *b"RKSN";
 const HEADER_BYTES: usize = 36;
 /// A length and a checksum.
 const BLOCK_HEADER_BYTES: usize = 8;
@@ -26,9 +26,7 @@ pub struct SnapshotWriter {
 
 impl SnapshotWriter {
     pub fn new(store: StoreId, state: FrozenState) -> SnapshotWriter {
-        let mut header = preamble::open(MAGIC, store);
-        header.u64(state.zxid.0).u64(state.tree.digest);
-        let buffer = preamble::close(header);
+        let buffer = header(store, state.zxid, state.tree.digest);
         SnapshotWriter {
             zxid: state.zxid,
             encoder: Encoder::new(state),
@@ -91,7 +89,23 @@ impl SnapshotReader {
         store: StoreId,
         zxid: Zxid,
     ) -> Result<Self, StoreError> {
-        let path = layout.snapshot(zxid);
+        Self::open_at(disk, layout.snapshot(zxid), store, zxid)
+    }
+
+    /// Opens a file as whichever snapshot its header says it is.
+    pub fn open_any(disk: &dyn Disk, path: &Path) -> Result<Self, StoreError> {
+        let header = disk.read(path, 0, disk.len(path)?.min(HEADER_BYTES as u64) as usize)?;
+        let mut fields = Reader::new(header.get(8..).unwrap_or_default());
+        let [store, zxid] = [(); 2].map(|()| fields.u64().unwrap_or(0));
+        Self::open_at(disk, path.into(), StoreId(store), Zxid(zxid))
+    }
+
+    pub(in crate::store) fn open_at(
+        disk: &dyn Disk,
+        path: PathBuf,
+        store: StoreId,
+        zxid: Zxid,
+    ) -> Result<Self, StoreError> {
         let len = disk.len(&path)?;
         let mut reader = SnapshotReader {
             zxid,
@@ -126,6 +140,51 @@ impl SnapshotReader {
         Ok((len > 0).then_some(records))
     }
 
+    pub fn file_bytes(&self) -> u64 {
+        self.len
+    }
+
+    /// Checks every block, and returns the file's size.
+    pub fn verify(mut self, disk: &dyn Disk) -> Result<u64, StoreError> {
+        disk.announce(&format!("verifying snapshot {}", self.zxid), self.len);
+        while self.next(disk)?.is_some() {}
+        Ok(self.len)
+    }
+
+    /// Writes the same snapshot as another store's.
+    pub fn copy(mut self, disk: &dyn Disk, store: StoreId, to: &Path) -> Result<(), StoreError> {
+        let (mut out, mut written) = (header(store, self.zxid, self.digest), 0);
+        loop {
+            let records = self.next(disk)?.unwrap_or_default();
+            let crc = block_crc(self.zxid, self.offset, &records);
+            disk.write(to, written, out.count(records.len()).u32(crc).raw(&records))?;
+            if records.is_empty() {
+                return Ok(());
+            }
+            written = self.next_offset;
+            out.clear();
+        }
+    }
+
+    pub fn load(mut self, disk: &dyn Disk) -> Result<State, StoreError> {
+        let mut decoder = Decoder::default();
+        while let Some(records) = self.next(disk)? {
+            let rest = decoder
+                .feed(&records)
+                .map_err(|cause| self.corrupt(cause))?;
+            if !rest.is_empty() {
+                return Err(self.corrupt(DecodeError::Truncated));
+            }
+        }
+        let state = decoder
+            .finish(self.zxid)
+            .map_err(|cause| self.corrupt(cause))?;
+        if state.tree.digest() != self.digest {
+            return Err(self.corrupt(DecodeError::Invalid("tree digest")));
+        }
+        Ok(state)
+    }
+
     fn take(&mut self, disk: &dyn Disk, len: usize) -> Result<Vec<u8>, StoreError> {
         let offset = self.next_offset;
         self.next_offset += len as u64;
@@ -151,24 +210,15 @@ pub fn load(
     store: StoreId,
     zxid: Zxid,
 ) -> Result<(State, u64), StoreError> {
-    let mut reader = SnapshotReader::open(disk, layout, store, zxid)?;
-    let mut decoder = Decoder::default();
-    while let Some(records) = reader.next(disk)? {
-        if !decoder
-            .feed(&records)
-            .map_err(|cause| reader.corrupt(cause))?
-            .is_empty()
-        {
-            return Err(reader.corrupt(DecodeError::Truncated));
-        }
-    }
-    let state = decoder
-        .finish(zxid)
-        .map_err(|cause| reader.corrupt(cause))?;
-    if state.tree.digest() != reader.digest {
-        return Err(reader.corrupt(DecodeError::Invalid("tree digest")));
-    }
-    Ok((state, reader.len))
+    let reader = SnapshotReader::open(disk, layout, store, zxid)?;
+    let len = reader.len;
+    Ok((reader.load(disk)?, len))
+}
+
+fn header(store: StoreId, zxid: Zxid, digest: u64) -> Vec<u8> {
+    let mut header = preamble::open(MAGIC, store);
+    header.u64(zxid.0).u64(digest);
+    preamble::close(header)
 }
 
 /// Covers the block's place too, so that one from another offset or snapshot does not pass.

@@ -3,5 +3,5 @@
 mod file;
 mod stream;
 
-pub use file::{SnapshotReader, SnapshotWriter, load};
+pub use file::{MAGIC, SnapshotReader, SnapshotWriter, load};
 pub use stream::{Decoder, Encoder};

@@ -1,7 +1,9 @@
 //! The real log writer, keeper and recovery on a [`crate::sim::SimDisk`].
 
+mod copies;
 mod crashes;
 mod damage;
 mod group_commit;
-mod rig;
+mod history;
+pub mod rig;
 mod upkeep;

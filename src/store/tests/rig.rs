@@ -7,7 +7,7 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::config::Config;
+use crate::config::{Config, History};
 use crate::id::{Epoch, SessionId, StoreId, Zxid};
 use crate::sim::{SimDisk, WriteId};
 use crate::state::{FrozenState, State};
@@ -68,7 +68,7 @@ pub struct Run<'a> {
 }
 
 impl Rig {
-    /// A segment holds a header and seven small batches.
+    /// A segment holds a header and seven small batches. Purge keeps no history.
     pub fn new(seed: u64) -> Rig {
         Rig {
             disk: SimDisk::default(),
@@ -76,6 +76,10 @@ impl Rig {
             config: Config {
                 segment_bytes: 8 * BLOCK,
                 batch_txns_max: 3,
+                history: History {
+                    window: Duration::ZERO,
+                    ..Config::new("/data".into()).history
+                },
                 ..Config::new("/data".into())
             },
             block: BLOCK,
@@ -159,6 +163,40 @@ impl Rig {
         error
     }
 
+    /// Cuts `work` short at each of its steps in turn, by a kill and by power cuts, and has `judge`
+    /// look at what is left. `work` must change no file that was there, and must succeed in the end.
+    pub fn interrupt<E: std::fmt::Debug>(
+        &self,
+        work: impl Fn(&SimDisk) -> Result<(), E>,
+        judge: impl Fn(&SimDisk, bool),
+    ) {
+        const POWER_CUTS: u64 = 8;
+        let before = self.disk.files();
+        for steps in 1.. {
+            let cut = self.disk.clone();
+            cut.fail_after(steps);
+            let outcome = work(&cut);
+            assert_eq!(outcome.is_err(), cut.has_failed(), "{outcome:?}");
+            for seed in 0..=POWER_CUTS {
+                let disk = cut.clone();
+                match seed {
+                    0 => disk.kill(),
+                    _ => disk.crash(&mut SmallRng::seed_from_u64(steps * 100 + seed)),
+                }
+                judge(&disk, outcome.is_ok());
+                let after = disk.files();
+                assert!(
+                    before
+                        .iter()
+                        .all(|(path, bytes)| after.get(path) == Some(bytes))
+                );
+            }
+            if outcome.is_ok() {
+                return assert!(steps > 5, "there was little to interrupt");
+            }
+        }
+    }
+
     pub fn segment(&self, number: u64) -> PathBuf {
         self.layout.segment(SegmentNumber(number))
     }
@@ -193,7 +231,7 @@ impl Run<'_> {
                 session: SessionId::NONE,
                 cxid: 0,
                 zxid: last.next().unwrap(),
-                time: 0,
+                time: rig.now.wall_ms,
             },
             change: Change::Create {
                 path: path.as_bytes(),

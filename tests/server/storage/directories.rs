@@ -47,21 +47,6 @@ fn a_second_server_is_kept_out_of_either_directory() {
 }
 
 #[test]
-fn zookeepers_data_is_refused_and_left_alone() {
-    let dir = TempDir::new().unwrap();
-    let theirs = dir.path().join("version-2");
-    fs::create_dir(&theirs).unwrap();
-    fs::write(theirs.join("snapshot.0"), "ZKSN").unwrap();
-    for key in ["dataDir", "dataLogDir"] {
-        let mut server = small().key(key, dir.path().display()).spawn();
-        assert_eq!(server.wait_for_exit().code(), Some(3));
-        let expected = format!("{theirs:?} holds ZooKeeper's data");
-        assert!(server.log().contains(&expected));
-        assert_eq!(names_in(dir.path()), ["version-2"]);
-    }
-}
-
-#[test]
 fn tmpfs_warns_and_serves() {
     let dir = TempDir::new_in("/dev/shm").unwrap();
     let mut server = small().key("dataLogDir", dir.path().display()).start();

@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 use crate::support::{Program, Server, Setup};
 
-/// With segments of 64 KiB, so that the log rolls often.
+/// With segments of 64 KiB, so that the log rolls often, and no history.
 pub fn small() -> Setup {
     Setup::new(Program::Ringkeeper)
         .key("preAllocSize", 64)
+        .key("ringkeeper.history.hours", 0)
         .property("jute.maxbuffer", 4096)
 }
 

@@ -43,6 +43,12 @@ impl Program {
         Program::ZooKeeper { classpath }
     }
 
+    /// The oldest release that the tests have, whatever `ZOOKEEPER_CLASSPATH` says.
+    pub fn debian() -> Program {
+        let classpath = DEBIAN_CLASSPATH.into();
+        Program::ZooKeeper { classpath }
+    }
+
     fn command(&self, launcher: &[String]) -> Command {
         let launch = |program: &str| match launcher {
             [] => Command::new(program),
@@ -101,6 +107,12 @@ impl Setup {
         .key("preAllocSize", 4096)
         .key("admin.enableServer", false)
         .key("4lw.commands.whitelist", "*")
+    }
+
+    /// Runs another program on the same settings and files.
+    pub fn program(mut self, program: &Program) -> Setup {
+        self.program = program.clone();
+        self
     }
 
     /// Sets a zoo.cfg key.

@@ -1,0 +1,103 @@
+//! Why ZooKeeper's files cannot be read or written. Each message ends with what the operator can do.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use crate::id::Zxid;
+use crate::store::{DiskError, StoreError};
+
+const RESYNC: &str = "put back whole files, or, in an ensemble that has a quorum without this member, \
+    move version-2/ aside so that it syncs from the leader";
+
+#[derive(Debug, thiserror::Error)]
+pub enum InteropError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+
+    #[error("{path:?} is damaged at byte {offset}: {cause}; {RESYNC}")]
+    Damaged {
+        path: PathBuf,
+        offset: u64,
+        cause: String,
+    },
+
+    #[error(
+        "the history has a gap: txn {zxid}, at byte {offset} of {path:?}, does not follow txn {previous}; {RESYNC}"
+    )]
+    Gap {
+        path: PathBuf,
+        offset: u64,
+        zxid: Zxid,
+        previous: Zxid,
+    },
+
+    #[error(
+        "the history has a gap: {path:?} shows txn {shown}, but the log ends at txn {log_end}; {RESYNC}"
+    )]
+    LogBehind {
+        path: PathBuf,
+        shown: Zxid,
+        log_end: Zxid,
+    },
+
+    #[error(
+        "from txn {zxid} on, at byte {offset} of {path:?}, the tree does not have the digest that ZooKeeper \
+         recorded; {RESYNC}. If ZooKeeper reports digest mismatches too, or its JVM did not use UTF-8 for \
+         paths beyond ASCII, start once with -Dzookeeper.digest.enabled=false to take the tree as it is"
+    )]
+    Digest {
+        path: PathBuf,
+        offset: u64,
+        zxid: Zxid,
+    },
+
+    #[error(
+        "{0:?} has no snapshot, though there is a log; mount its volume, or, if the log is from \
+         ZooKeeper 3.4 and goes back to the first txn, set snapshot.trust.empty=true"
+    )]
+    NoSnapshot(PathBuf),
+
+    #[error(
+        "{0:?} does not exist, though ZooKeeper has run here; mount its volume, or correct dataLogDir"
+    )]
+    NoLogDir(PathBuf),
+
+    #[error(
+        "{0:?} is in the wrong directory; logs belong under dataLogDir, and snapshots under dataDir"
+    )]
+    Misplaced(PathBuf),
+
+    #[error("{0:?} changed during the import; stop ZooKeeper, then start again")]
+    StillRunning(PathBuf),
+
+    #[error(
+        "{theirs:?} has been written to since {ours:?} was made, so there are two histories; \
+         to go on from ZooKeeper's, move ringkeeper/ aside and it is imported afresh; \
+         to go on from ringkeeper's, move version-2/ aside (either one under both dataDir and dataLogDir)"
+    )]
+    TwoHistories { theirs: PathBuf, ours: PathBuf },
+
+    #[error("{0:?} holds an export that was not finished; run `ringkeeper export` again")]
+    UnfinishedExport(PathBuf),
+
+    #[error(
+        "{0:?} is not empty, and is never overwritten; move it aside, or choose another directory"
+    )]
+    Occupied(PathBuf),
+}
+
+impl InteropError {
+    pub(super) fn damaged(path: &Path, offset: u64, cause: impl Display) -> InteropError {
+        InteropError::Damaged {
+            path: path.into(),
+            offset,
+            cause: cause.to_string(),
+        }
+    }
+}
+
+impl From<DiskError> for InteropError {
+    fn from(error: DiskError) -> InteropError {
+        StoreError::from(error).into()
+    }
+}

@@ -1,0 +1,220 @@
+//! Writes a store as ZooKeeper's files: its newest snapshot, and all later txns as a log.
+//!
+//! The first write is a mark that keeps ZooKeeper from starting, and the last step removes it.
+
+use std::path::{Path, PathBuf};
+
+use simd_adler32::Adler32;
+
+use super::files::{EPOCH_FILES, EXPORT_MARK};
+use super::{Dirs, InteropError, log, snapshot};
+use crate::id::{SessionId, Zxid};
+use crate::state::State;
+use crate::store::snapshot::{Encoder, SnapshotReader};
+use crate::store::stored::Stored;
+use crate::store::{Disk, DiskError, StoreError};
+use crate::txn::{Change, CreateKind, Multi, Txn, TxnHeader};
+use crate::wire::codes::Code;
+use crate::wire::jute::Writer;
+
+const WRITE_BYTES: usize = 4 << 20;
+/// A name that ZooKeeper passes over.
+const UNFINISHED: &str = "export.tmp";
+
+#[derive(Debug)]
+pub struct Exported {
+    pub snapshot: Zxid,
+    pub last: Zxid,
+}
+
+pub fn export(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> {
+    let disk = source.disk;
+    begin(disk, to)?;
+
+    let unfinished = to.snapshot_dir.join(UNFINISHED);
+    let copied = source.newest_snapshot(Zxid::UNKNOWN, |reader| {
+        copy_snapshot(disk, reader, &unfinished)
+    })?;
+    let zxid = copied.map_or_else(|| write_new_tree(disk, source.log_start(), &unfinished), Ok)?;
+    disk.rename(
+        &unfinished,
+        &to.snapshot_dir.join(format!("snapshot.{:x}", zxid.0)),
+    )?;
+    let last = write_log(source, zxid, &to.log_dir)?;
+
+    // ZooKeeper refuses a log that is ahead of the current epoch, as a sync that was cut short leaves it.
+    let (accepted, current) = source.epochs();
+    let current = current.max(last.epoch());
+    for (name, epoch) in EPOCH_FILES
+        .into_iter()
+        .zip([accepted.max(current), current])
+    {
+        disk.write(
+            &to.snapshot_dir.join(name),
+            0,
+            epoch.0.to_string().as_bytes(),
+        )?;
+    }
+    disk.sync(&to.snapshot_dir)?;
+    disk.sync(&to.log_dir)?;
+    disk.remove(&to.log_dir.join(EXPORT_MARK))?;
+    disk.sync(&to.log_dir)?;
+    Ok(Exported {
+        snapshot: zxid,
+        last,
+    })
+}
+
+/// Leaves the directories with the mark and nothing else. Only what this same export left is removed.
+fn begin(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
+    let (mark, unfinished) = (to.log_dir.join(EXPORT_MARK), to.log_dir.join(UNFINISHED));
+    let text = format!(
+        "`ringkeeper export` to {:?} has not finished.\n",
+        to.snapshot_dir
+    );
+    let is_retry = disk
+        .read(&mark, 0, text.len())
+        .is_ok_and(|found| found == text.as_bytes());
+    for dir in [&to.snapshot_dir, &to.log_dir] {
+        for name in disk.list(dir)?.iter().filter(|name| *name != UNFINISHED) {
+            if !is_retry {
+                return Err(InteropError::Occupied(dir.clone()));
+            } else if name != EXPORT_MARK {
+                disk.remove(&dir.join(name))?;
+            }
+        }
+    }
+    if !is_retry {
+        disk.write(&unfinished, 0, text.as_bytes())?;
+        disk.rename(&unfinished, &mark)?;
+    }
+    Ok(disk.sync(&to.log_dir)?)
+}
+
+/// It ends at the first seal. What may follow that is read differently under different settings.
+fn copy_snapshot(
+    disk: &dyn Disk,
+    mut reader: SnapshotReader,
+    to: &Path,
+) -> Result<Zxid, StoreError> {
+    let mut file = Output::new(disk, to.into(), snapshot::HEADER);
+    while let Some(records) = reader.next(disk)? {
+        file.buffer.raw(&records);
+        file.flush_if_full()?;
+    }
+    file.seal()?;
+    Ok(reader.zxid)
+}
+
+fn write_new_tree(disk: &dyn Disk, zxid: Zxid, to: &Path) -> Result<Zxid, DiskError> {
+    let mut file = Output::new(disk, to.into(), snapshot::HEADER);
+    Encoder::new(State::empty_at(zxid).freeze()).fill(&mut file.buffer, usize::MAX);
+    file.seal().map(|()| zxid)
+}
+
+fn write_log(source: &Stored<'_>, after: Zxid, dir: &Path) -> Result<Zxid, StoreError> {
+    let unfinished = dir.join(UNFINISHED);
+    let mut file = Output::new(source.disk, unfinished.clone(), log::HEADER);
+    // ZooKeeper cuts a log after the first txn at or above a TRUNC's zxid. With no txn at the
+    // snapshot's own zxid, a TRUNC to there would keep one too many. This one is never replayed.
+    let mut first = (after.counter() != 0).then_some(after);
+    if let Some(zxid) = first {
+        log::encode(&placeholder(zxid), &mut file.buffer);
+    }
+    let last = source.all_txns("writing the log", after, |txn, bytes| {
+        first.get_or_insert(txn.header.zxid);
+        log::encode(
+            without_create2(txn).as_deref().unwrap_or(bytes),
+            &mut file.buffer,
+        );
+        file.flush_if_full().map_err(StoreError::from)
+    })?;
+    if let Some(first) = first {
+        file.flush()?;
+        source
+            .disk
+            .rename(&unfinished, &dir.join(format!("log.{:x}", first.0)))?;
+    }
+    Ok(last)
+}
+
+fn placeholder(zxid: Zxid) -> Vec<u8> {
+    let header = TxnHeader {
+        session: SessionId::NONE,
+        cxid: 0,
+        zxid,
+        time: 0,
+    };
+    let (change, digest, mut bytes) = (Change::Error(Code::OK), None, Vec::new());
+    Txn {
+        header,
+        change,
+        digest,
+    }
+    .encode(&mut bytes);
+    bytes
+}
+
+/// A newer ZooKeeper logs a create2 inside a multi, where 3.8.0 would silently skip it and the
+/// rest (ZOOKEEPER-4026).
+fn without_create2(txn: &Txn<'_>) -> Option<Vec<u8>> {
+    let Change::Multi(multi) = txn.change else {
+        return None;
+    };
+    let (mut entries, mut bytes) = (Vec::new(), Vec::new());
+    entries.count(multi.changes().count());
+    for mut change in multi.changes() {
+        if let Change::Create {
+            kind: CreateKind::Plain { with_stat, .. },
+            ..
+        } = &mut change
+        {
+            *with_stat = false;
+        }
+        Multi::encode_entry(&change, &mut entries);
+    }
+    let change = Change::Multi(Multi(&entries));
+    Txn { change, ..*txn }.encode(&mut bytes);
+    Some(bytes)
+}
+
+struct Output<'a> {
+    disk: &'a dyn Disk,
+    path: PathBuf,
+    buffer: Vec<u8>,
+    written: u64,
+    sum: Adler32,
+}
+
+impl<'a> Output<'a> {
+    fn new(disk: &'a dyn Disk, path: PathBuf, header: &[u8]) -> Output<'a> {
+        Output {
+            disk,
+            path,
+            buffer: header.into(),
+            written: 0,
+            sum: Adler32::new(),
+        }
+    }
+
+    fn flush_if_full(&mut self) -> Result<(), DiskError> {
+        match self.buffer.len() {
+            ..WRITE_BYTES => Ok(()),
+            _ => self.flush(),
+        }
+    }
+
+    fn flush(&mut self) -> Result<(), DiskError> {
+        self.disk.write(&self.path, self.written, &self.buffer)?;
+        self.sum.write(&self.buffer);
+        self.written += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+
+    fn seal(mut self) -> Result<(), DiskError> {
+        self.flush()?;
+        self.buffer = snapshot::seal(&self.sum);
+        self.flush()
+    }
+}

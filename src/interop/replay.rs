@@ -1,0 +1,179 @@
+//! From ZooKeeper's files to the state that ZooKeeper would start with.
+//!
+//! Its snapshots are fuzzy: they show some of the txns that follow. Once those are replayed the
+//! tree is exact, and that is the *base*. Later txns may never have been committed, so an import
+//! keeps them in the log, where a leader can still cut them off.
+
+use std::path::{Path, PathBuf};
+
+use super::log::{self, Record};
+use super::snapshot::{self, Loaded};
+use super::{Dirs, InteropError, Listing};
+use crate::config::Config;
+use crate::id::{Epoch, Zxid};
+use crate::path;
+use crate::state::{FrozenState, State};
+use crate::store::Disk;
+use crate::tree::{NodeId, Tree};
+
+pub struct Replayed {
+    pub state: State,
+    pub base: FrozenState,
+    /// The accepted and the current one.
+    pub epochs: (Epoch, Epoch),
+}
+
+pub fn replay(
+    disk: &dyn Disk,
+    dirs: &Dirs,
+    listing: &Listing,
+    config: &Config,
+) -> Result<Replayed, InteropError> {
+    listing.check_complete(dirs)?;
+    let (start, passed_over) = newest_whole(disk, listing)?;
+    let has_snapshot = start.is_some();
+    let (path, Loaded { mut state, digest }) = start.unwrap_or_else(|| {
+        let (state, digest) = (State::default(), None);
+        (&dirs.snapshot_dir, Loaded { state, digest })
+    });
+    state.tree.add_missing_built_ins();
+    let shown = newest_shown(&state.tree).max(digest.map_or(Zxid::ZERO, |(zxid, _)| zxid));
+    let (mut base, mut mismatch) = (None, None);
+    // The digests of a fuzzy tree differ, so only a mismatch that lasts to the end counts.
+    let mut compare = |state: &State, recorded: Option<u64>, path: &Path, offset| {
+        let (zxid, at_snapshot_end) = (state.zxid, digest.filter(|(zxid, _)| *zxid == state.zxid));
+        match recorded.or(at_snapshot_end.map(|(_, digest)| digest)) {
+            Some(digest) if digest == state.tree.digest() => mismatch = None,
+            Some(_) if mismatch.is_none() && zxid >= shown => {
+                let path = path.into();
+                mismatch = Some(InteropError::Digest { path, offset, zxid });
+            }
+            _ => {}
+        }
+    };
+    compare(&state, None, path, 0);
+    each_txn_after(
+        disk,
+        listing,
+        "replaying ZooKeeper's log",
+        state.zxid,
+        |path, record| {
+            if !has_snapshot && !config.trust_empty_snapshot {
+                return Err(InteropError::NoSnapshot(dirs.snapshot_dir.clone()));
+            }
+            if base.is_none() && state.zxid >= shown {
+                base = Some(state.freeze());
+            }
+            // A delete or a new ACL leaves no zxid in the snapshot to warn of it.
+            if !state.apply_over_fuzzy(&record.txn) {
+                base = None;
+            }
+            compare(&state, record.txn.digest, path, record.offset);
+            Ok(())
+        },
+    )?;
+
+    let log_end = state.zxid;
+    if let Some((_, damage)) = passed_over.filter(|(zxid, _)| *zxid > log_end) {
+        return Err(damage);
+    }
+    if shown > log_end {
+        let path = path.clone();
+        return Err(InteropError::LogBehind {
+            path,
+            shown,
+            log_end,
+        });
+    }
+    match mismatch {
+        Some(mismatch) if config.txn_digests => return Err(mismatch),
+        Some(_) => tracing::warn!("the tree does not have the digest that ZooKeeper recorded"),
+        None => {}
+    }
+    // A standalone server keeps no epochs, and a member may be killed before it saves one.
+    let [accepted, current] = listing.epochs.map(Option::unwrap_or_default);
+    let current = current.max(log_end.epoch());
+    Ok(Replayed {
+        base: base.unwrap_or_else(|| state.freeze()),
+        state,
+        epochs: (accepted.max(current), current),
+    })
+}
+
+/// Shows `visit` each txn after `after` once, with its file. They have no gap.
+pub(super) fn each_txn_after(
+    disk: &dyn Disk,
+    listing: &Listing,
+    stage: &str,
+    after: Zxid,
+    mut visit: impl FnMut(&Path, Record<'_>) -> Result<(), InteropError>,
+) -> Result<Zxid, InteropError> {
+    let logs = listing.logs_after(after);
+    disk.announce(
+        stage,
+        logs.iter()
+            .filter_map(|(_, path)| disk.len(path).ok())
+            .sum(),
+    );
+    let mut previous = after;
+    for (_, path) in logs {
+        log::each_txn(disk, path, |record| {
+            let (zxid, offset) = (record.txn.header.zxid, record.offset);
+            // A Java follower can log a txn again when it syncs.
+            if zxid <= previous {
+                return Ok(());
+            }
+            if !zxid.follows(previous) || (zxid.epoch() > previous.epoch() && zxid.counter() > 1) {
+                let path = path.clone();
+                return Err(InteropError::Gap {
+                    path,
+                    offset,
+                    zxid,
+                    previous,
+                });
+            }
+            previous = zxid;
+            visit(path, record)
+        })?;
+    }
+    Ok(previous)
+}
+
+type Found<'a> = (Option<(&'a PathBuf, Loaded)>, Option<(Zxid, InteropError)>);
+
+/// Also returns the newest snapshot that is not whole, if that is newer. A kill leaves one.
+fn newest_whole<'a>(disk: &dyn Disk, listing: &'a Listing) -> Result<Found<'a>, InteropError> {
+    let mut passed_over = None;
+    for (zxid, path) in listing.snapshots.iter().rev() {
+        match snapshot::load(disk, path) {
+            Ok(loaded) => return Ok((Some((path, loaded)), passed_over)),
+            Err(InteropError::Damaged {
+                path,
+                offset,
+                cause,
+            }) => {
+                tracing::warn!(
+                    "passing over {path:?}, which is unfinished or damaged at byte {offset}: {cause}"
+                );
+                passed_over.get_or_insert((
+                    *zxid,
+                    InteropError::Damaged {
+                        path,
+                        offset,
+                        cause,
+                    },
+                ));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    passed_over.map_or(Ok((None, None)), |(_, damage)| Err(damage))
+}
+
+fn newest_shown(tree: &Tree) -> Zxid {
+    // Each member stamps this node by itself, with no txn.
+    let config = tree.find(path::CONFIG);
+    let nodes = tree.subtree(NodeId::ROOT).filter(|&id| Some(id) != config);
+    let zxids = nodes.map(|id| tree[id].meta.stored.mzxid.max(tree[id].meta.stored.pzxid));
+    zxids.max().unwrap_or_default()
+}

@@ -1,0 +1,162 @@
+//! Torn files are imported as far as they go. Damaged ones are refused.
+
+use super::{exported, import, import_with, reached, their_log, their_snapshot, theirs};
+use crate::config::Config;
+use crate::id::Zxid;
+use crate::interop::{InteropError, log};
+use crate::store::Disk;
+use crate::store::tests::rig::Rig;
+use crate::txn::Txn;
+
+/// The offset, the end and the zxid of each record in the log.
+fn records(rig: &Rig) -> Vec<(usize, usize, Zxid)> {
+    let mut records = Vec::new();
+    let read = log::each_txn(&rig.disk, &their_log(7), |record| {
+        records.push((
+            record.offset as usize,
+            record.end() as usize,
+            record.txn.header.zxid,
+        ));
+        Ok::<_, InteropError>(())
+    });
+    assert_eq!((read.unwrap(), records.len()), (None, 6));
+    records
+}
+
+#[test]
+fn a_log_that_is_torn_at_any_byte_gives_its_whole_txns() {
+    let rig = exported();
+    let records = records(&rig);
+    for len in 0..=records[5].1 {
+        let whole = records.iter().rfind(|record| record.1 <= len);
+        for padded in [len, 2000] {
+            let disk = rig.disk.clone();
+            disk.edit(&their_log(7), |log| {
+                log.truncate(len);
+                log.resize(padded, 0);
+            });
+            assert_eq!(
+                reached(&rig, &disk).unwrap(),
+                whole.map_or(Zxid(7), |record| record.2)
+            );
+        }
+    }
+}
+
+#[test]
+fn any_flipped_bit_in_a_log_is_refused_with_its_record() {
+    let rig = exported();
+    let records = records(&rig);
+    rig.disk.edit(&their_log(7), |log| log.resize(5000, 0));
+    for (start, end, _) in records {
+        for (at, bit) in (start..end).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+            let disk = rig.disk.clone();
+            disk.edit(&their_log(7), |log| log[at] ^= 1 << bit);
+            match import(&disk) {
+                Err(InteropError::Damaged { path, offset, .. }) => {
+                    assert_eq!((path, offset), (their_log(7), start as u64))
+                }
+                other => panic!("bit {bit} of byte {at}: {other:?}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_hole_or_a_missing_txn_is_refused() {
+    let rig = exported();
+    let (start, end, _) = records(&rig)[3];
+    let disk = rig.disk.clone();
+    disk.edit(&their_log(7), |log| log[start..end].fill(0));
+    assert!(
+        matches!(reached(&rig, &disk), Err(InteropError::Damaged { offset, .. }) if offset == start as u64)
+    );
+    rig.disk
+        .edit(&their_log(7), |log| drop(log.drain(start..end)));
+    assert!(matches!(
+        reached(&rig, &rig.disk),
+        Err(InteropError::Gap { offset, zxid: Zxid(11), previous: Zxid(9), .. }) if offset == start as u64
+    ));
+}
+
+#[test]
+fn any_damage_to_the_only_snapshot_is_refused() {
+    let rig = exported();
+    for at in 0..rig.disk.len(&their_snapshot(7)).unwrap() {
+        let (flipped, short) = (rig.disk.clone(), rig.disk.clone());
+        flipped.flip_bit(&their_snapshot(7), at);
+        short.edit(&their_snapshot(7), |file| file.truncate(at as usize));
+        for disk in [flipped, short] {
+            assert!(
+                matches!(import(&disk), Err(InteropError::Damaged { path, .. }) if path == their_snapshot(7))
+            );
+        }
+    }
+}
+
+#[test]
+fn an_unfinished_snapshot_is_passed_over_only_if_the_log_reaches_it() {
+    let rig = exported();
+    rig.disk.write(&their_snapshot(12), 0, b"ZKSN").unwrap();
+    assert_eq!(reached(&rig, &rig.disk).unwrap(), Zxid(12));
+    rig.disk.write(&their_snapshot(13), 0, b"").unwrap();
+    assert!(
+        matches!(reached(&rig, &rig.disk), Err(InteropError::Damaged { path, .. }) if path == their_snapshot(13))
+    );
+}
+
+#[test]
+fn a_snapshot_that_shows_more_than_the_log_holds_is_refused() {
+    let rig = exported();
+    rig.disk
+        .rename(&their_snapshot(7), &their_snapshot(5))
+        .unwrap();
+    rig.disk.lose(&their_log(7));
+    assert!(matches!(
+        reached(&rig, &rig.disk),
+        Err(InteropError::LogBehind { shown: Zxid(7), .. })
+    ));
+}
+
+#[test]
+fn files_in_the_wrong_directory_or_with_no_snapshot_are_refused() {
+    let rig = exported();
+    let disk = rig.disk.clone();
+    disk.write(&theirs().snapshot_dir.join("log.d"), 0, log::HEADER)
+        .unwrap();
+    assert!(matches!(
+        reached(&rig, &disk),
+        Err(InteropError::Misplaced(_))
+    ));
+    rig.disk.lose(&their_snapshot(7));
+    assert!(matches!(
+        reached(&rig, &rig.disk),
+        Err(InteropError::NoSnapshot(_))
+    ));
+}
+
+#[test]
+fn a_wrong_digest_is_refused_unless_digests_are_off() {
+    let rig = exported();
+    let (start, end, _) = records(&rig)[5];
+    rig.disk.edit(&their_log(7), |log| {
+        let (last, mut bytes) = (log.split_off(start), Vec::new());
+        let txn = Txn::decode(&last[12..end - start - 1]).unwrap();
+        Txn {
+            digest: Some(1),
+            ..txn
+        }
+        .encode(&mut bytes);
+        log::encode(&bytes, log);
+    });
+    assert!(matches!(
+        reached(&rig, &rig.disk),
+        Err(InteropError::Digest { zxid: Zxid(12), offset, .. }) if offset == start as u64
+    ));
+    let config = Config {
+        txn_digests: false,
+        ..rig.config.clone()
+    };
+    import_with(&rig.disk, &config).unwrap();
+    assert_eq!(reached(&rig, &rig.disk).unwrap(), Zxid(12));
+}

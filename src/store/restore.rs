@@ -1,0 +1,144 @@
+//! Builds a new store from one moment of another's history.
+//!
+//! The new zxid is that moment's, with its epoch moved on by a margin. It depends on nothing else, so
+//! members that restore the same moment agree, and members that restore different ones cannot
+//! mistake each other's trees for their own: the later one wins the election, and sends a SNAP.
+
+use std::ops::ControlFlow;
+
+use rand::rngs::SmallRng;
+
+use super::stored::Stored;
+use super::{Builder, Fingerprint, Layout, Origin, StoreError};
+use crate::id::{Epoch, SessionId, Zxid};
+use crate::path;
+use crate::state::State;
+use crate::txn::TxnHeader;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Moment {
+    End,
+    /// Just after this txn.
+    Txn(Zxid),
+    /// Just before the first txn that is later, in ms since 1970.
+    Time(i64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub moment: Moment,
+    pub epoch_margin: u32,
+    /// Of a `version-2/` beside the new store, which a start must then pass over.
+    pub beside: Option<Fingerprint>,
+}
+
+#[derive(Debug)]
+pub struct Restored {
+    /// The last txn that the tree shows.
+    pub through: Zxid,
+    /// Where the new history starts.
+    pub zxid: Zxid,
+    pub nodes: usize,
+    pub sessions: usize,
+}
+
+pub fn restore(
+    source: &Stored<'_>,
+    target: &Layout,
+    request: Request,
+    rng: SmallRng,
+) -> Result<Restored, StoreError> {
+    // First, so that no server starts empty on the target if this fails or is killed.
+    let mut builder = Builder::begin(source.disk, target, Origin::Own, rng)?;
+    let mut state = state_at(source, request.moment)?;
+    let (through, (accepted, _)) = (state.zxid, source.epochs());
+    let epoch = Epoch(through.epoch().0.saturating_add(request.epoch_margin));
+    if epoch <= accepted || epoch >= Epoch::MAX {
+        return Err(StoreError::Margin {
+            least: accepted.0.saturating_sub(through.epoch().0) + 1,
+            most: Epoch::MAX.0.saturating_sub(through.epoch().0 + 1),
+        });
+    }
+    // Counter 0 would claim to continue any earlier history.
+    let zxid = Zxid::new(epoch, through.counter().saturating_add(1));
+    state.zxid = zxid;
+    forget_membership(&mut state);
+    builder.start_from(state.freeze(), state.snapshot_bytes_estimate())?;
+    // Not before, or a start would take a restore that was cut short for an import.
+    builder.set_origin(request.beside.map_or(Origin::Own, Origin::Import));
+    builder.finish(epoch, epoch)?;
+    Ok(Restored {
+        through,
+        zxid,
+        nodes: state.tree.len(),
+        sessions: state.sessions.len(),
+    })
+}
+
+fn state_at(source: &Stored<'_>, moment: Moment) -> Result<State, StoreError> {
+    let through = match moment {
+        Moment::End => Zxid::UNKNOWN,
+        Moment::Txn(zxid) => zxid,
+        Moment::Time(time) => last_txn_by(source, time)?,
+    };
+    let first = first_moment(source);
+    if through < first {
+        return Err(StoreError::BeforeHistory { first });
+    }
+    let (state, divergence) = source.state_at(through)?;
+    if let Some(divergence) = divergence {
+        tracing::warn!("{divergence}");
+    }
+    if matches!(moment, Moment::Txn(_)) && !through.continues_at(state.zxid) {
+        return Err(StoreError::NotInHistory {
+            wanted: through,
+            before: state.zxid,
+        });
+    }
+    Ok(state)
+}
+
+fn first_moment(source: &Stored<'_>) -> Zxid {
+    let oldest = source.snapshots.keys().next();
+    *oldest
+        .filter(|_| !source.starts_empty())
+        .unwrap_or(&source.log_start())
+}
+
+/// Tries the log from each snapshot on, newest first, so that it reads little that is not needed.
+fn last_txn_by(source: &Stored<'_>, time: i64) -> Result<Zxid, StoreError> {
+    let starts = source.snapshots.keys().rev().copied();
+    for start in starts.chain([source.log_start()]) {
+        source
+            .disk
+            .announce("finding the time", source.log_bytes_after(start));
+        let mut last = None;
+        source.txns(start, |txn, _| {
+            if txn.header.time > time {
+                return Ok::<_, StoreError>(ControlFlow::Break(()));
+            }
+            last = Some(txn.header.zxid);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if let Some(last) = last {
+            return Ok(last);
+        }
+    }
+    let first = first_moment(source);
+    Err(StoreError::BeforeHistory { first })
+}
+
+/// A leader would take it for a reconfig, and call the old members: which may still be running.
+fn forget_membership(state: &mut State) {
+    if let Some(config) = state.tree.find(path::CONFIG) {
+        let nobody = TxnHeader {
+            session: SessionId::NONE,
+            cxid: 0,
+            zxid: Zxid::ZERO,
+            time: 0,
+        };
+        state
+            .tree
+            .set_data(config, path::CONFIG, Some(b""), 0, &nobody);
+    }
+}

@@ -1,0 +1,271 @@
+//! Backup, restore and the audit.
+
+use std::path::Path;
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::rig::{BLOCK, Rig};
+use crate::config::{Membership, Purge};
+use crate::id::{Epoch, StoreId, Zxid};
+use crate::sim::SimDisk;
+use crate::state::State;
+use crate::store::audit::audit;
+use crate::store::backup::{self, Backup, Extent};
+use crate::store::recovery::{self, NewStore};
+use crate::store::restore::{self, Moment, Request, Restored};
+use crate::store::stored::Stored;
+use crate::store::{Builder, Layout, Origin, StoreError};
+
+const MARGIN: u32 = 100;
+
+/// Snapshots at 7, 14 and 21, a log from the start to txn 24, and no clean stop. Txn N is at N seconds.
+fn source() -> Rig {
+    let mut rig = Rig::new(1);
+    rig.config.purge = Purge::Never;
+    let mut run = rig.start();
+    for txn in 1..=24 {
+        run.rig.now.wall_ms = txn * 1000;
+        run.write(1);
+        if txn % 7 == 0 {
+            run.mark_snapshot();
+            run.settle();
+        }
+    }
+    rig
+}
+
+fn copy() -> Layout {
+    Layout::new(Path::new("/backup"), Path::new("/backup"))
+}
+
+fn fresh() -> Layout {
+    Layout::new(Path::new("/new-data"), Path::new("/new-log"))
+}
+
+fn back_up(disk: &SimDisk, from: &Layout, extent: Extent) -> Result<Backup, StoreError> {
+    backup::back_up(
+        &Stored::open(disk, from)?,
+        &copy(),
+        extent,
+        SmallRng::seed_from_u64(2),
+    )
+}
+
+fn restore(disk: &SimDisk, from: &Layout, moment: Moment) -> Result<Restored, StoreError> {
+    let request = Request {
+        moment,
+        epoch_margin: MARGIN,
+        beside: None,
+    };
+    restore::restore(
+        &Stored::open(disk, from)?,
+        &fresh(),
+        request,
+        SmallRng::seed_from_u64(3),
+    )
+}
+
+/// The txn that a restore on a copy of the disk reaches, having checked the tree that a start finds.
+fn restored(rig: &Rig, disk: &SimDisk, from: &Layout, moment: Moment) -> Result<u64, StoreError> {
+    let disk = disk.clone();
+    let through = restore(&disk, from, moment)?.through;
+    let recovered = recovery::recover(&disk, &fresh(), None).unwrap();
+    assert!(
+        rig.history
+            .contains(&(through, recovered.state.tree.digest()))
+    );
+    assert_eq!(recovered.state.zxid.epoch(), Epoch(MARGIN));
+    assert_eq!(recovered.epochs, (Epoch(MARGIN), Epoch(MARGIN)));
+    Ok(through.0)
+}
+
+#[test]
+fn a_store_and_its_backup_restore_to_every_txn_and_time() {
+    let rig = source();
+    let Backup { first, last, .. } = back_up(&rig.disk, &rig.layout, Extent::History).unwrap();
+    assert_eq!((first, last), (Zxid(0), Zxid(24)));
+    for from in [&rig.layout, &copy()] {
+        let restored = |moment| restored(&rig, &rig.disk, from, moment);
+        for txn in 1..=24 {
+            assert_eq!(restored(Moment::Txn(Zxid(txn))).unwrap(), txn);
+            for late_ms in [0, 999] {
+                assert_eq!(
+                    restored(Moment::Time(txn as i64 * 1000 + late_ms)).unwrap(),
+                    txn
+                );
+            }
+        }
+        assert_eq!(restored(Moment::End).unwrap(), 24);
+        assert!(matches!(
+            restored(Moment::Txn(Zxid(25))),
+            Err(StoreError::NotInHistory { .. })
+        ));
+        assert!(matches!(
+            restored(Moment::Time(999)),
+            Err(StoreError::BeforeHistory { .. })
+        ));
+    }
+}
+
+#[test]
+fn a_backup_of_the_latest_starts_at_the_newest_whole_snapshot() {
+    let rig = source();
+    rig.disk.flip_bit(&rig.snapshot(21), 100);
+    assert_eq!(
+        back_up(&rig.disk, &rig.layout, Extent::Latest)
+            .unwrap()
+            .first,
+        Zxid(14)
+    );
+    let restored = |txn| restored(&rig, &rig.disk, &copy(), Moment::Txn(Zxid(txn)));
+    assert_eq!([14, 24].map(|txn| restored(txn).unwrap()), [14, 24]);
+    assert!(matches!(
+        restored(13),
+        Err(StoreError::BeforeHistory { first: Zxid(14) })
+    ));
+}
+
+#[test]
+fn damage_stops_a_backup_and_only_those_restores_that_need_it() {
+    let rig = source();
+    // Txn 10.
+    rig.disk.flip_bit(&rig.segment(2), 3 * BLOCK + 100);
+    let refused = back_up(&rig.disk, &rig.layout, Extent::History);
+    assert!(matches!(refused, Err(StoreError::Corrupt { .. })));
+    assert!(matches!(
+        Stored::open(&rig.disk, &copy()).err(),
+        Some(StoreError::Unfinished { .. })
+    ));
+
+    let spans = audit(&Stored::open(&rig.disk, &rig.layout).unwrap()).spans;
+    let spans = Vec::from_iter(
+        spans
+            .iter()
+            .map(|span| (span.first.0, span.last.0, span.damage.is_some())),
+    );
+    assert_eq!(spans, [(0, 9, true), (14, 24, false)]);
+    for txn in 1..=24 {
+        let restored = restored(&rig, &rig.disk, &rig.layout, Moment::Txn(Zxid(txn)));
+        assert_eq!(
+            restored.ok(),
+            Some(txn).filter(|txn| !(10..14).contains(txn))
+        );
+    }
+}
+
+#[test]
+fn a_backup_that_is_cut_short_is_never_taken_for_one() {
+    let rig = source();
+    let work = |disk: &SimDisk| back_up(disk, &rig.layout, Extent::History).map(drop);
+    rig.interrupt(work, |disk, has_finished| {
+        if let Some(error) = Stored::open(disk, &copy()).err() {
+            assert!(!has_finished);
+            assert!(
+                matches!(
+                    error,
+                    StoreError::Unfinished { .. } | StoreError::NoStore(_)
+                ),
+                "{error}"
+            );
+            work(disk).unwrap();
+        }
+        for txn in [3, 24] {
+            assert_eq!(
+                restored(&rig, disk, &copy(), Moment::Txn(Zxid(txn))).unwrap(),
+                txn
+            );
+        }
+        let audit = audit(&Stored::open(disk, &copy()).unwrap());
+        assert_eq!(
+            audit
+                .snapshots
+                .iter()
+                .filter(|(_, bytes)| bytes.is_ok())
+                .count(),
+            3
+        );
+    });
+}
+
+#[test]
+fn a_restore_that_is_cut_short_is_never_served() {
+    let rig = source();
+    let work = |disk: &SimDisk| restore(disk, &rig.layout, Moment::Txn(Zxid(17))).map(drop);
+    rig.interrupt(work, |disk, has_finished| {
+        let start = || recovery::recover(disk, &fresh(), None);
+        let recovered = start().unwrap_or_else(|error| {
+            assert!(!has_finished);
+            assert!(
+                matches!(error, StoreError::Unfinished { .. } | StoreError::Absent(_)),
+                "{error}"
+            );
+            work(disk).unwrap();
+            start().unwrap()
+        });
+        assert_eq!(recovered.state.tree.digest(), rig.history[16].1);
+    });
+}
+
+#[test]
+fn nothing_is_overwritten_and_no_server_runs_on_a_backup_or_a_failed_restore() {
+    let rig = source();
+    let (disk, new) = (&rig.disk, || {
+        Some(NewStore {
+            id: StoreId(1),
+            start: Zxid::ZERO,
+        })
+    });
+    restore(disk, &rig.layout, Moment::Txn(Zxid(99))).unwrap_err();
+    assert!(matches!(
+        recovery::recover(disk, &fresh(), new()).err(),
+        Some(StoreError::Unfinished { .. })
+    ));
+    restore(disk, &rig.layout, Moment::End).unwrap();
+    back_up(disk, &rig.layout, Extent::Latest).unwrap();
+
+    let before = disk.files();
+    assert!(matches!(
+        restore(disk, &rig.layout, Moment::End),
+        Err(StoreError::Occupied(_))
+    ));
+    assert!(matches!(
+        back_up(disk, &rig.layout, Extent::Latest),
+        Err(StoreError::Occupied(_))
+    ));
+    assert!(matches!(
+        recovery::recover(disk, &copy(), new()).err(),
+        Some(StoreError::IsBackup(_))
+    ));
+    let half = Layout::new(Path::new("/elsewhere"), Path::new("/log"));
+    let begun = Builder::begin(disk, &half, Origin::Own, SmallRng::seed_from_u64(1));
+    assert!(matches!(begun.err(), Some(StoreError::Occupied(_))));
+    assert!(disk.files() == before);
+}
+
+#[test]
+fn a_restore_forgets_the_old_members_and_must_pass_their_epoch() {
+    let rig = Rig::new(1);
+    let mut state = State::empty_at(Zxid::new(Epoch(5), 9));
+    state.show_membership(&Membership::parse(b"server.1=old:1:2\nversion=500000003").unwrap());
+    for accepted in [5 + MARGIN, 4 + MARGIN] {
+        let disk = rig.disk.clone();
+        let mut builder = Builder::begin(&disk, &rig.layout, Origin::Own, rig.rng.clone()).unwrap();
+        builder.start_from(state.freeze(), 0).unwrap();
+        builder.finish(Epoch(accepted), Epoch(5)).unwrap();
+        let outcome = restore(&disk, &rig.layout, Moment::End);
+        if accepted == 5 + MARGIN {
+            assert!(matches!(
+                outcome,
+                Err(StoreError::Margin { least: 101, .. })
+            ));
+        } else {
+            let state = recovery::recover(&disk, &fresh(), None).unwrap().state;
+            assert!(
+                state
+                    .membership()
+                    .is_none_or(|membership| membership.members.is_empty())
+            );
+        }
+    }
+}
