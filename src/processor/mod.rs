@@ -23,8 +23,7 @@ use self::client::{Client, Phase};
 use self::clients::{Clients, Queues};
 use self::pending::Pending;
 use self::snapshots::Snapshots;
-use self::upkeep::Reaper;
-use self::writes::Origin;
+use self::upkeep::{Closing, Reaper};
 use crate::commands::{self, Status};
 use crate::config::Config;
 use crate::id::{ConnId, Zxid};
@@ -87,8 +86,7 @@ struct Core {
     expiry: Expiry,
     local_sessions: Expiry,
     session_ids: SessionIds,
-    /// Sessions whose close takes several txns, each to go on once its last has applied.
-    closing: VecDeque<(Zxid, Origin)>,
+    closing: VecDeque<Closing>,
     reaper: Reaper,
     metrics: Metrics,
     refusals: Throttle,
@@ -217,6 +215,7 @@ impl Processor {
     fn take_forwarded(&mut self) -> bool {
         let mut work = 0;
         while work < PASS_WORK_MAX
+            && !self.core.holds_back_learners()
             && let Some((link, request)) = self.core.zab.next_request()
         {
             self.core.propose_forwarded(link, &request);
@@ -308,10 +307,15 @@ impl Processor {
 
     fn answer_word(&mut self, conn: ConnId, word: &str) {
         let (core, tree) = (&self.core, &self.core.state.tree);
+        // Tools read a leader's epoch from its zxid, even before that epoch has a txn.
+        let zxid = match core.mode {
+            Some(Mode::Leader) => core.state.zxid.max(Zxid::new(core.zab.epoch(), 0)),
+            _ => core.state.zxid,
+        };
         let gauges = Gauges {
             mode: core.mode,
             syncs: core.zab.counts(),
-            zxid: core.state.zxid,
+            zxid,
             uptime: core.now.elapsed - self.started_at,
             connections: self.clients.all.len(),
             outstanding: self.clients.outstanding,

@@ -4,6 +4,7 @@
 mod addresses;
 mod catch_up;
 mod crashes;
+mod digests;
 mod forwarding;
 mod freezes;
 mod garbage;
@@ -13,6 +14,7 @@ mod membership;
 mod modes;
 mod partitions;
 mod reconfig;
+mod script;
 mod sessions;
 mod writes;
 
@@ -50,7 +52,7 @@ impl Mix {
 /// Makes a module of tests that run the function of the same name, one for each mix.
 macro_rules! in_mixes {
     ($scenario:ident) => {
-        $crate::ensemble::in_mixes!($scenario: ours_leading_java, java_leading_ours);
+        $crate::ensemble::in_mixes!($scenario: ours_only, ours_leading_java, java_leading_ours);
     };
     ($scenario:ident: $($mix:ident),+) => {
         mod $scenario {

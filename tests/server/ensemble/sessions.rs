@@ -1,15 +1,19 @@
 //! Sessions that move, expire and outlive a leader.
 
+use std::thread;
+
 use super::{Mix, in_mixes};
 use crate::support::{
-    Client, Cluster, Connection, Handshake, Member, Request, Seat, Session, err, flag, op,
+    Client, Cluster, Connection, Handshake, Member, Program, Request, Seat, Session, err, flag, op,
     wait_until,
 };
 
 const TIMEOUT_MS: i32 = 4000;
 
 in_mixes!(a_session_moves_with_its_ephemeral);
-in_mixes!(the_leader_expires_only_silent_sessions: ours_only, ours_leading_java, java_leading_ours);
+in_mixes!(the_leader_expires_only_silent_sessions);
+in_mixes!(a_second_close_holds_up_no_other_session: ours_leading_java);
+in_mixes!(megabytes_of_ephemeral_paths_go_with_their_session: ours_only, ours_leading_java);
 
 fn a_session_moves_with_its_ephemeral(mix: Mix) {
     let seats = [&mix.learner, &mix.leader, &mix.leader].map(Seat::voter);
@@ -67,6 +71,77 @@ fn the_leader_expires_only_silent_sessions(mix: Mix) {
     }
     lively.into_iter().for_each(Client::close);
     cluster.agreed_tree();
+}
+
+/// A ZooKeeper leader makes this close one txn, which no member can read.
+fn megabytes_of_ephemeral_paths_go_with_their_session(mix: Mix) {
+    let seats = [&mix.learner, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut client = cluster[1].synced_client();
+    let prefix = format!("/{}", "e".repeat(10_000));
+    let create = Request::create(&prefix, "", flag::EPHEMERAL_SEQUENTIAL);
+    let replies = client.pipeline(&vec![create; 300]);
+    assert!(replies.iter().all(|reply| reply.err == err::OK));
+    // Other writes through the same follower must not overtake the close.
+    let mut other = cluster[1].synced_client();
+    let writes = vec![Request::set_data("/", ""); 200];
+    other.send(&writes[..10]);
+    thread::scope(|scope| {
+        scope.spawn(|| client.close());
+        writes[10..].iter().for_each(|write| {
+            assert_eq!(other.try_call(write.clone()).unwrap().err, err::OK);
+        });
+    });
+    assert_eq!(cluster[1].synced_client().children("/"), ["zookeeper"]);
+    let before = cluster.agreed_tree();
+    cluster.restart(&[1, 2]);
+    assert_eq!(before.difference(&cluster.agreed_tree()), None);
+}
+
+/// A ZooKeeper follower answers no write again once one that it forwarded has gone without a txn.
+fn a_second_close_holds_up_no_other_session(mix: Mix) {
+    let seats = [&mix.learner, &mix.leader].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut other = cluster[1].synced_client();
+    for n in 0..5 {
+        let mut client = cluster[1].synced_client();
+        client.send(&vec![Request::Bare(op::CLOSE_SESSION); 2]);
+        while client.next_reply().is_some() {}
+        other.create(&format!("/{n}"));
+    }
+    cluster.agreed_tree();
+}
+
+#[test]
+fn a_session_resumes_on_an_observer_only_after_its_writes_in_flight() {
+    let ours = Program::Ringkeeper;
+    let seats = [
+        Seat::voter(&ours),
+        Seat::voter(&ours),
+        Seat::observer(&ours),
+    ];
+    let cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut old = cluster[2].synced_client();
+    cluster[1].freeze();
+    old.send(&[Request::create("/in-flight", "", flag::PERSISTENT)]);
+    wait_until("the leader logs the write", || {
+        cluster[2].has_on_disk("/in-flight")
+    });
+
+    let observer = &cluster[3];
+    let mut new = Connection::open(observer.address());
+    let resume = Handshake::resume(&old.session);
+    thread::scope(|scope| {
+        let zxid_at_resume = scope.spawn(|| {
+            assert_eq!(new.handshake(&resume).unwrap().id, resume.session_id);
+            observer.zxid()
+        });
+        // The leader has heard of the move.
+        old.connection.expect_closed();
+        let before = observer.zxid();
+        cluster[1].thaw();
+        assert!(zxid_at_resume.join().unwrap() > before);
+    });
 }
 
 #[test]
