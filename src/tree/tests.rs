@@ -153,7 +153,7 @@ fn check(tree: &Tree, model: &Model) {
     let bytes = |(path, entry): (&Vec<u8>, &Entry)| {
         (path.len().max(1) + entry.data.as_ref().map_or(0, Vec::len)) as u64
     };
-    assert_eq!(tree.data_bytes(), model.iter().map(bytes).sum());
+    assert_eq!(tree.data_bytes(), model.iter().map(bytes).sum::<u64>());
 
     let owned_by = |owners: &[u64]| {
         let is_owned = |path: &&Vec<u8>| owners.contains(&model[*path].stored.owner.0);

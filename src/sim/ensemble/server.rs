@@ -153,10 +153,16 @@ impl Server {
         let (id, epoch, last) = (zab.id(), zab.epoch().0, zab.journal().last);
         let (leads, is_looking) = (zab.leads(), zab.looking_since().is_some());
         tracing::info!(%id, epoch, %last, leads, is_looking, mode = ?zab.mode());
-        for membership in [&zab.ensemble().membership].into_iter().chain(&zab.ensemble().next) {
+        for membership in [&zab.ensemble().membership]
+            .into_iter()
+            .chain(&zab.ensemble().next)
+        {
             let voters = Vec::from_iter(membership.voters().map(|id| id.0));
             let all = Vec::from_iter(membership.members.keys().map(|id| id.0));
-            tracing::info!("    membership {}: {voters:?} of {all:?} vote", membership.version);
+            tracing::info!(
+                "    membership {}: {voters:?} of {all:?} vote",
+                membership.version
+            );
         }
     }
 

@@ -247,7 +247,10 @@ fn nothing_is_overwritten_and_no_server_runs_on_a_backup_or_a_failed_restore() {
 fn a_restore_forgets_the_old_members_and_must_pass_their_epoch() {
     let rig = Rig::new(1);
     let mut state = State::empty_at(Zxid::new(Epoch(5), 9));
-    state.show_membership(&Membership::parse(b"server.1=old:1:2\nversion=500000003").unwrap());
+    state.show_membership(
+        &Membership::parse(b"server.1=old:1:2\nversion=500000003").unwrap(),
+        0,
+    );
     for accepted in [5 + MARGIN, 4 + MARGIN] {
         let disk = rig.disk.clone();
         let mut builder = Builder::begin(&disk, &rig.layout, Origin::Own, rig.rng.clone()).unwrap();

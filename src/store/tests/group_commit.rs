@@ -110,8 +110,8 @@ fn batches_are_bounded_and_only_an_unbroken_prefix_is_durable() {
     log.append(7, 30_000);
     let writes = log.due();
     assert_eq!(writes.len(), LOG_WRITES_MAX);
-    assert_eq!(log.complete(&writes[3]), []);
-    assert_eq!(log.complete(&writes[1]), []);
+    assert!(log.complete(&writes[3]).is_empty());
+    assert!(log.complete(&writes[1]).is_empty());
     assert_eq!(log.complete(&writes[0]), [10, 20]);
     assert_eq!(log.writer.end(), None);
     assert_eq!(log.complete(&writes[2]), [22, 24]);

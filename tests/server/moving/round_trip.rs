@@ -1,0 +1,170 @@
+//! A standalone ZooKeeper becomes ringkeeper and then ZooKeeper again, in place.
+
+use std::fs;
+
+use super::load::{Load, Written};
+use super::{
+    assert_has, assert_same, contents, copy_files, inspect, ringkeeper, run, steady, switch_to,
+    tree_of,
+};
+use crate::storage::refusal;
+use crate::support::{Program, Request, Server, Setup, flag};
+
+/// The release under test and the oldest one, if they differ.
+fn releases() -> Vec<Program> {
+    let mut releases = vec![Program::zookeeper(), Program::debian()];
+    releases.dedup();
+    releases
+}
+
+#[test]
+fn a_tree_written_under_load_and_killed_moves_in_and_out_whole() {
+    let readers = releases();
+    for (writer, compression) in readers.iter().zip(["gz", ""]) {
+        let setup = steady(Setup::new(writer.clone()))
+            .key("dataLogDir", "log")
+            .key("snapCount", 500)
+            .key("preAllocSize", 256)
+            .key("snapshot.compression.method", compression);
+        round_trip(setup, &readers);
+    }
+}
+
+fn round_trip(setup: Setup, readers: &[Program]) {
+    let mut server = setup.clone().start();
+    let quota = "/zookeeper/quota/java0";
+    server.client().pipeline(&[
+        Request::create(quota, "", flag::PERSISTENT),
+        Request::create(
+            &format!("{quota}/zookeeper_limits"),
+            "count=1000000,bytes=-1",
+            flag::PERSISTENT,
+        ),
+        Request::create(
+            &format!("{quota}/zookeeper_stats"),
+            "count=0,bytes=0",
+            flag::PERSISTENT,
+        ),
+    ]);
+    let load = Load::start("java", &[server.address(); 3]);
+    load.progress(100);
+    assert_has(&run(&server, "check zoo.cfg", 0), "a start would import");
+    server.kill();
+    let mut written = load.stop();
+
+    // What ZooKeeper itself makes of these files.
+    let theirs = ["data/version-2", "log/version-2"].map(|dir| server.directory().join(dir));
+    let mut oracle = setup.prepare();
+    for dir in ["data/version-2", "log/version-2"] {
+        copy_files(&server.directory().join(dir), &oracle.directory().join(dir));
+    }
+    oracle.restart();
+    let before = theirs.each_ref().map(|dir| contents(dir));
+    switch_to(&mut server, &Program::Ringkeeper);
+    server.restart();
+    assert_equal(&oracle, &server, &written);
+    drop(oracle);
+
+    let load = Load::start("ours", &[server.address(); 2]);
+    load.progress(40);
+    assert_has(
+        &run(&server, "export zoo.cfg --to early", 3),
+        "a server is running",
+    );
+    server.kill();
+    written.extend(load.stop());
+    assert_eq!(theirs.each_ref().map(|dir| contents(dir)), before);
+
+    let export = "export zoo.cfg --to data --log-to log";
+    assert_has(&run(&server, export, 3), "is never overwritten");
+    for dir in &theirs {
+        fs::rename(dir, dir.with_extension("old")).unwrap();
+    }
+    server.restart();
+    for reader in readers {
+        server.stop();
+        let mut java = server.setup.clone().program(reader).prepare();
+        let to = java.directory().display();
+        run(
+            &server,
+            &format!("export zoo.cfg --to {to}/data --log-to {to}/log"),
+            0,
+        );
+        server.restart();
+        java.restart();
+        assert_equal(&server, &java, &written);
+        assert_eq!(java.mntr("digest_mismatches_count"), 0);
+    }
+}
+
+#[track_caller]
+fn assert_equal(expected: &Server, found: &Server, written: &[Written]) {
+    assert_eq!(found.srvr("Zxid"), expected.srvr("Zxid"));
+    assert_eq!(
+        found.mntr("global_sessions"),
+        expected.mntr("global_sessions")
+    );
+    let tree = tree_of(found);
+    assert_same(&tree_of(expected), &tree);
+    for written in written {
+        written.check(&tree);
+        assert_eq!(
+            found.connect(&written.session).session.id,
+            written.session.session_id
+        );
+    }
+}
+
+#[test]
+fn a_zookeeper_that_ran_again_stops_the_start_until_one_history_is_chosen() {
+    let mut server = steady(Setup::new(Program::zookeeper())).start();
+    server.client().create("/first");
+    for (program, path) in [
+        (Program::Ringkeeper, "/ours"),
+        (Program::zookeeper(), "/theirs"),
+    ] {
+        server.stop();
+        switch_to(&mut server, &program);
+        server.restart();
+        server.client().create(path);
+    }
+    server.stop();
+    switch_to(&mut server, &Program::Ringkeeper);
+    assert_has(&refusal(&mut server, 3), "there are two histories");
+    assert_has(&run(&server, "check zoo.cfg", 3), "there are two histories");
+    assert_eq!(inspect(&server, "data/version-2 --path /theirs").len(), 1);
+
+    for (aside, kept) in [("version-2", "ours"), ("ringkeeper", "theirs")] {
+        let (dir, moved) = (
+            server.data_dir().join(aside),
+            server.directory().join(aside),
+        );
+        fs::rename(&dir, &moved).unwrap();
+        server.restart();
+        assert_eq!(server.client().children("/"), ["first", kept, "zookeeper"]);
+        server.stop();
+        _ = fs::remove_dir_all(&dir);
+        fs::rename(&moved, &dir).unwrap();
+    }
+}
+
+#[test]
+fn zookeeper_does_not_start_from_an_export_that_was_cut_short() {
+    let mut server = ringkeeper().key("snapCount", 100_000).start();
+    server.client().create("/needle");
+    server.stop();
+    let segment = server.data_dir().join("ringkeeper/log.1");
+    let mut bytes = fs::read(&segment).unwrap();
+    let at = memchr::memmem::find(&bytes, b"needle").unwrap();
+    bytes[at] ^= 1;
+    fs::write(&segment, bytes).unwrap();
+    assert_has(
+        &run(&server, "export zoo.cfg --to data", 3),
+        "is damaged at byte",
+    );
+    assert!(server.data_dir().join("version-2/snapshot.0").exists());
+
+    switch_to(&mut server, &Program::zookeeper());
+    server.spawn();
+    assert!(!server.wait_for_exit().success());
+}
