@@ -10,8 +10,9 @@ use crate::store::{Disk, DiskError};
 use crate::txn::Txn;
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
+pub const MAGIC: &[u8] = b"ZKLG";
 /// The magic, the version and an id that is always 0.
-pub const HEADER: &[u8; 16] = b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
+pub(super) const HEADER: &[u8; 16] = b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
 /// A checksum and a length.
 const PREFIX_BYTES: usize = 12;
 const END_OF_RECORD: u8 = b'B';
@@ -89,7 +90,7 @@ impl<'a> LogFile<'a> {
             window_at: 0,
         };
         // A kill can leave a file that has no header yet.
-        if !HEADER.starts_with(file.bytes(0, 4)?) && file.written_end(0)? > 0 {
+        if file.bytes(0, MAGIC.len())? != MAGIC && file.written_end(0)? >= MAGIC.len() as u64 {
             return Err(InteropError::damaged(
                 path,
                 0,

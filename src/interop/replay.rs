@@ -31,7 +31,12 @@ pub fn replay(
 ) -> Result<Replayed, InteropError> {
     listing.check_complete(dirs)?;
     let (start, passed_over) = newest_whole(disk, listing)?;
-    let has_snapshot = start.is_some();
+    if start.is_none() && !config.trust_empty_snapshot {
+        let refuse = |_: Record<'_>| Err(InteropError::NoSnapshot(dirs.snapshot_dir.clone()));
+        for (_, path) in &listing.logs {
+            log::each_txn(disk, path, refuse)?;
+        }
+    }
     let (path, Loaded { mut state, digest }) = start.unwrap_or_else(|| {
         let (state, digest) = (State::default(), None);
         (&dirs.snapshot_dir, Loaded { state, digest })
@@ -58,9 +63,6 @@ pub fn replay(
         "replaying ZooKeeper's log",
         state.zxid,
         |path, record| {
-            if !has_snapshot && !config.trust_empty_snapshot {
-                return Err(InteropError::NoSnapshot(dirs.snapshot_dir.clone()));
-            }
             if base.is_none() && state.zxid >= shown {
                 base = Some(state.freeze());
             }
@@ -89,6 +91,15 @@ pub fn replay(
         Some(mismatch) if config.txn_digests => return Err(mismatch),
         Some(_) => tracing::warn!("the tree does not have the digest that ZooKeeper recorded"),
         None => {}
+    }
+    let owned = state
+        .sessions
+        .keys()
+        .flat_map(|&session| state.tree.ephemerals(session));
+    if let orphans @ 1.. = state.tree.ephemeral_count() - owned.count() {
+        tracing::warn!(
+            "{orphans} ephemeral znodes belong to no session, and will not expire; delete them with a client"
+        );
     }
     // A standalone server keeps no epochs, and a member may be killed before it saves one.
     let [accepted, current] = listing.epochs.map(Option::unwrap_or_default);

@@ -75,7 +75,7 @@ fn inspect(args: &Args, out: &mut Printer) -> Outcome {
     let mut print = |txn: &Txn<'_>| txns::print(txn, filter, out).map_err(Failure::from);
     if start.starts_with(&log::MAGIC) {
         single::segment_txns(&disk, path, |txn, _| print(txn).map(ControlFlow::Continue))
-    } else if start.starts_with(&interop::log::HEADER[..4]) {
+    } else if start.starts_with(interop::log::MAGIC) {
         their_log(&disk, path, &mut print)
     } else if path.is_dir() || path.extension().is_some_and(|extension| extension == "cfg") {
         whole_log(&disk, &args.source.place()?, filter, &mut print)

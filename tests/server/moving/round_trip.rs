@@ -1,4 +1,4 @@
-//! A standalone ZooKeeper becomes ringkeeper and then ZooKeeper again, in place.
+//! A standalone ZooKeeper becomes ringkeeper in place, and then ZooKeeper again.
 
 use std::fs;
 
@@ -52,12 +52,17 @@ fn round_trip(setup: Setup, readers: &[Program]) {
     server.kill();
     let mut written = load.stop();
 
-    // What ZooKeeper itself makes of these files.
+    // What ZooKeeper makes of the whole log: 3.8.0 may fail on its own fuzzy snapshots (ZOOKEEPER-4846).
     let theirs = ["data/version-2", "log/version-2"].map(|dir| server.directory().join(dir));
     let mut oracle = setup.prepare();
     for dir in ["data/version-2", "log/version-2"] {
         copy_files(&server.directory().join(dir), &oracle.directory().join(dir));
     }
+    let snapshots = contents(&oracle.data_dir()).into_keys();
+    let fuzzy =
+        Vec::from_iter(snapshots.filter(|path| !path.to_str().unwrap().contains("/snapshot.0")));
+    assert!(fuzzy.len() > 1);
+    fuzzy.iter().for_each(|path| fs::remove_file(path).unwrap());
     oracle.restart();
     let before = theirs.each_ref().map(|dir| contents(dir));
     switch_to(&mut server, &Program::Ringkeeper);
@@ -77,10 +82,11 @@ fn round_trip(setup: Setup, readers: &[Program]) {
 
     let export = "export zoo.cfg --to data --log-to log";
     assert_has(&run(&server, export, 3), "is never overwritten");
-    for dir in &theirs {
-        fs::rename(dir, dir.with_extension("old")).unwrap();
-    }
     server.restart();
+    // A snapshot of its own, so that the export is not only ZooKeeper's log again.
+    server
+        .client()
+        .pipeline(&vec![Request::set_data("/", "ours"); 600]);
     for reader in readers {
         server.stop();
         let mut java = server.setup.clone().program(reader).prepare();
@@ -94,6 +100,7 @@ fn round_trip(setup: Setup, readers: &[Program]) {
         java.restart();
         assert_equal(&server, &java, &written);
         assert_eq!(java.mntr("digest_mismatches_count"), 0);
+        assert_has(&run(&java, "check zoo.cfg", 0), "a start would import");
     }
 }
 
