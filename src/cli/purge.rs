@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Outcome {
 
     let (pin, now_ms) = (directories::pin(&layout), Timestamp::now().as_millisecond());
     let surplus = retrying(&disk, &layout, |stored| {
-        Ok(purge::survey(stored, policy, now_ms))
+        purge::survey(stored, policy, now_ms)
     })?;
     let files = Vec::from_iter(surplus.snapshots.iter().chain(&surplus.segments));
     let bytes = HumanBytes(files.iter().filter_map(|file| disk.len(file).ok()).sum());

@@ -117,7 +117,7 @@ fn write_log(source: &Stored<'_>, after: Zxid, dir: &Path) -> Result<Zxid, Store
     let mut file = Output::new(source.disk, unfinished.clone(), log::HEADER);
     // ZooKeeper cuts a log after the first txn at or above a TRUNC's zxid. With no txn at the
     // snapshot's own zxid, a TRUNC to there would keep one too many. This one is never replayed.
-    let mut first = (after.counter() != 0).then_some(after);
+    let mut first = (after != Zxid::ZERO).then_some(after);
     if let Some(zxid) = first {
         log::encode(&placeholder(zxid), &mut file.buffer);
     }

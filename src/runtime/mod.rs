@@ -18,7 +18,8 @@ mod progress;
 mod shard;
 
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -35,7 +36,7 @@ use self::placement::Placement;
 pub use self::progress::Progress;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
-use crate::interop::{Dirs, InteropError, import};
+use crate::interop::{Dirs, import};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
 use crate::processor::Processor;
 use crate::store::keeper::Keeper;
@@ -157,12 +158,19 @@ fn stop_signals() -> std::io::Result<UnixStream> {
     Ok(read)
 }
 
-fn import_if_due(config: &Config, layout: &Layout) -> Result<(), InteropError> {
+fn import_if_due(config: &Config, layout: &Layout) -> Result<(), ServeError> {
     let dirs = Dirs::new(&config.data_dir, &config.data_log_dir);
     if let Some(listing) = import::pending(&Files, &dirs, layout)? {
         tracing::info!("importing ZooKeeper's data from {:?}", dirs.snapshot_dir);
+        // It may be long, and can be cut short anywhere, so a signal need not wait for it.
+        let is_importing = Arc::new(AtomicBool::new(true));
+        for signal in [SIGTERM, SIGINT] {
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_importing))
+                .context("watch for signals")?;
+        }
         let (disk, rng) = (Progress::logged(), SmallRng::from_rng(&mut rand::rng()));
         let last = import::import(&disk, &dirs, &listing, layout, config, rng)?;
+        is_importing.store(false, Ordering::SeqCst);
         drop(disk);
         tracing::info!(
             "imported through txn {last}; version-2/ is unchanged and from now on out of date: \

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::keeper::{Verdict, remove_if_present};
-use super::manifest::Base;
-use super::retention::{Choice, Holdings, Policy};
+use super::retention::{Choice, Holdings, Plan, Policy};
 use super::stored::Stored;
 use super::{Disk, DiskError, Layout, StoreError};
 use crate::id::Zxid;
@@ -14,7 +13,6 @@ use crate::wire::jute::{Reader, Writer};
 const REQUEST_BYTES: usize = 5;
 
 /// What a purge would remove.
-#[derive(Default)]
 pub struct Surplus {
     pub snapshots: Vec<PathBuf>,
     pub segments: Vec<PathBuf>,
@@ -22,7 +20,36 @@ pub struct Surplus {
 }
 
 /// Reads through the snapshots that are to stay.
-pub fn survey(stored: &Stored<'_>, policy: Policy, now_ms: i64) -> Surplus {
+pub fn survey(stored: &Stored<'_>, policy: Policy, now_ms: i64) -> Result<Surplus, StoreError> {
+    let (layout, manifest) = (stored.layout, &stored.manifest);
+    let (snapshots, log_after) = plan(stored, policy, now_ms)
+        .map_or((Vec::new(), manifest.log_start), |plan| {
+            (plan.surplus, plan.log_after)
+        });
+    let needed = &manifest.segments[manifest.first_needed_after(log_after)..];
+    // With those that an earlier purge has kept for reuse.
+    let names = stored.disk.list(&layout.log_dir)?;
+    let mut numbers = Vec::from_iter(names.iter().filter_map(|name| Layout::segment_named(name)));
+    numbers.retain(|&number| {
+        needed
+            .first()
+            .is_some_and(|first| number < first.segment.number)
+    });
+    numbers.sort();
+    Ok(Surplus {
+        snapshots: snapshots
+            .into_iter()
+            .map(|zxid| layout.snapshot(zxid))
+            .collect(),
+        segments: numbers
+            .into_iter()
+            .map(|number| layout.segment(number))
+            .collect(),
+        log_after,
+    })
+}
+
+fn plan(stored: &Stored<'_>, policy: Policy, now_ms: i64) -> Option<Plan> {
     let (disk, layout, manifest) = (stored.disk, stored.layout, &stored.manifest);
     let unread = stored.snapshots.keys().map(|&zxid| (zxid, Verdict::Unread));
     let mut snapshots = BTreeMap::from_iter(unread);
@@ -34,26 +61,14 @@ pub fn survey(stored: &Stored<'_>, policy: Policy, now_ms: i64) -> Surplus {
             snapshots: &snapshots,
         };
         match policy.choose(&holdings, now_ms, u64::MAX) {
-            Choice::Nothing => return Surplus::default(),
+            Choice::Nothing => return None,
             Choice::Verify(zxid) => {
                 let reading = stored
                     .open_snapshot(zxid)
                     .and_then(|reader| reader.verify(disk));
                 snapshots.insert(zxid, Verdict::of(&reading));
             }
-            Choice::Purge(plan) => {
-                let unneeded = &manifest.segments[..manifest.first_needed_after(plan.log_after)];
-                let numbers = unneeded.iter().map(|listed| listed.segment.number);
-                return Surplus {
-                    snapshots: plan
-                        .surplus
-                        .iter()
-                        .map(|&zxid| layout.snapshot(zxid))
-                        .collect(),
-                    segments: numbers.map(|number| layout.segment(number)).collect(),
-                    log_after: plan.log_after,
-                };
-            }
+            Choice::Purge(plan) => return Some(plan),
         }
     }
 }
@@ -67,7 +82,8 @@ pub fn remove(stored: Stored<'_>, surplus: &Surplus) -> Result<(), StoreError> {
             .try_for_each(|file| remove_if_present(disk, file))
     };
     remove(&surplus.snapshots)?;
-    if manifest.base != Base::Incoming && !manifest.unlist_through(surplus.log_after).is_empty() {
+    if !surplus.segments.is_empty() {
+        manifest.unlist_through(surplus.log_after);
         manifest.save(disk, stored.layout)?;
         remove(&surplus.segments)?;
     }

@@ -107,7 +107,7 @@ fn a_purge_by_hand_counts_whole_snapshots_and_survives_a_crash_at_each_step() {
     rig.disk.flip_bit(&rig.snapshot(42), 100);
     let work = |disk: &SimDisk| -> Result<(), StoreError> {
         let stored = Stored::open(disk, &rig.layout)?;
-        let surplus = purge::survey(&stored, THREE, 0);
+        let surplus = purge::survey(&stored, THREE, 0)?;
         purge::remove(stored, &surplus)
     };
     for steps in 1.. {

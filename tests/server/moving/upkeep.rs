@@ -1,7 +1,8 @@
 //! `ringkeeper check` and `ringkeeper purge`.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use super::{assert_has, assert_same, contents, ringkeeper, run, tree_of};
 use crate::support::{Request, Server, wait_until};
@@ -98,4 +99,35 @@ fn purge_works_on_a_running_server_and_on_a_stopped_one() {
     run(&server, "check zoo.cfg", 0);
     server.restart();
     assert_same(&tree, &tree_of(&server));
+}
+
+#[test]
+fn a_reader_holds_purge_off() {
+    let server = ringkeeper()
+        .key("ringkeeper.history.hours", 0)
+        .key("tickTime", 200)
+        .start();
+    let pin = File::open(server.data_dir().join("ringkeeper")).unwrap();
+    pin.lock_shared().unwrap();
+    write_snapshots(&server, 8);
+    drop(pin);
+    wait_until("purge has caught up", || snapshots(&server).len() == 3);
+}
+
+#[test]
+fn history_goes_once_it_is_a_day_old() {
+    let mut server = ringkeeper().key("tickTime", 200).start();
+    write_snapshots(&server, 4);
+    for (hours, is_kept) in [(23, true), (25, false)] {
+        server.stop();
+        for snapshot in snapshots(&server) {
+            let then = SystemTime::now() - Duration::from_secs(hours * 3600);
+            File::open(snapshot).unwrap().set_modified(then).unwrap();
+        }
+        server.restart();
+        // It returns once the server has purged as zoo.cfg says.
+        run(&server, "purge zoo.cfg", 0);
+        let report = run(&server, "check zoo.cfg", 0);
+        assert_eq!(report.contains("from 0x0 to"), is_kept, "{report}");
+    }
 }
