@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use clap::value_parser;
 use hdrhistogram::Histogram;
-use miniserde::{Serialize, json};
+use serde::Serialize;
 
 use super::args::positive_duration;
 use super::connection::nanos;
@@ -100,7 +100,7 @@ fn try_run(args: &Args) -> Result<ExitCode, Error> {
     }
     let out = &mut io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", json::to_string(&report))?;
+        writeln!(out, "{}", serde_json::to_string(&report)?)?;
     } else {
         write_table(&report, out)?;
     }

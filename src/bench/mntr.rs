@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use miniserde::Serialize;
+use serde::Serialize;
 
 use super::percentiles::Percentiles;
 use super::servers::Servers;

@@ -1,7 +1,7 @@
 //! The percentiles that every report shows.
 
 use hdrhistogram::Histogram;
-use miniserde::Serialize;
+use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Percentiles {

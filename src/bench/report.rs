@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use miniserde::{Serialize, json};
+use serde::Serialize;
 
 use super::args::{Args, Workload};
 use super::error::describe;
@@ -82,7 +82,7 @@ impl Report {
     pub fn print(&self, args: &Args) -> io::Result<()> {
         let out = &mut io::stdout().lock();
         if args.json {
-            return writeln!(out, "{}", json::to_string(self));
+            return writeln!(out, "{}", serde_json::to_string(self)?);
         }
         let unit = format!("{}/s", args.workload.unit());
         self.write_heading(args.workload, out)?;

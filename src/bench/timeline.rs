@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
-use miniserde::Serialize;
+use serde::Serialize;
 
 use super::args::Args;
 use super::connection::{Nanos, nanos};
