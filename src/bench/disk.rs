@@ -100,7 +100,11 @@ fn try_run(args: &Args) -> Result<ExitCode, Error> {
     }
     let out = &mut io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+        writeln!(
+            out,
+            "{}",
+            serde_json::to_string(&report).map_err(io::Error::from)?
+        )?;
     } else {
         write_table(&report, out)?;
     }
