@@ -272,6 +272,8 @@ impl<'a> ToLeader<'a> {
             identities,
         }: Packet<'a>,
     ) -> Decoded<Self> {
+        // An empty Java member with `db.autocreate=false` gives -1 for all, and promises nothing.
+        let known = |zxid: Zxid| (zxid.0 as i64 >= 0).then_some(zxid);
         Ok(match kind {
             kind::FOLLOWER_INFO | kind::OBSERVER_INFO => {
                 let (id, protocol) = (ServerId(data.long()?), data.int()?);
@@ -282,13 +284,13 @@ impl<'a> ToLeader<'a> {
                 ToLeader::Info {
                     id,
                     observer,
-                    accepted: zxid.epoch(),
+                    accepted: known(zxid).unwrap_or_default().epoch(),
                     membership_version: Zxid(data.u64()?),
                 }
             }
             kind::ACK_EPOCH => ToLeader::AckEpoch {
-                last: zxid,
-                current: u32::try_from(data.int()?).ok().map(Epoch),
+                last: known(zxid).unwrap_or_default(),
+                current: known(zxid).and(u32::try_from(data.int()?).ok()).map(Epoch),
             },
             kind::ACK => ToLeader::Ack(zxid),
             kind::PING => ToLeader::Ping(data.rest()),

@@ -325,3 +325,33 @@ fn multi_body<'a>(parts: impl Iterator<Item = (i32, &'a [u8])>) -> Vec<u8> {
     out.int(-1).bool(true).int(-1);
     out
 }
+
+#[test]
+fn a_java_member_with_no_database_is_empty_and_promises_nothing() {
+    use super::quorum::ToLeader;
+    use crate::id::{Epoch, Zxid};
+
+    let packet = |kind, zxid, data: &[u8]| {
+        let mut bytes = Vec::new();
+        bytes.int(kind).long(zxid).bytes(data).int(-1);
+        bytes
+    };
+    let info = packet(11, -1 << 32, Vec::new().long(3).int(0x10000).long(0));
+    let info = ToLeader::decode(&mut Reader::new(&info), 100);
+    assert!(matches!(
+        info,
+        Ok(ToLeader::Info {
+            accepted: Epoch(0),
+            ..
+        })
+    ));
+    let ack = packet(18, -1, Vec::new().int(4));
+    let ack = ToLeader::decode(&mut Reader::new(&ack), 100);
+    assert!(matches!(
+        ack,
+        Ok(ToLeader::AckEpoch {
+            last: Zxid::ZERO,
+            current: None
+        })
+    ));
+}

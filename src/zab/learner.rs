@@ -143,6 +143,12 @@ impl Learner {
         if link.has_ended {
             return Err(Leave::because("the link to its leader has closed"));
         }
+        // It answers no ping meanwhile, so its clients must move before their sessions expire.
+        if link.is_paused && self.is_serving() && now - self.heard_at > member.tick {
+            return Err(Leave::because(
+                "its disk has held up its link for a whole tick",
+            ));
+        }
         if now - self.heard_at > limit {
             return Err(Leave::because(format!(
                 "it has had nothing from its leader within {key}"

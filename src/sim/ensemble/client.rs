@@ -137,7 +137,7 @@ impl Client {
         let key = agenda.below(PATHS.len());
         let value = Value {
             mark: agenda.serial << 8 | agenda.below(256) as u64,
-            padding: agenda.pick(&[0, 0, 50, 400]),
+            padding: agenda.pick(world.plan.paddings),
         };
         let (_, node) = world.history.model.at(key, self.seen);
         let version = agenda.pick(&[-1, node.map_or(0, |node| node.version)]);

@@ -18,10 +18,11 @@ pub enum Fault {
     BrokenLink,
     Pause,
     SlowDisk,
+    HungDisk,
 }
 
 impl Fault {
-    pub const ALL: [Fault; 13] = [
+    pub const ALL: [Fault; 14] = [
         Fault::Stop(Stop::PowerCut),
         Fault::Stop(Stop::PowerCutInWrite),
         Fault::Stop(Stop::Kill),
@@ -35,6 +36,7 @@ impl Fault {
         Fault::BrokenLink,
         Fault::Pause,
         Fault::SlowDisk,
+        Fault::HungDisk,
     ];
 
     pub fn strike(self, servers: &mut [Server], world: &mut Shared) {
@@ -95,6 +97,7 @@ impl Fault {
             Fault::BrokenLink => (0..=agenda.below(4)).for_each(|_| network.break_one(agenda)),
             Fault::Pause => servers[victim].machine.paused_until = until,
             Fault::SlowDisk => servers[victim].machine.slow_disk_until = until,
+            Fault::HungDisk => servers[victim].machine.hung_disk_until = until,
         }
     }
 }

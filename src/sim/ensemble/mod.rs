@@ -13,12 +13,14 @@ mod network;
 mod plan;
 mod process;
 mod request;
+mod scenes;
 mod server;
 mod tally;
 mod world;
 
 use std::ops::Range;
 
+use self::plan::Plan;
 use self::tally::{Path, Tally};
 use self::world::World;
 
@@ -49,7 +51,7 @@ fn every_seed_keeps_every_promise() {
     });
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds.clone() {
-        match std::panic::catch_unwind(|| World::new(seed).run()) {
+        match std::panic::catch_unwind(|| World::new(seed, Plan::draw).run()) {
             Ok(outcome) => tally.add(&outcome.tally),
             Err(_) => {
                 println!("seed {seed} failed; replay it with: scripts/simulate --seed {seed}");
@@ -78,6 +80,7 @@ fn every_seed_keeps_every_promise() {
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
-        assert!(World::new(seed).run() == World::new(seed).run(), "{seed}");
+        let run = || World::new(seed, Plan::draw).run();
+        assert!(run() == run(), "{seed}");
     }
 }

@@ -36,6 +36,9 @@ pub struct Plan {
     pub faults_end: Duration,
     /// One in so many rewrites of history or membership draws a crash. Other writes draw fewer.
     pub ambush: Option<u32>,
+    pub sync_limit: Duration,
+    /// The sizes of values.
+    pub paddings: &'static [usize],
     snap_count: u64,
     segment_blocks: u64,
     batch_txns_max: usize,
@@ -73,6 +76,8 @@ impl Plan {
             fault_gap: ms(agenda.pick(&[300, 1000, 1000, 5000])),
             faults_end: ms(2000 + agenda.below(5000) as u64),
             ambush: agenda.pick(&[None, None, Some(4), Some(16)]),
+            sync_limit: SYNC_LIMIT,
+            paddings: &[0, 0, 50, 400],
             snap_count: agenda.pick(&[6, 20, 100, 100_000]),
             segment_blocks: agenda.pick(&[4, 8, 16]),
             batch_txns_max: agenda.pick(&[1, 3, 1000]),
@@ -80,6 +85,24 @@ impl Plan {
                 true => u32::MAX - 20 - agenda.below(60) as u32,
                 false => 0,
             },
+        }
+    }
+
+    /// Three busy voters, and no faults but those that a scene brings.
+    pub fn quiet(agenda: &mut Agenda) -> Plan {
+        Plan {
+            servers: 3,
+            members: Vec::from_iter((0..3).map(|server| line(server, false))),
+            reconfig: false,
+            clients: 5,
+            readers: 0,
+            think: ms(30),
+            faults: Vec::new(),
+            faults_end: Duration::MAX,
+            ambush: None,
+            snap_count: 100_000,
+            initial_counter: 0,
+            ..Plan::draw(agenda)
         }
     }
 
@@ -99,8 +122,8 @@ impl Plan {
             membership = Membership::parse(text.as_bytes()).unwrap();
         }
         let ensemble = Ensemble {
-            init_limit: 2 * SYNC_LIMIT,
-            sync_limit: SYNC_LIMIT,
+            init_limit: 2 * self.sync_limit,
+            sync_limit: self.sync_limit,
             reconfig: self.reconfig,
             ..Ensemble::new(id(server), membership, TICK)
         };
@@ -109,7 +132,7 @@ impl Plan {
             ensemble: (!self.is_standalone()).then_some(ensemble),
             tick: TICK,
             session_timeout_min: SESSION_TIMEOUT,
-            frame_bytes_max: 1024,
+            frame_bytes_max: 224 + 2 * self.paddings.iter().max().unwrap(),
             skip_acl: true,
             snap_count: self.snap_count,
             segment_bytes: self.segment_blocks * BLOCK,

@@ -1,6 +1,6 @@
 //! One run of a server: the real roles, joined as the runtime joins them, each at its own pace.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -65,6 +65,8 @@ struct Socket {
     id: SocketId,
     is_link: bool,
     connection: Connection,
+    /// What has arrived while the processor gives no credit.
+    unread: VecDeque<Packet>,
 }
 
 pub struct Process {
@@ -77,6 +79,7 @@ pub struct Process {
     sockets: BTreeMap<ConnId, Socket>,
     conns: BTreeMap<SocketId, ConnId>,
     accepted: u64,
+    frame_bytes_max: usize,
 
     pub processor: Processor,
     inputs: Inbox<Input>,
@@ -133,6 +136,7 @@ impl Process {
             sockets: BTreeMap::new(),
             conns: BTreeMap::new(),
             accepted: 0,
+            frame_bytes_max: config.frame_bytes_max,
             processor: Processor::new(config.clone(), state, zab, schedule, Vec::new(), now),
             inputs: Inbox::default(),
             terms: 0,
@@ -230,7 +234,7 @@ impl Process {
     }
 
     /// The shard's part.
-    pub fn hear(&mut self, id: SocketId, packet: Packet, frame_max: usize, world: &mut Shared) {
+    pub fn hear(&mut self, id: SocketId, packet: Packet, world: &mut Shared) {
         if let Packet::Dialed(port) = packet {
             self.accepted += 1;
             self.adopt(ConnId::new(0, self.accepted), id, port.is_some());
@@ -238,6 +242,24 @@ impl Process {
         }
         let conn = self.conns[&id];
         let socket = self.sockets.get_mut(&conn).expect("it is open");
+        socket.unread.push_back(packet);
+        self.read(conn, &mut world.agenda);
+    }
+
+    fn read(&mut self, conn: ConnId, agenda: &mut Agenda) {
+        while let Some(socket) = self.sockets.get_mut(&conn)
+            && let Some(packet) = socket
+                .unread
+                .pop_front_if(|_| socket.connection.wants_read())
+        {
+            self.take_in(conn, packet);
+            self.wake(Task::Processor, agenda);
+        }
+    }
+
+    fn take_in(&mut self, conn: ConnId, packet: Packet) {
+        let socket = self.sockets.get_mut(&conn).expect("it is open");
+        let frame_max = self.frame_bytes_max;
         let mut tell = |input| self.inputs.push(Sender::Shard, input);
         let (client, link) = (
             |event| Input::Client(conn, event),
@@ -252,7 +274,7 @@ impl Process {
             (Packet::Answered, _) => tell(link(LinkEvent::Connected)),
             (Packet::Data(bytes), is_link) => {
                 let connection = &mut socket.connection;
-                assert!(connection.wants_read(), "credit has leaked");
+
                 match is_link {
                     true => tell(link(LinkEvent::Received(
                         connection.received_unframed(&bytes),
@@ -269,7 +291,6 @@ impl Process {
                 self.forget(conn);
             }
         }
-        self.wake(Task::Processor, &mut world.agenda);
     }
 
     fn adopt(&mut self, conn: ConnId, id: SocketId, is_link: bool) {
@@ -280,6 +301,7 @@ impl Process {
                 id,
                 is_link,
                 connection,
+                unread: VecDeque::new(),
             },
         );
         self.conns.insert(id, conn);
@@ -306,7 +328,7 @@ impl Process {
                     self.inputs.push(Sender::Shard, sent);
                     network.send(socket.id, Packet::Data(bytes), agenda);
                 }
-                return;
+                return self.read(conn, agenda);
             }
             Outbound::Close => network.close(socket.id, agenda),
             Outbound::Abort => network.abort(socket.id, agenda),

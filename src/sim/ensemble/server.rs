@@ -33,6 +33,7 @@ pub struct Machine {
     pub config: Config,
     pub paused_until: Duration,
     pub slow_disk_until: Duration,
+    pub hung_disk_until: Duration,
 }
 
 pub struct Server {
@@ -51,11 +52,12 @@ impl Machine {
     /// When a write that starts now will be done.
     pub fn disk_done(&self, agenda: &mut Agenda) -> Duration {
         let is_slow = agenda.now < self.slow_disk_until;
-        agenda.soon(if is_slow {
+        let time = agenda.soon(if is_slow {
             ms(10)..ms(800)
         } else {
             us(100)..ms(4)
-        })
+        });
+        time.max(self.hung_disk_until)
     }
 
     pub fn save_membership(&mut self, membership: Membership, committed: bool) {
@@ -85,6 +87,7 @@ impl Server {
             config: plan.config(index),
             paused_until: Duration::ZERO,
             slow_disk_until: Duration::ZERO,
+            hung_disk_until: Duration::ZERO,
         };
         Server {
             machine,
@@ -126,9 +129,7 @@ impl Server {
 
     pub fn hear(&mut self, socket: SocketId, packet: Packet, world: &mut Shared) {
         match &mut self.process {
-            Some(process) => {
-                process.hear(socket, packet, self.machine.config.frame_bytes_max, world)
-            }
+            Some(process) => process.hear(socket, packet, world),
             None => world.network.close(socket, &mut world.agenda),
         }
     }

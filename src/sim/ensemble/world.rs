@@ -41,7 +41,7 @@ impl Shared {
 
 pub struct World {
     shared: Shared,
-    servers: Vec<Server>,
+    pub servers: Vec<Server>,
     clients: Vec<Client>,
 }
 
@@ -53,9 +53,9 @@ pub struct Outcome {
 }
 
 impl World {
-    pub fn new(seed: u64) -> World {
+    pub fn new(seed: u64, draw: impl FnOnce(&mut Agenda) -> Plan) -> World {
         let mut agenda = Agenda::new(seed);
-        let plan = Plan::draw(&mut agenda);
+        let plan = draw(&mut agenda);
         tracing::info!("{plan:#?}");
         let servers = Vec::from_iter((0..plan.servers).map(|index| Server::new(index, &plan)));
         let clients = Vec::from_iter((0..plan.clients).map(Client::new));
@@ -107,6 +107,20 @@ impl World {
         }
     }
 
+    /// For a scene. Fails if `find` has nothing after `patience`.
+    #[track_caller]
+    pub fn run_until<T>(&mut self, patience: Duration, find: impl Fn(&World) -> Option<T>) -> T {
+        let deadline = self.shared.agenda.now + patience;
+        loop {
+            if let Some(found) = find(self) {
+                return found;
+            }
+            let event = self.shared.agenda.pop();
+            assert!(self.shared.agenda.now < deadline, "not within {patience:?}");
+            self.handle(event);
+        }
+    }
+
     fn handle(&mut self, event: Event) {
         let (world, servers) = (&mut self.shared, &mut self.servers);
         let now = world.agenda.now;
@@ -134,7 +148,7 @@ impl World {
                 let _span = on(server);
                 servers[server].stop(how, world);
             }
-            Event::Fault if !world.is_calm => {
+            Event::Fault if !world.is_calm && !world.plan.faults.is_empty() => {
                 let _span = tracing::info_span!("", ?now).entered();
                 world.agenda.pick(&world.plan.faults).strike(servers, world);
                 let gap = world.plan.fault_gap;

@@ -124,6 +124,7 @@ impl Leader {
                     state.zxid
                 );
                 self.numbered = Zxid::new(member.current_epoch, self.initial_counter);
+                self.owes.1 = member.now.elapsed;
                 member.vote.epoch = member.current_epoch.0.into();
                 member.events.push(Event::Serving);
                 Some(Phase::Serving)
@@ -177,6 +178,7 @@ impl Leader {
                     member.counts.snaps += 1;
                     ToLearner::Snap(feed.through).encode(out);
                 }
+                peer.snap_bytes += bytes.len();
                 out.extend(bytes);
                 feed.awaits_part = false;
                 if !is_last {

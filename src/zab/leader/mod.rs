@@ -38,6 +38,8 @@ pub struct Leader {
     initial_counter: u32,
     /// How far this member counts as a copy.
     own_ack: Zxid,
+    /// A txn that its own log must make durable, and since when.
+    owes: (Zxid, Duration),
     /// Rounds of pings: the last sent, and the last that a sync is waiting for.
     round_sent: u64,
     round_wanted: u64,
@@ -75,6 +77,7 @@ impl Leader {
             numbered: member.journal.last,
             initial_counter,
             own_ack: member.journal.durable,
+            owes: (Zxid::ZERO, member.now.elapsed),
             round_sent: 0,
             round_wanted: 0,
             ping_at: Duration::ZERO,
@@ -151,8 +154,23 @@ impl Leader {
         if !member.is_quorum(|id| id == member.id || self.has(id, Stage::Synced)) {
             return Err(Leave::because("it has lost its quorum"));
         }
+        self.check_own_disk(member)?;
         self.ping(member);
         self.renew_epoch(member)
+    }
+
+    /// A full or hung disk soon stops all proposals, and the others may have working ones.
+    fn check_own_disk(&mut self, member: &Member) -> Result<(), Leave> {
+        let now = member.now.elapsed;
+        if member.is_standalone || (member.storing == 0 && member.journal.durable >= self.owes.0) {
+            self.owes = (member.journal.last, now);
+        }
+        match now - self.owes.1 > member.ensemble.sync_limit {
+            true => Err(Leave::because(
+                "its own disk has not finished a write within syncLimit",
+            )),
+            false => Ok(()),
+        }
     }
 
     pub fn resign(&mut self, member: &mut Member) {
@@ -318,10 +336,14 @@ impl Leader {
         }
         let queued =
             link.unsent() + peer.feed.as_ref().map_or(0, |feed| feed.held.len()) + peer.ask_bytes;
-        if queued > LEARNER_QUEUE_BYTES_MAX {
-            return Err(format!(
-                "over {LEARNER_QUEUE_BYTES_MAX} bytes are queued for it"
-            ));
+        if peer.stage == Stage::Serving && queued < LEARNER_QUEUE_BYTES_MAX / 2 {
+            peer.snap_bytes = 0;
+        }
+        // Writes queue for as long as a SNAP is sent and then stored. A fixed bound would drop
+        // every learner of a large tree, again and again.
+        let queued_max = LEARNER_QUEUE_BYTES_MAX + 2 * peer.snap_bytes;
+        if queued > queued_max {
+            return Err(format!("over {queued_max} bytes are queued for it"));
         }
         // A learner says nothing while it takes in a history, so taking it in is its sign of life.
         if peer.stage == Stage::Syncing && std::mem::replace(&mut peer.sent, link.sent) != link.sent

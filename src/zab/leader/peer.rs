@@ -32,6 +32,8 @@ pub struct Peer {
     /// A proposal that it must acknowledge, and since when.
     pub owes: (Zxid, Duration),
     pub feed: Option<Feed>,
+    /// How much of a SNAP it has been sent, until it has caught up.
+    pub snap_bytes: usize,
     /// What it has asked for its clients, in order.
     pub asks: VecDeque<Ask>,
     pub ask_bytes: usize,
@@ -101,6 +103,7 @@ impl Peer {
             sent: 0,
             owes: (Zxid::ZERO, now),
             feed: None,
+            snap_bytes: 0,
             asks: VecDeque::new(),
             ask_bytes: 0,
             answers: VecDeque::new(),

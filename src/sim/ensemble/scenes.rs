@@ -1,0 +1,53 @@
+//! Faults that random plans are too small or too short to show.
+
+use std::time::Duration;
+
+use super::agenda::ms;
+use super::plan::{Plan, SYNC_LIMIT, TICK};
+use super::world::World;
+use crate::limits::IN_FLIGHT_BYTES_MAX;
+use crate::metrics::Mode;
+use crate::zab::Zab;
+
+const FOR_EVER: Duration = Duration::from_secs(3600);
+
+fn zab(world: &World, server: usize) -> &Zab {
+    world.servers[server].process.as_ref().unwrap().zab()
+}
+
+fn find(world: &World, mode: Mode, except: Option<usize>) -> Option<usize> {
+    let is_up = |&server: &usize| world.servers[server].process.is_some();
+    let mut others = (0..world.servers.len())
+        .filter(is_up)
+        .filter(|&it| Some(it) != except);
+    others.find(|&server| zab(world, server).mode() == Some(mode))
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_gives_way() {
+    for seed in 0..5 {
+        let mut world = World::new(seed, Plan::quiet);
+        let old = world.run_until(ms(2000), |world| find(world, Mode::Leader, None));
+        world.servers[old].machine.hung_disk_until = FOR_EVER;
+        let patience = 2 * SYNC_LIMIT + ms(500);
+        world.run_until(patience, |world| find(world, Mode::Leader, Some(old)));
+    }
+}
+
+#[test]
+fn a_follower_whose_disk_blocks_its_link_lets_its_clients_go() {
+    let mut world = World::new(0, |agenda| {
+        let mut plan = Plan::quiet(agenda);
+        (plan.paddings, plan.sync_limit) = (&[200_000], ms(30_000));
+        plan
+    });
+    let follower = world.run_until(ms(2000), |world| find(world, Mode::Follower, None));
+    world.servers[follower].machine.hung_disk_until = FOR_EVER;
+    world.run_until(ms(20_000), |world| {
+        let waiting = zab(world, follower).journal().undurable_bytes();
+        (waiting > IN_FLIGHT_BYTES_MAX).then_some(())
+    });
+    world.run_until(2 * TICK, |world| {
+        zab(world, follower).mode().is_none().then_some(())
+    });
+}
