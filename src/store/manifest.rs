@@ -122,12 +122,13 @@ impl Manifest {
             .sum()
     }
 
-    /// Unlists the segments that hold no txn after `zxid`, where there must be a whole snapshot.
+    /// Unlists the segments that hold no txn after `zxid`, which the log must be able to start from.
     pub fn unlist_through(&mut self, zxid: Zxid) -> Vec<Listed> {
         let first_kept = self.first_needed_after(zxid);
-        if first_kept > 0 {
-            self.log_start = self.segments[first_kept].follows().expect("it is started");
-            self.base = Base::Snapshot;
+        let follows = self.segments.get(first_kept).and_then(Listed::follows);
+        // A TRUNC can leave a segment with no txn, whose loss leaves a new tree enough.
+        if let Some(start) = follows.filter(|&start| start > self.log_start) {
+            (self.log_start, self.base) = (start, Base::Snapshot);
         }
         self.segments.drain(..first_kept).collect()
     }

@@ -7,6 +7,7 @@ use crate::config::{Config, Purge};
 use crate::id::Zxid;
 use crate::sim::SimDisk;
 use crate::store::audit::audit;
+use crate::store::manifest::{Base, Manifest};
 use crate::store::retention::Policy;
 use crate::store::stored::Stored;
 use crate::store::{Disk, StoreError, purge};
@@ -121,4 +122,16 @@ fn a_purge_by_hand_counts_whole_snapshots_and_survives_a_crash_at_each_step() {
         assert!(first_moment(&rig) <= 21);
         rig.start();
     }
+}
+
+#[test]
+fn a_new_tree_stays_the_base_when_only_an_empty_segment_goes() {
+    let mut rig = Rig::new(1);
+    rig.start().write(1);
+    let mut manifest = Manifest::load(&rig.disk, &rig.layout).unwrap().unwrap();
+    let mut next = manifest.segments[0];
+    next.segment.number.0 += 1;
+    manifest.segments[1] = next;
+    assert_eq!(manifest.unlist_through(Zxid::ZERO).len(), 1);
+    assert_eq!(manifest.base, Base::Empty);
 }
