@@ -14,6 +14,7 @@ mod log;
 pub mod machine;
 mod placement;
 mod post;
+pub mod probe;
 mod progress;
 mod shard;
 
