@@ -1,7 +1,9 @@
 //! A slab in copy-on-write pages: it grows without moving, and a clone is a cheap frozen copy.
 
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
+
+// With no weak count, the check that a page is unshared is a plain load, not a locked one.
+use triomphe::Arc;
 
 /// Small, since the first write to a shared page copies it.
 const PAGE: usize = 64;

@@ -16,6 +16,7 @@ mod placement;
 mod post;
 pub mod probe;
 mod progress;
+mod read_ahead;
 mod shard;
 
 use std::os::unix::net::UnixStream;
@@ -35,6 +36,7 @@ use self::gate::Gate;
 use self::listener::Door;
 use self::placement::Placement;
 pub use self::progress::Progress;
+use self::read_ahead::ReadAhead;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::interop::{Dirs, import};
@@ -195,7 +197,11 @@ fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {
             },
         ),
     };
-    let recovered = recovery::recover(&Files, layout, config.create_store.then_some(new))?;
+    let recovered = recovery::recover(
+        &ReadAhead::default(),
+        layout,
+        config.create_store.then_some(new),
+    )?;
     let Recovered { state, summary, .. } = &recovered;
     if let Some((path, offset)) = &summary.unsealed_end {
         tracing::warn!(

@@ -11,6 +11,7 @@ pub mod quota;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::{Bound, Index};
 use std::sync::Arc;
@@ -39,6 +40,8 @@ pub struct Tree {
     data_bytes: u64,
     /// `/zookeeper/quota`, which every write consults.
     quota_root: Option<NodeId>,
+    /// Where the last lookup ended up. It is only a guess for the next, and may be gone.
+    last_parent: Cell<NodeId>,
 }
 
 /// Everything that a node is made from.
@@ -97,6 +100,7 @@ impl Tree {
             digest: 0,
             data_bytes: 0,
             quota_root: None,
+            last_parent: Cell::new(NodeId::ROOT),
         };
         tree.allocate(
             NodeId::ROOT,
@@ -137,7 +141,35 @@ impl Tree {
 
     #[inline]
     pub fn find(&self, path: &[u8]) -> Option<NodeId> {
-        path::names(path)?.try_fold(NodeId::ROOT, |parent, name| self.child(parent, name))
+        match memchr::memrchr(b'/', path) {
+            Some(_) if path == path::ROOT => Some(NodeId::ROOT),
+            Some(slash) => self.child(self.find_parent(&path[..slash])?, &path[slash + 1..]),
+            None => path.is_empty().then_some(NodeId::ROOT),
+        }
+    }
+
+    /// The root's path is empty here. Lookups come in runs under one parent, and checking a
+    /// guess costs less than a search.
+    #[inline]
+    fn find_parent(&self, path: &[u8]) -> Option<NodeId> {
+        if self.is_at(self.last_parent.get(), path).is_none() {
+            let mut names = path::names(path).filter(|_| path != path::ROOT)?;
+            let found = names.try_fold(NodeId::ROOT, |parent, name| self.child(parent, name));
+            self.last_parent.set(found?);
+        }
+        Some(self.last_parent.get())
+    }
+
+    #[inline]
+    fn is_at(&self, mut id: NodeId, mut path: &[u8]) -> Option<()> {
+        while id != NodeId::ROOT {
+            let node = self.nodes.pages().get(id.0)?;
+            (id, path) = (
+                node.parent,
+                path.strip_suffix(node.name())?.strip_suffix(b"/")?,
+            );
+        }
+        path.is_empty().then_some(())
     }
 
     #[inline]
@@ -288,7 +320,8 @@ impl Tree {
 
     fn link(&mut self, new: NewNode<'_>, adopt: impl FnOnce(Meta) -> Meta) -> Result<NodeId, Code> {
         let (parent, name) = path::split(new.path).ok_or(Code::BAD_ARGUMENTS)?;
-        let parent = self.find(parent).ok_or(Code::NO_NODE)?;
+        let parent = if parent == path::ROOT { b"" } else { parent };
+        let parent = self.find_parent(parent).ok_or(Code::NO_NODE)?;
         if name.is_empty() || self.child(parent, name).is_some() {
             return Err(Code::NODE_EXISTS);
         }

@@ -1,6 +1,6 @@
 //! One znode: its stored metadata, its bytes and its links.
 
-use std::sync::Arc;
+use triomphe::Arc;
 
 use super::acls::AclId;
 use crate::id::{SessionId, Zxid};
