@@ -34,7 +34,7 @@ pub fn run(args: Args) -> ExitCode {
         tracing::warn!("{warning}");
     }
     tracing::debug!("{config:?}");
-    let outcome = crate::runtime::serve(&config);
+    let outcome = crate::runtime::serve(&config, || ());
     // Flushed first, so that the reason for stopping is the last line.
     drop(log);
     match outcome {

@@ -25,9 +25,9 @@ use crate::processor::{Effect, Input, Processor};
 /// How late a timer may be. Ticks are all that an idle server wakes for.
 const TICK_MAX: Duration = Duration::from_millis(100);
 /// About one durable write on a fast device: a waiting client finds the core awake.
-const SPIN: Duration = Duration::from_micros(200);
+pub(super) const SPIN: Duration = Duration::from_micros(200);
 /// Registered with three rings, so it counts threefold against the usual 8 MiB memlock limit.
-const LOG_BUFFER_BYTES: usize = 2 << 20;
+pub(super) const LOG_BUFFER_BYTES: usize = 2 << 20;
 
 /// The roles that one executor is to run.
 #[derive(Default)]

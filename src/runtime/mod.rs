@@ -49,8 +49,9 @@ use crate::store::schedule::Schedule;
 use crate::store::{Layout, StoreError};
 use crate::zab::Zab;
 
-/// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails.
-pub fn serve(config: &Config) -> Result<(), ServeError> {
+/// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails. It calls `ready`
+/// once the data is recovered and the ports are open.
+pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     executor::abort_on_panic();
     let stop = stop_signals().context("watch for signals")?;
     let placement = Placement::of_this_machine(config)?;
@@ -147,6 +148,7 @@ pub fn serve(config: &Config) -> Result<(), ServeError> {
 
     let (outcome, first_outcome) = mpsc::channel();
     executor::spawn_all(&placement, roles, clock, config.tick, &outcome)?;
+    ready();
     first_outcome.recv().expect("a sender is held here")?;
     tracing::info!("sealed the log and stopped");
     Ok(())

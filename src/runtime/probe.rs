@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use glommio::LocalExecutorBuilder;
 
 use super::error::{Context, ServeError};
+use super::executor::{LOG_BUFFER_BYTES, SPIN};
 use super::files::{Files, attempt};
 use super::log::{self, Log};
 use super::machine::{self, LogDevice};
@@ -28,9 +29,6 @@ pub const FILE_BYTES: u64 = 32 << 20;
 const SEGMENTS: u64 = 3;
 /// More than a batch's and a txn's headers, and less than a block.
 const HEADER_ROOM: u64 = 512;
-/// These two are as on the executor that runs a server's log.
-const SPIN: Duration = Duration::from_micros(200);
-const BUFFER_BYTES: usize = 2 << 20;
 
 pub struct Probe {
     layout: Layout,
@@ -84,7 +82,7 @@ impl Probe {
         let body = || {
             let cpu = rustix::thread::sched_getcpu();
             let executor = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu))
-                .io_memory(BUFFER_BYTES)
+                .io_memory(LOG_BUFFER_BYTES)
                 .spin_before_park(SPIN)
                 .make()
                 .map_err(machine::executor_error)?;

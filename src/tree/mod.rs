@@ -11,10 +11,10 @@ pub mod quota;
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::{Bound, Index};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use acls::AclId;
 use acls::Acls;
@@ -41,7 +41,8 @@ pub struct Tree {
     /// `/zookeeper/quota`, which every write consults.
     quota_root: Option<NodeId>,
     /// Where the last lookup ended up. It is only a guess for the next, and may be gone.
-    last_parent: Cell<NodeId>,
+    /// Atomic only because a tree crosses between executors, which asks for `Sync`.
+    last_parent: AtomicU32,
 }
 
 /// Everything that a node is made from.
@@ -100,7 +101,7 @@ impl Tree {
             digest: 0,
             data_bytes: 0,
             quota_root: None,
-            last_parent: Cell::new(NodeId::ROOT),
+            last_parent: AtomicU32::new(NodeId::ROOT.0),
         };
         tree.allocate(
             NodeId::ROOT,
@@ -152,12 +153,14 @@ impl Tree {
     /// guess costs less than a search.
     #[inline]
     fn find_parent(&self, path: &[u8]) -> Option<NodeId> {
-        if self.is_at(self.last_parent.get(), path).is_none() {
-            let mut names = path::names(path).filter(|_| path != path::ROOT)?;
-            let found = names.try_fold(NodeId::ROOT, |parent, name| self.child(parent, name));
-            self.last_parent.set(found?);
+        let guess = NodeId(self.last_parent.load(Relaxed));
+        if self.is_at(guess, path).is_some() {
+            return Some(guess);
         }
-        Some(self.last_parent.get())
+        let mut names = path::names(path).filter(|_| path != path::ROOT)?;
+        let found = names.try_fold(NodeId::ROOT, |parent, name| self.child(parent, name))?;
+        self.last_parent.store(found.0, Relaxed);
+        Some(found)
     }
 
     #[inline]
