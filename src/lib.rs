@@ -18,12 +18,14 @@ mod pages;
 mod path;
 mod processor;
 mod runtime;
+mod sasl;
 mod session;
 #[cfg(test)]
 mod sim;
 mod state;
 mod store;
 mod time;
+mod tls;
 mod transport;
 mod tree;
 mod txn;

@@ -8,10 +8,10 @@ const LAYERS: [&[&str]; 6] = [
     &["id", "index", "limits", "pages", "path", "time"],
     &["config", "metrics", "transport", "txn", "wire"],
     &[
-        "acl", "interop", "session", "state", "store", "tree", "watch", "zab",
+        "acl", "interop", "sasl", "session", "state", "store", "tree", "watch", "zab",
     ],
     &["commands", "connection", "processor"],
-    &["http", "runtime", "sim"],
+    &["http", "runtime", "sim", "tls"],
     &["bench", "cli", "internals", "lib", "main"],
 ];
 const LOGIC_LAYER_MAX: usize = 3;

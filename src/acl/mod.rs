@@ -1,6 +1,7 @@
 //! Who a connection is, and what an ACL lets it do.
 
 mod ip;
+mod names;
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -9,6 +10,7 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha1::{Digest, Sha1};
 
+use crate::config::security::{Providers, Scheme};
 use crate::limits::{IDENTITY_BYTES_MAX, MULTI_ACL_BYTES_MAX};
 use crate::wire::codes::Code;
 use crate::wire::jute::{Reader, Writer};
@@ -29,7 +31,10 @@ pub struct Identities {
     address: Option<IpAddr>,
     /// Each is `user:base64(sha1(user:password))`. Sorted.
     digests: Vec<String>,
+    sasl: Option<String>,
+    x509: Option<String>,
     is_super: bool,
+    providers: Providers,
     /// `skipACL`
     unchecked: bool,
     /// The ACLs that `require` has been given, so that their cost can be bounded.
@@ -42,22 +47,31 @@ impl Identities {
     pub fn new(address: IpAddr, unchecked: bool) -> Identities {
         Identities {
             address: Some(address.to_canonical()),
+            ..Identities::nobody(unchecked)
+        }
+    }
+
+    fn nobody(unchecked: bool) -> Identities {
+        Identities {
+            address: None,
             digests: Vec::new(),
+            sasl: None,
+            x509: None,
             is_super: false,
+            providers: Providers::default(),
             unchecked,
             bytes_searched: Cell::new(0),
         }
     }
 
+    /// Without its provider, a `sasl` or `x509` entry is invalid and grants nothing.
+    pub fn with_providers(self, providers: Providers) -> Identities {
+        Identities { providers, ..self }
+    }
+
     /// Those that a learner sent with a request. A scheme that this server lacks grants nothing.
     pub fn decode(list: &[u8], unchecked: bool) -> Identities {
-        let mut who = Identities {
-            address: None,
-            digests: Vec::new(),
-            is_super: false,
-            unchecked,
-            bytes_searched: Cell::new(0),
-        };
+        let mut who = Identities::nobody(unchecked);
         for (scheme, id) in Reader::new(list).items(quorum::identity) {
             match (scheme, String::from_utf8_lossy(id)) {
                 // Java adds the zone to a link-local address.
@@ -65,6 +79,8 @@ impl Identities {
                     who.address = text.split('%').next().and_then(|text| text.parse().ok())
                 }
                 (b"digest", digest) => who.digests.push(digest.into()),
+                (b"sasl", id) => who.sasl = Some(id.into()),
+                (b"x509", id) => who.x509 = Some(id.into()),
                 (b"super", _) => who.is_super = true,
                 _ => {}
             }
@@ -80,6 +96,27 @@ impl Identities {
         out
     }
 
+    pub fn add_sasl(&mut self, id: String, is_super: bool) {
+        self.sasl = Some(id);
+        self.is_super |= is_super;
+    }
+
+    pub fn add_x509(&mut self, subject: String, is_super: bool) {
+        self.x509 = Some(subject);
+        self.is_super |= is_super;
+    }
+
+    /// Whether one of them is in an enforced scheme, or none is enforced.
+    pub fn satisfy(&self, enforced: &[Scheme]) -> bool {
+        let has = |scheme: &Scheme| match scheme {
+            Scheme::Ip => self.address.is_some(),
+            Scheme::Digest => !self.digests.is_empty(),
+            Scheme::Sasl => self.sasl.is_some(),
+            Scheme::X509 => self.x509.is_some(),
+        };
+        enforced.is_empty() || enforced.iter().any(has)
+    }
+
     /// Handles an auth packet. The error says why it failed.
     pub fn authenticate(
         &mut self,
@@ -89,9 +126,11 @@ impl Identities {
     ) -> Result<(), &'static str> {
         let secret = match (scheme, secret) {
             (Some(b"ip"), _) => return Ok(()),
+            (Some(b"x509"), _) if self.x509.is_some() => return Ok(()),
+            (Some(b"x509"), _) => return Err("the connection has no certificate"),
             (Some(b"digest"), Some(secret)) => String::from_utf8_lossy(secret),
             (Some(b"digest"), None) => return Err("it has no credentials"),
-            _ => return Err("its scheme is neither digest nor ip"),
+            _ => return Err("its scheme is not digest, ip or x509"),
         };
         let user = secret.split(':').next().unwrap_or_default();
         let digest = format!(
@@ -152,12 +191,33 @@ impl Identities {
             (Some(b"ip"), Some(id)) => ip::Network::parse(id)
                 .zip(self.address)
                 .is_some_and(|(net, address)| net.contains(address)),
+            // As in ZooKeeper, the user `super` matches every entry of this scheme.
+            (Some(b"sasl"), Some(id)) => self
+                .sasl_id()
+                .is_some_and(|own| own.as_bytes() == id || own == "super"),
+            (Some(b"x509"), Some(id)) => self.x509_id().is_some_and(|own| own.as_bytes() == id),
             _ => false,
         }
     }
 
+    fn sasl_id(&self) -> Option<&str> {
+        self.sasl.as_deref().filter(|_| self.providers.sasl)
+    }
+
+    fn x509_id(&self) -> Option<&str> {
+        self.x509.as_deref().filter(|_| self.providers.x509)
+    }
+
+    /// What the scheme `auth` stands for, as schemes and ids.
+    fn proved(&self) -> impl Iterator<Item = (&[u8], &str)> {
+        let digests = self.digests.iter().map(|id| (&b"digest"[..], id.as_str()));
+        digests
+            .chain(self.sasl_id().map(|id| (&b"sasl"[..], id)))
+            .chain(self.x509_id().map(|id| (&b"x509"[..], id)))
+    }
+
     /// The ACL to store for one that this connection sent: checked, without repeats, and with
-    /// scheme `auth` replaced by the connection's digests. It may take at most `bytes_max`.
+    /// scheme `auth` replaced by the identities that it has proved. It may take at most `bytes_max`.
     #[inline]
     pub fn resolve<'a>(&self, acl: AclList<'a>, bytes_max: usize) -> Result<Cow<'a, [u8]>, Code> {
         if acl == AclList::OPEN {
@@ -176,11 +236,11 @@ impl Identities {
         };
         for entry in acl.entries().filter(|&entry| seen.insert(entry)) {
             match (entry.scheme, entry.id) {
-                (Some(b"auth"), _) if !self.digests.is_empty() => {
-                    for digest in &self.digests {
+                (Some(b"auth"), _) if self.proved().next().is_some() => {
+                    for (scheme, id) in self.proved() {
                         keep(AclEntry {
-                            scheme: Some(b"digest"),
-                            id: Some(digest.as_bytes()),
+                            scheme: Some(scheme),
+                            id: Some(id.as_bytes()),
                             ..entry
                         })?;
                     }
@@ -188,6 +248,14 @@ impl Identities {
                 (Some(b"world"), Some(b"anyone")) => keep(entry)?,
                 (Some(b"digest"), Some(id)) if is_digest_id(id) => keep(entry)?,
                 (Some(b"ip"), Some(id)) if ip::Network::parse(id).is_some() => keep(entry)?,
+                (Some(b"sasl"), Some(id)) if self.providers.sasl && names::is_principal(id) => {
+                    keep(entry)?
+                }
+                (Some(b"x509"), Some(id))
+                    if self.providers.x509 && names::is_distinguished_name(id) =>
+                {
+                    keep(entry)?
+                }
                 // ZooKeeper trips over the null before it can call the ACL invalid.
                 (Some(b"world" | b"digest" | b"ip"), None) => return Err(Code::MARSHALLING),
                 _ => return Err(Code::INVALID_ACL),
@@ -229,9 +297,12 @@ impl Identities {
     }
 
     fn encode_each(&self, shown: impl Fn(&str) -> &str, out: &mut Vec<u8>) {
-        out.count(
-            usize::from(self.address.is_some()) + usize::from(self.is_super) + self.digests.len(),
-        );
+        let named = [(b"sasl", &self.sasl), (b"x509", &self.x509)];
+        let named = named
+            .iter()
+            .filter_map(|(scheme, id)| Some((scheme, id.as_ref()?)));
+        let unnamed = usize::from(self.address.is_some()) + usize::from(self.is_super);
+        out.count(unnamed + self.digests.len() + named.clone().count());
         if let Some(address) = self.address {
             out.bytes(b"ip").bytes(ip::java_text(address).as_bytes());
         }
@@ -240,6 +311,9 @@ impl Identities {
         }
         for digest in &self.digests {
             out.bytes(b"digest").bytes(shown(digest).as_bytes());
+        }
+        for (scheme, id) in named {
+            out.bytes(*scheme).bytes(id.as_bytes());
         }
     }
 }

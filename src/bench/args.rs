@@ -7,6 +7,7 @@ use clap::value_parser;
 
 use super::error::Error;
 use super::nodes::NAME_HEX_DIGITS;
+use crate::config::security::{Password, Secret, Store, Tls};
 
 /// Every request in flight may wait in a send buffer, so their values are bounded together.
 const IN_FLIGHT_BYTES_MAX: u128 = 4 << 30;
@@ -92,6 +93,45 @@ pub struct Args {
     /// Write each interval's latencies, in nanoseconds, as an HdrHistogram log
     #[arg(long, value_name = "FILE")]
     pub(super) hdr_log: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) tls: TlsArgs,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub(super) struct TlsArgs {
+    /// Use TLS, and trust the certificates in this PEM, PKCS12 or JKS file
+    #[arg(long, value_name = "FILE")]
+    trust_store: Option<PathBuf>,
+
+    /// The client's key and certificate, for a server that asks for one
+    #[arg(long, value_name = "FILE", requires = "trust_store")]
+    key_store: Option<PathBuf>,
+
+    /// A file that holds the password of both stores
+    #[arg(long, value_name = "FILE", requires = "trust_store")]
+    password_file: Option<PathBuf>,
+
+    /// Accept a trusted certificate that names another host
+    #[arg(long, requires = "trust_store")]
+    no_hostname_verification: bool,
+}
+
+impl TlsArgs {
+    pub(super) fn settings(&self) -> Option<Tls> {
+        let store = |path: &PathBuf| Store {
+            path: path.clone(),
+            password: match self.password_file.clone() {
+                Some(file) => Password::InFile(file),
+                None => Password::Given(Secret::default()),
+            },
+        };
+        let trust_store = store(self.trust_store.as_ref()?);
+        Some(Tls {
+            verify_server_name: !self.no_hostname_verification,
+            ..Tls::new(self.key_store.as_ref().map(store), Some(trust_store))
+        })
+    }
 }
 
 #[derive(Clone, Debug, clap::Subcommand)]

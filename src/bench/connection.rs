@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::error::Error;
 use super::request::{self, Request};
+use crate::tls::{Scratch, Stream};
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{DecodeError, Reader};
 
@@ -57,7 +58,9 @@ const REPLY_OVERHEAD_BYTES: usize = 1024;
 const READ_BYTES_MAX: usize = 256 * 1024;
 
 pub struct Connection {
-    socket: TcpStream,
+    stream: Stream,
+    /// Only with TLS. Plain bytes are read straight into `input`.
+    scratch: Option<Scratch>,
     output: Vec<u8>,
     output_sent: usize,
     input: Vec<u8>,
@@ -75,21 +78,22 @@ pub struct Connection {
 impl Connection {
     /// Opens a session, waiting for it. From then on the socket never blocks.
     pub fn open(
-        mut socket: TcpStream,
+        mut stream: Stream,
         body_bytes: usize,
         timeout: Duration,
         now: Nanos,
     ) -> Result<Self, Error> {
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(timeout))?;
-        let session_timeout = handshake(&mut socket).map_err(|error| match error {
+        stream.socket().set_nodelay(true)?;
+        stream.socket().set_read_timeout(Some(timeout))?;
+        let session_timeout = handshake(&mut stream).map_err(|error| match error {
             Error::Io(error) if error.kind() == ErrorKind::WouldBlock => Error::Silent(timeout),
             Error::Io(error) if is_hang_up(&error) => Error::Closed,
             other => other,
         })?;
-        socket.set_nonblocking(true)?;
+        stream.socket().set_nonblocking(true)?;
         Ok(Connection {
-            socket,
+            scratch: stream.is_secure().then(Scratch::default),
+            stream,
             output: Vec::new(),
             output_sent: 0,
             input: vec![0; 4096],
@@ -105,7 +109,7 @@ impl Connection {
     }
 
     pub fn socket(&self) -> &TcpStream {
-        &self.socket
+        self.stream.socket()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -113,7 +117,7 @@ impl Connection {
     }
 
     pub fn has_unsent(&self) -> bool {
-        !self.output.is_empty()
+        !self.output.is_empty() || self.stream.has_unsent()
     }
 
     /// How long the server has owed a reply and sent nothing.
@@ -158,7 +162,7 @@ impl Connection {
         if !self.has_unsent() {
             return Ok(());
         }
-        match self.socket.write(&self.output[self.output_sent..]) {
+        match self.stream.write(&self.output[self.output_sent..]) {
             Ok(count) => self.output_sent += count,
             Err(error) => return self.excuse(error),
         }
@@ -172,7 +176,19 @@ impl Connection {
 
     /// Reads once.
     pub fn receive(&mut self) -> Result<(), Error> {
-        match self.socket.read(&mut self.input[self.input_len..]) {
+        let read = match &mut self.scratch {
+            None => self.stream.read(&mut self.input[self.input_len..]),
+            Some(scratch) => self.stream.receive(scratch).and_then(|fresh| {
+                let end = self.input_len + fresh.len();
+                self.input.resize(self.input.len().max(end), 0);
+                self.input[self.input_len..end].copy_from_slice(fresh);
+                match fresh.len() {
+                    0 => Err(ErrorKind::WouldBlock.into()),
+                    len => Ok(len),
+                }
+            }),
+        };
+        match read {
             Ok(0) => return Err(self.closed()),
             Ok(count) => self.input_len += count,
             Err(error) => return self.excuse(error),
@@ -222,7 +238,7 @@ impl Connection {
 
     /// Waits for the reply to [`Request::Close`], and returns its code.
     pub fn await_close(&mut self, timeout: Duration) -> Result<Code, Error> {
-        self.socket.set_nonblocking(false)?;
+        self.socket().set_nonblocking(false)?;
         let (started, mut last) = (Instant::now(), Code::OK);
         while self.in_flight() > 0 {
             if started.elapsed() >= timeout {
@@ -241,7 +257,7 @@ impl Connection {
 
     /// Whoever closes first keeps the port for a minute, and churn would soon run out of ours.
     pub fn await_hang_up(mut self) {
-        _ = io::copy(&mut self.socket, &mut io::sink());
+        _ = io::copy(&mut self.stream, &mut io::sink());
     }
 
     fn excuse(&self, error: io::Error) -> Result<(), Error> {
@@ -261,7 +277,7 @@ impl Connection {
 }
 
 /// Returns the session timeout that the server chose.
-fn handshake(socket: &mut TcpStream) -> Result<Duration, Error> {
+fn handshake(socket: &mut Stream) -> Result<Duration, Error> {
     let mut bytes = Vec::new();
     request::encode_handshake(&mut bytes);
     socket.write_all(&bytes)?;
@@ -332,8 +348,8 @@ mod tests {
         let mut welcome = Vec::new();
         welcome.sized(|out| _ = out.int(0).int(3000).long(1).bytes(&[0; 16]));
         server.write_all(&welcome).unwrap();
-        let connection = Connection::open(socket, 0, Duration::from_secs(30), 0).unwrap();
-        connection.socket.set_nonblocking(false).unwrap();
+        let connection = Connection::open(socket.into(), 0, Duration::from_secs(30), 0).unwrap();
+        connection.socket().set_nonblocking(false).unwrap();
         (connection, server)
     }
 

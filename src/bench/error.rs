@@ -46,6 +46,8 @@ pub enum Error {
     #[error("{root} is left on the server: {cause}")]
     LeftBehind { root: String, cause: Box<Error> },
     #[error(transparent)]
+    Tls(#[from] crate::tls::SetupError),
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 

@@ -30,7 +30,7 @@ impl Reading {
     pub fn take(servers: &Servers, member: usize) -> Reading {
         let ask = || {
             let mut socket = servers.dial(member)?;
-            socket.set_read_timeout(Some(PATIENCE))?;
+            socket.socket().set_read_timeout(Some(PATIENCE))?;
             socket.write_all(b"mntr")?;
             io::read_to_string(socket.take(ANSWER_BYTES_MAX))
         };

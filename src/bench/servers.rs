@@ -3,21 +3,24 @@
 use std::io;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::args::Args;
 use super::connection::{Connection, Nanos};
 use super::error::Error;
+use crate::tls::{self, Stream};
 
 pub struct Servers {
     members: Vec<Member>,
+    tls: Option<tls::Context>,
     timeout: Duration,
     reply_body_bytes: usize,
 }
 
 struct Member {
+    host: String,
     addresses: Vec<SocketAddr>,
     /// A name may stand for several servers. The first to answer is the one measured.
     chosen: OnceLock<SocketAddr>,
@@ -27,13 +30,21 @@ impl Servers {
     pub fn resolve(args: &Args) -> Result<Servers, Error> {
         allow_all_files();
         let members = args.server.iter().map(|name| {
+            let (host, _port) = name.rsplit_once(':').unwrap_or_default();
             Ok(Member {
+                host: host.trim_matches(['[', ']']).to_owned(),
                 addresses: name.to_socket_addrs().map_err(Error::Address)?.collect(),
                 chosen: OnceLock::new(),
             })
         });
         Ok(Servers {
             members: members.collect::<Result<_, Error>>()?,
+            tls: args
+                .tls
+                .settings()
+                .as_ref()
+                .map(tls::Context::load)
+                .transpose()?,
             timeout: args.timeout,
             reply_body_bytes: args.reply_body_bytes(),
         })
@@ -56,8 +67,12 @@ impl Servers {
         })
     }
 
-    pub fn dial(&self, number: usize) -> io::Result<TcpStream> {
-        let Member { addresses, chosen } = &self.members[number % self.members.len()];
+    pub fn dial(&self, number: usize) -> io::Result<Stream> {
+        let Member {
+            host,
+            addresses,
+            chosen,
+        } = &self.members[number % self.members.len()];
         let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in chosen.get().map_or(&addresses[..], std::slice::from_ref) {
             result = TcpStream::connect_timeout(address, self.timeout);
@@ -66,7 +81,12 @@ impl Servers {
                 break;
             }
         }
-        result
+        let socket = result?;
+        socket.set_nodelay(true)?;
+        match &self.tls {
+            Some(tls) => tls.connect(socket, host, Instant::now() + self.timeout),
+            None => Ok(socket.into()),
+        }
     }
 }
 

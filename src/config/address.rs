@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::message::ConfigError;
+use super::setting::Setting;
 use super::sources::Settings;
 
 /// A port of a member. A name stays unresolved, since its address may change.
@@ -38,10 +39,20 @@ pub struct ClientAddress {
 impl ClientAddress {
     /// From `clientPort` and `clientPortAddress`.
     pub(super) fn from_keys(settings: &Settings) -> Result<Option<ClientAddress>, ConfigError> {
-        let host = settings.get("clientPortAddress");
-        let Some(port) = settings.get("clientPort") else {
+        Self::from_port_and_host(
+            settings.get("clientPort"),
+            settings.get("clientPortAddress"),
+        )
+    }
+
+    pub(super) fn from_port_and_host(
+        port: Option<&Setting>,
+        host: Option<&Setting>,
+    ) -> Result<Option<ClientAddress>, ConfigError> {
+        let Some(port) = port else {
             return host.map_or(Ok(None), |host| {
-                Err(host.error("set clientPort too, or remove this key"))
+                let key = host.key.trim_end_matches("Address");
+                Err(host.error(format!("set {key} too, or remove this key")))
             });
         };
         let port = port

@@ -1,119 +1,174 @@
-//! Finds out whether a JAAS file turns SASL on. It holds passwords, so none of it is ever quoted.
+//! Reads a JAAS file. It holds passwords, so no message quotes any of it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::message::{ConfigError, escaped};
+use super::message::ConfigError;
+use super::setting::Setting;
 use super::sources::{self, Files, Settings};
 
-const DEFAULT_SECTION: &str = "Server";
+const CONTROL_FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
 
-pub fn refuse_sasl(settings: &Settings, files: &dyn Files) -> Result<(), ConfigError> {
-    let renamed = settings
-        .get("sasl.serverconfig")
-        .filter(|name| !name.value.is_empty() && name.value != DEFAULT_SECTION);
-    let Some(setting) = settings
-        .get("java.security.auth.login.config")
-        .filter(|file| !file.value.is_empty())
-    else {
-        return renamed.map_or(Ok(()), |name| {
-            Err(name
-                .error("this names a JAAS section, but no JAAS file is set; remove the setting"))
-        });
-    };
-    // Java takes a URL here too, and a leading `=` to mean "this file only".
-    let path = setting.value.trim_start_matches('=');
-    let path = path.strip_prefix("file:").unwrap_or(path);
-    let bytes = files.read(Path::new(path)).map_err(|error| {
-        setting.error(format!(
-            "cannot read it: {error}; correct the path, or remove the setting"
-        ))
-    })?;
-    let text = sources::text(&bytes);
-    let sections = sections_in_use(&text).ok_or_else(|| {
-        setting.error(
-            "this is not a JAAS file; check its braces, quotes and comments, or remove the setting",
-        )
-    })?;
-    let section = renamed.map_or(DEFAULT_SECTION, |name| &name.value);
-    if sections.contains(&section) {
-        return Err(setting.error(format!(
-            "its section \"{}\" turns on SASL, which ringkeeper does not support; remove the section or the setting",
-            escaped(section)
-        )));
-    }
-    Ok(())
+pub struct Jaas<'a> {
+    /// The setting that names the file, for messages.
+    pub setting: &'a Setting,
+    sections: BTreeMap<String, Vec<Module>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Token<'a> {
-    Text(&'a str),
-    Mark(char),
+/// One login module of a section.
+pub struct Module {
+    pub class: String,
+    pub options: BTreeMap<String, String>,
 }
 
-/// The sections that list a login module; Java treats an empty one as absent.
-/// `None` for a malformed file, in which a section could hide.
-fn sections_in_use(text: &str) -> Option<Vec<&str>> {
-    let tokens = tokenize(text)?;
-    let mut rest = tokens.as_slice();
-    let mut sections = Vec::new();
-    loop {
-        rest = match rest {
-            [] => return Some(sections),
-            [Token::Mark(';'), rest @ ..] => rest,
-            [Token::Text(name), Token::Mark('{'), rest @ ..] => {
-                let end = rest.iter().position(|token| *token == Token::Mark('}'))?;
-                if rest[..end].contains(&Token::Mark('{')) {
-                    return None;
-                }
-                if end > 0 {
-                    sections.push(*name);
-                }
-                &rest[end + 1..]
-            }
-            _ => return None,
+impl<'a> Jaas<'a> {
+    /// `None` if no file is set.
+    pub fn read(settings: &'a Settings, files: &dyn Files) -> Result<Option<Self>, ConfigError> {
+        let Some(setting) = settings.filled("java.security.auth.login.config") else {
+            return Ok(None);
         };
+        // Java takes a URL here too, and a leading `=` to mean "this file only".
+        let path = setting.value.trim_start_matches('=');
+        let path = path.strip_prefix("file:").unwrap_or(path);
+        let bytes = files.read(Path::new(path)).map_err(|error| {
+            setting.error(format!(
+                "cannot read it: {error}; correct the path, or remove the setting"
+            ))
+        })?;
+        let text = sources::text(&bytes)
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
+        let mut parser = Parser { rest: &text };
+        let sections = parser.sections().map_err(|expected| {
+            let line = text[..text.len() - parser.rest.len()].split('\n').count();
+            setting.error(format!(
+                "this is not a JAAS file: line {line} should have {expected}; correct it, or remove the setting"
+            ))
+        })?;
+        Ok(Some(Jaas { setting, sections }))
+    }
+
+    /// Java treats an empty section as absent.
+    pub fn section(&self, name: &str) -> Option<&[Module]> {
+        let modules = self.sections.get(name)?;
+        (!modules.is_empty()).then_some(modules)
     }
 }
 
-fn tokenize(text: &str) -> Option<Vec<Token<'_>>> {
-    let is_word = |c: char| c.is_alphanumeric() || matches!(c, '.' | '_' | '-' | '$' | '*');
-    let mut tokens = Vec::new();
-    let mut rest = sources::trim(text);
-    while let Some(first) = rest.chars().next() {
-        let after = &rest[first.len_utf8()..];
-        rest = match first {
-            '/' if after.starts_with('*') => after[1..].split_once("*/")?.1,
-            // Java's tokenizer takes a single slash for a line comment too.
-            '/' => after.split_once(['\n', '\r']).map_or("", |(_, rest)| rest),
-            '"' | '\'' => {
-                let end = string_end(after, first)?;
-                tokens.push(Token::Text(&after[..end]));
-                &after[end + 1..]
-            }
-            _ if is_word(first) => {
-                let (word, rest) = rest.split_at(rest.find(|c| !is_word(c)).unwrap_or(rest.len()));
-                tokens.push(Token::Text(word));
-                rest
-            }
-            _ => {
-                tokens.push(Token::Mark(first));
-                after
-            }
-        };
-        rest = sources::trim(rest);
-    }
-    Some(tokens)
+/// The error says what was expected at the start of `rest`.
+struct Parser<'a> {
+    rest: &'a str,
 }
 
-/// A string may not span lines.
-fn string_end(text: &str, quote: char) -> Option<usize> {
-    let mut chars = text.char_indices();
-    loop {
-        match chars.next()? {
-            (_, '\\') => drop(chars.next()),
-            (_, '\n' | '\r') => return None,
-            (at, c) if c == quote => return Some(at),
-            _ => {}
+type Parsed<T> = Result<T, &'static str>;
+
+impl Parser<'_> {
+    fn sections(&mut self) -> Parsed<BTreeMap<String, Vec<Module>>> {
+        let mut sections = BTreeMap::new();
+        loop {
+            while self.eat(';')? {}
+            if self.rest.is_empty() {
+                return Ok(sections);
+            }
+            let name = self.text("a section's name")?;
+            if sections.contains_key(&name) {
+                return Err("a name that no earlier section has");
+            }
+            self.expect('{', "{ after the section's name")?;
+            let mut modules = Vec::new();
+            while !self.eat('}')? {
+                modules.push(self.module()?);
+            }
+            sections.insert(name, modules);
         }
+    }
+
+    fn module(&mut self) -> Parsed<Module> {
+        const FLAG: &str = "required, requisite, sufficient or optional after the login module";
+        let class = self.text("a login module, or }")?;
+        if !CONTROL_FLAGS.contains(&&*self.text(FLAG)?.to_ascii_lowercase()) {
+            return Err(FLAG);
+        }
+        let mut options = BTreeMap::new();
+        while !self.eat(';')? {
+            let key = self.text("an option, or ; after the last one")?;
+            self.expect('=', "= after the option's name")?;
+            options.insert(key, self.text("a value in straight quotes")?);
+        }
+        Ok(Module { class, options })
+    }
+
+    fn expect(&mut self, mark: char, expected: &'static str) -> Parsed<()> {
+        self.eat(mark)?.then_some(()).ok_or(expected)
+    }
+
+    fn eat(&mut self, mark: char) -> Parsed<bool> {
+        self.skip_comments()?;
+        let rest = self.rest.strip_prefix(mark);
+        self.rest = rest.unwrap_or(self.rest);
+        Ok(rest.is_some())
+    }
+
+    fn skip_comments(&mut self) -> Parsed<()> {
+        loop {
+            self.rest = self.rest.trim_start_matches(sources::is_blank);
+            self.rest = match self.rest.strip_prefix('/') {
+                Some(rest) if rest.starts_with('*') => {
+                    let end = rest[1..].split_once("*/");
+                    end.ok_or("*/ to end its comment")?.1
+                }
+                // Java's tokenizer takes a single slash for a line comment too.
+                Some(rest) => rest.trim_start_matches(|c| c != '\n'),
+                None => return Ok(()),
+            };
+        }
+    }
+
+    /// A word, or a string in quotes.
+    fn text(&mut self, expected: &'static str) -> Parsed<String> {
+        for quote in ['"', '\''] {
+            if self.eat(quote)? {
+                return self.string(quote).ok_or("a closing quote");
+            }
+        }
+        let is_word = |c: char| c.is_alphanumeric() || matches!(c, '.' | '_' | '-' | '$' | '*');
+        let end = self.rest.find(|c| !is_word(c)).unwrap_or(self.rest.len());
+        let (word, rest) = self.rest.split_at(end);
+        self.rest = rest;
+        (!word.is_empty()).then(|| word.to_owned()).ok_or(expected)
+    }
+
+    /// With the escapes of Java's `StreamTokenizer`. A string may not span lines.
+    fn string(&mut self, quote: char) -> Option<String> {
+        let (mut chars, mut string) = (self.rest.chars(), String::new());
+        loop {
+            string.push(match chars.next()? {
+                '\n' => return None,
+                '\\' => match chars.next()? {
+                    'a' => '\x07',
+                    'b' => '\x08',
+                    'f' => '\x0c',
+                    'n' => '\n',
+                    'r' => '\r',
+                    't' => '\t',
+                    'v' => '\x0b',
+                    first @ '0'..='7' => {
+                        let mut code = first.to_digit(8)?;
+                        for _ in 0..if first <= '3' { 2 } else { 1 } {
+                            if let Some(digit) = chars.clone().next()?.to_digit(8) {
+                                chars.next();
+                                code = code * 8 + digit;
+                            }
+                        }
+                        char::from_u32(code)?
+                    }
+                    other => other,
+                },
+                c if c == quote => break,
+                c => c,
+            });
+        }
+        self.rest = chars.as_str();
+        Some(string)
     }
 }

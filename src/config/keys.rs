@@ -95,9 +95,11 @@ pub const KEYS: &[Group] = &[
             "standaloneEnabled",
             "reconfigEnabled",
             "admin.enableServer",
-            "java.security.auth.login.config",
-            "sasl.serverconfig",
         ],
+    },
+    Group {
+        treatment: Treatment::Implemented,
+        names: super::security::keys::NAMES,
     },
     Group {
         treatment: Treatment::Ignored {
@@ -177,7 +179,7 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Ignored {
-            reason: "matters only to clients, or once TLS or SASL is on",
+            reason: "matters only to clients, or to how Java does TLS and Kerberos",
         },
         names: &[
             "clientCnxnSocket",
@@ -186,8 +188,11 @@ pub const KEYS: &[Group] = &[
             "disableAutoWatchReset",
             "sasl.client*",
             "fips-mode",
-            "client.certReload",
-            "sslQuorumReloadCertFiles",
+            "ssl.handshakeDetectionTimeoutMillis",
+            "ssl.quorum.handshakeDetectionTimeoutMillis",
+            "ssl.sslProvider",
+            "ssl.quorum.sslProvider",
+            "quorum.auth.kerberos.servicePrincipal",
             "kerberos.*",
             "kinit",
         ],
@@ -262,13 +267,7 @@ pub const KEYS: &[Group] = &[
             feature: "TLS",
             harmless: &[],
         },
-        names: &[
-            "secureClientPort",
-            "secureClientPortAddress",
-            "ssl.*",
-            "metricsProvider.ssl.*",
-            "X509AuthenticationProvider.superUser",
-        ],
+        names: &["metricsProvider.ssl.*"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -276,101 +275,37 @@ pub const KEYS: &[Group] = &[
             harmless: &["false"],
         },
         names: &[
-            "sslQuorum",
-            "portUnification",
-            "client.portUnification",
             "admin.portUnification",
             "admin.forceHttps",
             "admin.needClientAuth",
-            "ssl.crl",
-            "ssl.ocsp",
-            "ssl.quorum.crl",
-            "ssl.quorum.ocsp",
         ],
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "TLS",
-            harmless: &["true"],
-        },
-        names: &[
-            "ssl.hostnameVerification",
-            "ssl.quorum.hostnameVerification",
-        ],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "TLS",
-            harmless: &["need"],
-        },
-        names: &["ssl.clientAuth", "ssl.quorum.clientAuth"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "SASL",
+            feature: "checking certificates for revocation",
             harmless: &["false"],
         },
-        names: &[
-            "sessionRequireClientSASLAuth",
-            "allowSaslFailedClients",
-            "quorum.auth.enableSasl",
-            "quorum.auth.learnerRequireSasl",
-            "quorum.auth.serverRequireSasl",
-        ],
+        names: &["ssl.crl", "ssl.ocsp", "ssl.quorum.crl", "ssl.quorum.ocsp"],
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "SASL",
-            harmless: &["QuorumLearner"],
+            feature: "other providers for certificates",
+            harmless: &["x509"],
         },
-        names: &["quorum.auth.learner.saslLoginContext"],
+        names: &["ssl.authProvider"],
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "SASL",
-            harmless: &["QuorumServer"],
-        },
-        names: &["quorum.auth.server.saslLoginContext"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "SASL",
-            harmless: &["zkquorum/localhost"],
-        },
-        names: &["quorum.auth.kerberos.servicePrincipal"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "SASL",
+            feature: "this security setting",
             harmless: &[],
         },
         names: &[
+            "ssl.*",
             "quorum.auth.*",
-            "superUser*",
-            "SASLAuthenticationProvider.superPassword",
+            "enforce.auth.*",
             "letAnySaslUserDoX",
+            "ensembleAuthName",
         ],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "extra authentication providers",
-            harmless: &[],
-        },
-        names: &["authProvider.*", "ensembleAuthName"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "enforced authentication",
-            harmless: &["false"],
-        },
-        names: &["enforce.auth.enabled"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "enforced authentication",
-            harmless: &[],
-        },
-        names: &["enforce.auth.*"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -449,6 +384,8 @@ const FILE_ONLY: &[&str] = &[
     "electionAlg",
     "sslQuorum",
     "portUnification",
+    "sslQuorumReloadCertFiles",
+    "quorum.auth.*",
     "metricsProvider.className",
 ];
 
@@ -460,6 +397,8 @@ const UNPREFIXED: &[&str] = &[
     "znode.container.maxPerMinute",
     "znode.container.maxNeverUsedIntervalMs",
     "java.security.auth.login.config",
+    "java.security.krb5.conf",
+    "java.security.krb5.realm",
 ];
 
 const EITHER: &[&str] = &["fsync.warningthresholdms", "ringkeeper.*"];

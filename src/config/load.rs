@@ -9,7 +9,7 @@ use super::setting::Setting;
 use super::sources::{Files, Flags, Settings};
 use super::{
     ClientAddress, Config, Ensemble, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN,
-    SNAPSHOTS_KEPT_MIN, Whitelist, jaas, keys, members, screen,
+    SNAPSHOTS_KEPT_MIN, Whitelist, keys, members, screen, security,
 };
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -53,13 +53,21 @@ pub fn review(path: &Path, flags: &Flags, files: &dyn Files) -> Result<Review, C
     let mut settings = read_settings(path, files)?;
     settings.add_flags(flags, &mut warnings);
     let mut refusals = screen::screen(&settings, &mut warnings);
-    refusals.extend(jaas::refuse_sasl(&settings, files).err());
     let mut loader = Loader {
         settings: &settings,
         warnings,
     };
+    let mut config = loader.config(path, files);
+    if let Ok(config) = &mut config {
+        refusals.extend(security::configure(
+            config,
+            &settings,
+            files,
+            &mut loader.warnings,
+        ));
+    }
     Ok(Review {
-        config: loader.config(path, files),
+        config,
         refusals,
         warnings: loader.warnings,
         ignored: screen::ignored(&settings),
@@ -154,7 +162,7 @@ impl Loader<'_> {
         }
         config.my_id = identity.my_id;
         config.client_address = identity.client_address;
-        if config.client_address.is_none() {
+        if config.client_address.is_none() && self.settings.filled("secureClientPort").is_none() {
             self.warnings.push(Warning(format!(
                 "{}: no client port is set, so no client can connect; add clientPort=2181",
                 self.settings.file

@@ -15,6 +15,7 @@ mod members;
 mod membership;
 mod message;
 mod screen;
+pub mod security;
 mod setting;
 mod sources;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub use ensemble::Ensemble;
 pub use load::{find_client_address, load, review};
 pub use member::Member;
 pub use membership::Membership;
+pub use security::Security;
 pub use sources::{Files, Flags};
 
 pub const SNAPSHOTS_KEPT_MIN: usize = 3;
@@ -72,6 +74,7 @@ pub struct Config {
     pub skip_acl: bool,
     /// `DigestAuthenticationProvider.superDigest`
     pub super_digest: Option<String>,
+    pub security: Security,
     pub enforce_quota: bool,
     /// `extendedTypesEnabled`
     pub ttl_nodes: bool,
@@ -130,6 +133,7 @@ impl Config {
             words: Whitelist::Only(Vec::new()),
             skip_acl: false,
             super_digest: None,
+            security: Security::default(),
             enforce_quota: false,
             ttl_nodes: false,
             txn_digests: true,
@@ -186,6 +190,7 @@ impl fmt::Debug for Config {
                 "super_digest",
                 &self.super_digest.as_ref().map(|_| "<hidden>"),
             )
+            .field("security", &self.security)
             .field("enforce_quota", &self.enforce_quota)
             .field("ttl_nodes", &self.ttl_nodes)
             .field("txn_digests", &self.txn_digests)

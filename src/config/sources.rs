@@ -110,6 +110,26 @@ impl Settings {
         self.by_key.get(key)
     }
 
+    /// As [`Settings::get`], where an empty value counts as none.
+    pub fn filled(&self, key: &str) -> Option<&Setting> {
+        self.get(key).filter(|setting| !setting.value.is_empty())
+    }
+
+    /// The setting of a switch that is off by default, if it is on.
+    pub fn if_true(&self, key: &str) -> Result<Option<&Setting>, ConfigError> {
+        match self.filled(key) {
+            Some(setting) if setting.boolean()? => Ok(Some(setting)),
+            _ => Ok(None),
+        }
+    }
+
+    /// The settings with a value whose keys start with `prefix`.
+    pub fn family(&self, prefix: &str) -> impl Iterator<Item = &Setting> {
+        self.iter()
+            .filter(move |(key, setting)| key.starts_with(prefix) && !setting.value.is_empty())
+            .map(|(_, setting)| setting)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Setting)> {
         self.by_key
             .iter()
@@ -156,9 +176,11 @@ pub fn text(bytes: &[u8]) -> String {
     UTF_8.decode(bytes).0.into_owned()
 }
 
-/// Java trims control characters too. Pasted and joined files bring the invisible rest.
 pub fn trim(text: &str) -> &str {
-    text.trim_matches(|c: char| {
-        c <= ' ' || c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
-    })
+    text.trim_matches(is_blank)
+}
+
+/// Java trims control characters too. Pasted and joined files bring the invisible rest.
+pub fn is_blank(c: char) -> bool {
+    c <= ' ' || c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
 }

@@ -18,7 +18,7 @@ impl Files for Memory<'_> {
     }
 }
 
-type Outcome = Result<(Config, Vec<String>), String>;
+pub(super) type Outcome = Result<(Config, Vec<String>), String>;
 
 fn run(text: &str, flags: &Flags, others: &[(&str, &str)]) -> Outcome {
     let files = [&[("zoo.cfg", text)], others].concat();
@@ -27,19 +27,19 @@ fn run(text: &str, flags: &Flags, others: &[(&str, &str)]) -> Outcome {
     Ok((config, warnings.iter().map(Warning::to_string).collect()))
 }
 
-fn with(lines: &str, others: &[(&str, &str)]) -> Outcome {
+pub(super) fn with(lines: &str, others: &[(&str, &str)]) -> Outcome {
     run(&format!("{BASE}{lines}"), &Flags::default(), others)
 }
 
 #[track_caller]
-fn quiet(outcome: Outcome) -> Config {
+pub(super) fn quiet(outcome: Outcome) -> Config {
     let (config, warnings) = outcome.unwrap();
     assert_eq!(warnings, [""; 0]);
     config
 }
 
 #[track_caller]
-fn warns(outcome: Outcome, part: &str) -> Config {
+pub(super) fn warns(outcome: Outcome, part: &str) -> Config {
     let (config, warnings) = outcome.unwrap();
     assert!(
         matches!(&warnings[..], [only] if only.contains(part)),
@@ -49,7 +49,7 @@ fn warns(outcome: Outcome, part: &str) -> Config {
 }
 
 #[track_caller]
-fn fails(outcome: Outcome, part: &str) {
+pub(super) fn fails(outcome: Outcome, part: &str) {
     let error = outcome.unwrap_err();
     assert!(error.contains(part), "{error}");
 }
@@ -118,6 +118,7 @@ fn every_key_reaches_its_field() {
         words: Whitelist::All,
         skip_acl: true,
         super_digest: Some("su:aa=".into()),
+        security: Security::default(),
         enforce_quota: true,
         ttl_nodes: true,
         txn_digests: false,
@@ -269,8 +270,8 @@ fn doubtful_settings_warn() {
 
 #[test]
 fn security_settings_are_refused_unless_harmless() {
-    for line in "secureClientPort=2281 sslQuorum=true ssl.keyStore.location=k authProvider.1=a.B audit.enable=true \
-        enforce.auth.enabled=true enforce.auth.schemes=digest sessionRequireClientSASLAuth=true observerMasterPort=2191 \
+    for line in "ssl.crl=true ssl.quorum.ocsp=true ssl.context.supplier.class=a.B authProvider.1=a.B audit.enable=true \
+        ssl.authProvider=mine letAnySaslUserDoX=a quorum.auth.requireSasl=true observerMasterPort=2191 \
         DigestAuthenticationProvider.digestAlg=SHA-256 DigestAuthenticationProvider.enabled=false oraclePath=o \
         multiAddress.enabled=true closeSessionTxn.enabled=false server.1=a:1:2|b:1:2".split(' ') {
         fails(with(line, &[]), "does not support");
@@ -439,46 +440,6 @@ fn wrong_memberships_are_refused() {
 }
 
 #[test]
-fn only_a_server_section_turns_sasl_on() {
-    let jaas = |text, more: &str| {
-        with(
-            &format!("java.security.auth.login.config=j\n{more}"),
-            &[("j", text)],
-        )
-    };
-    for text in [
-        "",
-        "Server { };",
-        "// Server { m required; };",
-        "/* Server {\n m required; }; */",
-        r#"Client { m required p="\"}; Server {"; };"#,
-        "QuorumServer { m required; };",
-    ] {
-        quiet(jaas(text, ""));
-    }
-    for text in [
-        "Server{m required;};",
-        "\u{feff}\"Server\" /* c */\r\n{ m required; };",
-        r#"Client { m required u="a//b /*"; }; Server { m required; };"#,
-    ] {
-        fails(jaas(text, ""), "turns on SASL");
-    }
-    quiet(jaas("Server { m required; };", "sasl.serverconfig=Zk"));
-    fails(
-        jaas("Zk { m required; };", "sasl.serverconfig=Zk"),
-        "turns on SASL",
-    );
-    fails(
-        jaas("Client { m required; Server { m required; };", ""),
-        "not a JAAS file",
-    );
-    fails(
-        with("java.security.auth.login.config=gone", &[]),
-        "cannot read",
-    );
-}
-
-#[test]
 fn the_port_is_found_in_files_that_are_refused() {
     let find =
         |text| find_client_address(Path::new("z"), &Memory(&[("z", text), ("/d/myid", "2")])).ok();
@@ -504,12 +465,18 @@ fn the_port_is_found_in_files_that_are_refused() {
 
 #[test]
 fn every_key_is_listed_once_and_documented() {
-    let manual = include_str!("../../docs/configuration.md");
+    let manual = concat!(
+        include_str!("../../docs/configuration.md"),
+        include_str!("../../docs/security.md")
+    );
     let mut seen = std::collections::BTreeSet::new();
     for name in KEYS.iter().flat_map(|group| group.names) {
         assert!(seen.insert(name), "{name} is listed twice");
         assert!(
-            manual.contains(&format!("`{name}`")),
+            // The members' TLS keys are described once, as those of the clients.
+            [name, &*name.replace("ssl.quorum.", "ssl.")]
+                .iter()
+                .any(|name| manual.contains(&format!("`{name}`"))),
             "{name} is not in the manual"
         );
     }

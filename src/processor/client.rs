@@ -9,11 +9,15 @@ use bytes::Bytes;
 use crate::acl::Identities;
 use crate::id::{ConnId, SessionId};
 use crate::limits::{OVERDRAFT_BYTES_MAX, UNSENT_BYTES_PAUSE};
+use crate::sasl;
 
 pub struct Client {
     pub conn: ConnId,
     pub peer: SocketAddr,
     pub identities: Identities,
+    /// Whether it lacks an identity that is enforced.
+    pub is_barred: bool,
+    pub sasl: sasl::Exchange,
     pub phase: Phase,
     /// `NONE` until the handshake names one.
     pub session: SessionId,

@@ -105,10 +105,15 @@ impl Clients {
             return effects.push(Effect::Socket(conn, Outbound::Abort));
         }
         self.per_address.insert(address, from_address + 1);
+        let security = &config.security;
+        let identities =
+            Identities::new(address, config.skip_acl).with_providers(security.providers);
         let client = Client {
             conn,
             peer,
-            identities: Identities::new(address, config.skip_acl),
+            is_barred: !identities.satisfy(&security.enforced),
+            identities,
+            sasl: Default::default(),
             phase: Phase::Greeting {
                 deadline: now.elapsed + config.handshake_timeout,
             },

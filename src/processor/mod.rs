@@ -4,6 +4,7 @@
 //! out. It never waits. Clients see committed state only.
 
 mod apply;
+mod auth;
 mod client;
 mod clients;
 mod handshake;
@@ -88,6 +89,7 @@ struct Core {
     session_ids: SessionIds,
     closing: VecDeque<Closing>,
     reaper: Reaper,
+    sasl: Option<crate::sasl::Server>,
     metrics: Metrics,
     refusals: Throttle,
     mismatches: Throttle,
@@ -143,6 +145,7 @@ impl Processor {
             quota_warnings: Throttle::default(),
             closing: VecDeque::new(),
             reaper: Reaper::new(&config, now),
+            sasl: None,
             metrics: Metrics::default(),
             refusals: Throttle::default(),
             mismatches: Throttle::default(),
@@ -272,6 +275,7 @@ impl Processor {
                     .admit(conn, peer, &core.config, now, &mut self.effects)
             }
             (_, None) => {}
+            (Inbound::Certified(subject), Some(client)) => core.certify(client, subject),
             (Inbound::Frames(frames), Some(client)) => {
                 core.touch(client);
                 client.backlog.push_back((frames, now.elapsed));

@@ -19,11 +19,11 @@ use crate::limits::{
 };
 use crate::metrics::Mode;
 use crate::time::warn_throttled;
-use crate::wire::codes::{Code, op, xid};
-use crate::wire::jute::{Reader, Writer};
+use crate::wire::codes::{Code, xid};
+use crate::wire::jute::Reader;
 use crate::wire::quorum::Forwarded;
 use crate::wire::reply;
-use crate::wire::request::{self, Header, Read, Route, Update};
+use crate::wire::request::{Header, Read, Route, Update};
 
 /// Why a turn ends before the requests do.
 enum Stop {
@@ -143,7 +143,12 @@ impl Core {
             .map_or(Route::Refused, |(header, _)| Route::of(header.op));
         let mut work = 1 + frame.len() / WORK_BYTES;
         let searched = client.identities.bytes_searched();
-        if let (Route::Write, Some((header, body))) = (route, &request)
+        if client.is_barred
+            && let Some((header, _)) = &request
+            && !matches!(route, Route::Auth)
+        {
+            self.turn_away(client, queues, header.xid);
+        } else if let (Route::Write, Some((header, body))) = (route, &request)
             && let Ok(update) = Update::decode(header.op, body)
         {
             match self.answer_without_txn(client, &update) {
@@ -363,44 +368,6 @@ impl Core {
             && !client.is_local
             && client.phase != Phase::Leaving
             && !self.expiry.is_live(client.session)
-    }
-
-    fn authenticate(
-        &mut self,
-        client: &mut Client,
-        queues: &mut Queues,
-        header: Header,
-        body: &[u8],
-    ) -> usize {
-        let Ok(auth) = request::Auth::decode(header.op, body) else {
-            self.refuse(client, queues, format_args!("its auth packet is malformed"));
-            return 0;
-        };
-        let result = match auth {
-            request::Auth::Add { scheme, secret } => {
-                client
-                    .identities
-                    .authenticate(scheme, secret, self.config.super_digest.as_deref())
-            }
-            request::Auth::Sasl => Ok(()),
-        };
-        client.outbox.push(|out| {
-            reply::reply(out, header.xid, Zxid::ZERO, |out| {
-                // A null token is what ZooKeeper sends when it has no SASL set up.
-                if header.op == op::SASL {
-                    out.nullable(None);
-                }
-                result.map_err(|_| Code::AUTH_FAILED)
-            });
-        });
-        if let Err(why) = result {
-            self.refuse(
-                client,
-                queues,
-                format_args!("its auth packet failed: {why}"),
-            );
-        }
-        0
     }
 
     pub(super) fn refuse(

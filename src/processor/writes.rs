@@ -121,7 +121,8 @@ impl Core {
             .ok()
             .filter(|_| fits)
             .unwrap_or(Update::Malformed);
-        let who = Identities::decode(&request.identities, self.config.skip_acl);
+        let who = Identities::decode(&request.identities, self.config.skip_acl)
+            .with_providers(self.config.security.providers);
         self.propose_update(origin, &update, &who, owner);
     }
 

@@ -1,55 +1,73 @@
-//! Resolves names, dials and binds, each on a thread of its own: the C library's resolver blocks,
-//! and a dead peer or a slow name must delay nothing else.
+//! Resolves names, dials, binds and vets members, each on a thread of its own: the C library's
+//! resolver blocks, and a dead peer or a slow name must delay nothing else.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, eventfd};
-
+use super::clock::Clock;
+use super::gate::{Accepted, Arrival};
 use super::listener::{self, Door};
+use super::mailbox::{self, Mailbox};
+use super::vetting::{Opened, Vetting};
 use crate::config::{Address, ClientAddress};
 use crate::id::ConnId;
+use crate::time::{Throttle, warn_throttled};
+use crate::transport::Port;
 
 const BIND_RETRY_GAP: Duration = Duration::from_secs(1);
 
 pub enum Outcome {
-    Dialed(ConnId, Option<TcpStream>),
+    Dialed(ConnId, Option<Opened>),
+    Greeted(Box<Accepted>),
     Bound(Door, ClientAddress, TcpListener),
 }
 
 pub struct Dialer {
-    /// Readable while there are outcomes.
-    pub ready: Arc<OwnedFd>,
-    sender: mpsc::Sender<Outcome>,
-    outcomes: mpsc::Receiver<Outcome>,
+    pub outcomes: Mailbox<Outcome>,
+    pub reporter: Reporter,
+    pub vetting: Arc<Vetting>,
 }
 
 impl Dialer {
-    pub fn new() -> io::Result<Dialer> {
-        let ready = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let (sender, outcomes) = mpsc::channel();
+    pub fn new(vetting: Vetting) -> io::Result<Dialer> {
+        let outcomes = Mailbox::new()?;
         Ok(Dialer {
-            ready,
-            sender,
+            reporter: Reporter::new(outcomes.sender()),
             outcomes,
+            vetting: Arc::new(vetting),
         })
-    }
-
-    pub fn take_outcomes(&self) -> Vec<Outcome> {
-        _ = rustix::io::read(&self.ready, &mut [0; 8]);
-        self.outcomes.try_iter().collect()
     }
 
     /// The name is resolved anew each time, so a peer may change its address.
-    pub fn dial(&self, conn: ConnId, address: Address, timeout: Duration) -> io::Result<()> {
-        self.spawn(move || {
-            let stream = connect(&address, timeout)
+    pub fn dial(&self, conn: ConnId, address: Address, opening: Box<[u8]>) -> io::Result<()> {
+        let vetting = Arc::clone(&self.vetting);
+        self.reporter.spawn(move |reporter| {
+            let socket = connect(&address, vetting.timeout())
                 .inspect_err(|error| tracing::debug!("cannot reach {address}: {error}"));
-            Some(Outcome::Dialed(conn, stream.ok()))
+            let vet = |socket| vetting.dialed(socket, &address.host, &opening);
+            let link = socket.ok().map(vet).transpose().unwrap_or_else(|error| {
+                let hint = match is_hang_up(&error) {
+                    true => "; if it is running, its log says why it hung up",
+                    false => "",
+                };
+                reporter.warn(format_args!("cannot link to {address}: {error}{hint}"));
+                None
+            });
+            reporter.send(Outcome::Dialed(conn, link));
         })
+    }
+
+    /// For a link that another member has dialed. Their permits bound these threads.
+    pub fn vet(&self, socket: TcpStream, port: Port, arrival: Arrival) -> io::Result<()> {
+        let vetting = Arc::clone(&self.vetting);
+        self.reporter
+            .spawn(move |reporter| match vetting.accepted(socket, port) {
+                Ok(link) => reporter.send(Outcome::Greeted(Accepted::new(link, arrival))),
+                Err(error) => reporter.fail(&arrival, &error),
+            })
     }
 
     /// Keeps trying for as long as `wanted` lives.
@@ -60,11 +78,11 @@ impl Dialer {
         backlog: Option<u32>,
         wanted: Weak<()>,
     ) -> io::Result<()> {
-        self.spawn(move || {
+        self.reporter.spawn(move |reporter| {
             let mut has_warned = false;
             while wanted.strong_count() > 0 {
                 match listener::bind(&address, backlog) {
-                    Ok(listener) => return Some(Outcome::Bound(door, address, listener)),
+                    Ok(listener) => return reporter.send(Outcome::Bound(door, address, listener)),
                     Err(_) if has_warned => {}
                     Err(error) => tracing::warn!(
                         "cannot listen on {address} yet: {error}; trying again each second"
@@ -73,22 +91,74 @@ impl Dialer {
                 has_warned = true;
                 std::thread::sleep(BIND_RETRY_GAP);
             }
-            None
         })
     }
+}
 
-    fn spawn(&self, work: impl FnOnce() -> Option<Outcome> + Send + 'static) -> io::Result<()> {
-        let (sender, ready) = (self.sender.clone(), Arc::clone(&self.ready));
-        let report = move || {
-            if work().is_some_and(|outcome| sender.send(outcome).is_ok()) {
-                _ = rustix::io::write(&ready, &1_u64.to_ne_bytes());
-            }
-        };
-        std::thread::Builder::new()
+/// How those threads reach the gate, and the log.
+#[derive(Clone)]
+pub struct Reporter {
+    outcomes: mailbox::Sender<Outcome>,
+    clock: Clock,
+    /// For clients, for members that dial us, and for the rest: none may drown out another.
+    warnings: Arc<[Mutex<Throttle>; 3]>,
+}
+
+impl Reporter {
+    fn new(outcomes: mailbox::Sender<Outcome>) -> Reporter {
+        Reporter {
+            outcomes,
+            clock: Clock::start(),
+            warnings: Arc::default(),
+        }
+    }
+
+    pub fn spawn(&self, work: impl FnOnce(&Reporter) + Send + 'static) -> io::Result<()> {
+        let (reporter, thread) = (self.clone(), std::thread::Builder::new());
+        thread
             .name("dialer".into())
-            .spawn(report)
+            .spawn(move || work(&reporter))
             .map(drop)
     }
+
+    pub fn send(&self, outcome: Outcome) {
+        self.outcomes.send(outcome);
+    }
+
+    /// A peer that only hangs up is most likely a probe of the port.
+    pub fn fail(&self, arrival: &Arrival, error: &io::Error) {
+        match error.kind() {
+            _ if is_hang_up(error) => {}
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => self.refuse(arrival, "it fell silent"),
+            _ => self.refuse(arrival, error),
+        }
+    }
+
+    pub fn refuse(&self, arrival: &Arrival, why: impl Display) {
+        let ([clients, members, _], peer) = (&*self.warnings, arrival.peer);
+        match arrival.door.is_for_clients() {
+            true => self.warn_through(clients, format_args!("refusing {peer}: {why}")),
+            false => self.warn_through(members, format_args!("refusing {peer} as a member: {why}")),
+        }
+    }
+
+    pub fn warn(&self, message: impl Display) {
+        let [.., others] = &*self.warnings;
+        self.warn_through(others, message);
+    }
+
+    fn warn_through(&self, throttle: &Mutex<Throttle>, message: impl Display) {
+        let mut throttle = throttle.lock().expect("a panic aborts");
+        warn_throttled!(throttle, self.clock.now(), "{message}");
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(
+        error.kind(),
+        UnexpectedEof | ConnectionReset | BrokenPipe | NotConnected
+    )
 }
 
 fn connect(Address { host, port }: &Address, timeout: Duration) -> io::Result<TcpStream> {

@@ -54,6 +54,9 @@ pub enum ServeError {
     )]
     LogWrite { path: PathBuf, source: io::Error },
 
+    #[error("{0}")]
+    Credentials(String),
+
     #[error("cannot {action}: {source}")]
     System {
         action: &'static str,
@@ -65,7 +68,7 @@ impl ServeError {
     /// As ZooKeeper's: 2 for the configuration, 3 for the data directories.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Cores { .. } => 2,
+            Self::Cores { .. } | Self::Credentials(_) => 2,
             Self::Store(_)
             | Self::NoDirectory(_)
             | Self::Locked(_)

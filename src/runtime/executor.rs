@@ -205,8 +205,8 @@ fn route(effect: Effect) -> Message {
         Effect::Socket(conn, outbound) => {
             Message::Shard(conn.shard(), shard::Message::Socket(conn, outbound))
         }
-        Effect::Dial(conn, address) => {
-            Message::Shard(conn.shard(), shard::Message::Dial(conn, address))
+        Effect::Dial(conn, address, opening) => {
+            Message::Shard(conn.shard(), shard::Message::Dial(conn, address, opening))
         }
         Effect::Listen(line) => Message::Shard(0, shard::Message::Listen(Box::new(line))),
         Effect::Append(txns, _) => Message::Log(log::Message::Append(txns)),

@@ -9,10 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::dialer::{Dialer, Outcome};
+use super::greeter::Greeters;
 use super::listener::{Door, Listener};
+use super::security::Credentials;
+use super::vetting::{Opened, Vetting};
 use crate::config::{Address, Config, Member};
 use crate::id::ConnId;
 use crate::time::{Now, Throttle, warn_throttled};
+use crate::tls::Stream;
 
 /// Connections accepted on one port in one pass.
 const ACCEPTS_MAX: usize = 128;
@@ -21,11 +25,35 @@ const MEMBER_LINKS_MAX: usize = 64;
 /// A listener's epoll key is its place in the list. Connections' keys are all higher than this.
 pub const DIALER_KEY: u64 = 255;
 
+/// A socket that is ready for a shard.
 pub struct Accepted {
-    pub stream: TcpStream,
+    pub opened: Opened,
+    /// Of its certificate.
+    pub subject: Option<String>,
+    pub arrival: Arrival,
+}
+
+impl Accepted {
+    pub fn new(opened: impl Into<Opened>, arrival: Arrival) -> Box<Accepted> {
+        let opened = opened.into();
+        Box::new(Accepted {
+            subject: opened.stream.subject(),
+            opened,
+            arrival,
+        })
+    }
+}
+
+pub struct Arrival {
     pub peer: SocketAddr,
     pub door: Door,
     pub permit: Permit,
+}
+
+pub enum Ready {
+    Accepted(Box<Accepted>),
+    /// `None` if the dial failed.
+    Dialed(ConnId, Option<Opened>),
 }
 
 /// One descriptor from a pool. It goes back when its socket closes.
@@ -41,6 +69,7 @@ pub struct Gate {
     config: Config,
     ports: Vec<Watched>,
     dialer: Dialer,
+    greeters: Option<Greeters>,
     client_permits: Arc<AtomicUsize>,
     member_permits: Arc<AtomicUsize>,
     warnings: Throttle,
@@ -57,8 +86,11 @@ impl Gate {
     pub fn new(
         config: &Config,
         listeners: Vec<Listener>,
+        credentials: Credentials,
         client_descriptors: usize,
     ) -> io::Result<Gate> {
+        let dialer = Dialer::new(Vetting::new(config, credentials.members))?;
+        let start = |certificates| Greeters::start(config, &certificates, &dialer.reporter);
         Ok(Gate {
             config: config.clone(),
             ports: listeners
@@ -69,7 +101,8 @@ impl Gate {
                     binding: None,
                 })
                 .collect(),
-            dialer: Dialer::new()?,
+            greeters: credentials.clients.map(start).transpose()?,
+            dialer,
             client_permits: Arc::new(client_descriptors.into()),
             member_permits: Arc::new(MEMBER_LINKS_MAX.into()),
             warnings: Throttle::default(),
@@ -79,7 +112,7 @@ impl Gate {
     pub fn start(&mut self, epoll: &OwnedFd) -> io::Result<()> {
         epoll::add(
             epoll,
-            &self.dialer.ready,
+            &self.dialer.outcomes,
             EventData::new_u64(DIALER_KEY),
             EventFlags::IN,
         )?;
@@ -150,21 +183,17 @@ impl Gate {
         self.tend(epoll)
     }
 
-    pub fn dial(&self, conn: ConnId, address: Address) -> io::Result<()> {
-        let timeout = self
-            .config
-            .ensemble
-            .as_ref()
-            .map_or(self.config.tick, |ensemble| ensemble.connect_timeout);
-        self.dialer.dial(conn, address, timeout)
+    pub fn dial(&self, conn: ConnId, address: Address, opening: Box<[u8]>) -> io::Result<()> {
+        self.dialer.dial(conn, address, opening)
     }
 
-    /// The dials that have ended.
-    pub fn collect(&mut self, epoll: &OwnedFd) -> io::Result<Vec<(ConnId, Option<TcpStream>)>> {
-        let mut dialed = Vec::new();
-        for outcome in self.dialer.take_outcomes() {
+    /// What the threads have finished.
+    pub fn collect(&mut self, epoll: &OwnedFd) -> io::Result<Vec<Ready>> {
+        let mut ready = Vec::new();
+        for outcome in self.dialer.outcomes.take_all() {
             match outcome {
-                Outcome::Dialed(conn, stream) => dialed.push((conn, stream)),
+                Outcome::Dialed(conn, link) => ready.push(Ready::Dialed(conn, link)),
+                Outcome::Greeted(accepted) => ready.push(Ready::Accepted(accepted)),
                 Outcome::Bound(door, address, socket) => {
                     let mut listeners = self.ports.iter_mut().map(|port| &mut port.listener);
                     if let Some(listener) = listeners
@@ -176,17 +205,47 @@ impl Gate {
                 }
             }
         }
-        self.tend(epoll).map(|()| dialed)
+        self.tend(epoll).map(|()| ready)
     }
 
-    pub fn accept(&mut self, key: u64, epoll: &OwnedFd, now: Now) -> io::Result<Vec<Accepted>> {
+    /// Sockets that need a handshake first come later, from [`Gate::collect`].
+    pub fn accept(&mut self, key: u64, epoll: &OwnedFd, now: Now) -> io::Result<Vec<Ready>> {
+        let mut ready = Vec::new();
+        for (socket, arrival) in self.take_arrivals(key, epoll, now)? {
+            let (door, is_unified) = (arrival.door, self.config.security.client_unification);
+            match (door, &mut self.greeters) {
+                (Door::SecureClients, greeters) => {
+                    let greeters = greeters.as_mut().expect("the port needs a key store");
+                    greeters.greet(socket, arrival);
+                }
+                (Door::Clients, Some(greeters)) if is_unified => greeters.greet(socket, arrival),
+                (Door::Members(port), _) if self.dialer.vetting.is_needed() => {
+                    if let Err(error) = self.dialer.vet(socket, port, arrival) {
+                        warn_throttled!(self.warnings, now, "cannot start a thread: {error}");
+                    }
+                }
+                _ => ready.push(Ready::Accepted(Accepted::new(
+                    Stream::from(socket),
+                    arrival,
+                ))),
+            }
+        }
+        Ok(ready)
+    }
+
+    fn take_arrivals(
+        &mut self,
+        key: u64,
+        epoll: &OwnedFd,
+        now: Now,
+    ) -> io::Result<Vec<(TcpStream, Arrival)>> {
         let Watched {
             listener: Listener { door, socket, .. },
             is_polled,
             ..
         } = &mut self.ports[key as usize];
         let (permits, remedy) = match door {
-            Door::Clients => (
+            Door::Clients | Door::SecureClients => (
                 &self.client_permits,
                 "no file descriptor is left for clients; raise `ulimit -n`",
             ),
@@ -206,12 +265,8 @@ impl Gate {
                         .is_ok() =>
                 {
                     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                    accepted.push(Accepted {
-                        stream,
-                        peer,
-                        door: *door,
-                        permit: Permit(Arc::clone(permits)),
-                    });
+                    let (door, permit) = (*door, Permit(Arc::clone(permits)));
+                    accepted.push((stream, Arrival { peer, door, permit }));
                 }
                 Ok((_, peer)) => warn_throttled!(self.warnings, now, "refusing {peer}: {remedy}"),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,

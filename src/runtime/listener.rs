@@ -14,20 +14,27 @@ use crate::transport::Port;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Door {
     Clients,
+    SecureClients,
     Members(Port),
 }
 
 impl Door {
-    pub const ALL: [Door; 3] = [
+    pub const ALL: [Door; 4] = [
         Door::Clients,
+        Door::SecureClients,
         Door::Members(Port::Election),
         Door::Members(Port::Quorum),
     ];
+
+    pub fn is_for_clients(self) -> bool {
+        !matches!(self, Door::Members(_))
+    }
 
     /// Where a member with this server line listens, if the line says.
     pub fn address(self, line: &Member, on_all_ips: bool) -> Option<ClientAddress> {
         let Address { host, port } = match self {
             Door::Clients => return line.client.clone(),
+            Door::SecureClients => return None,
             Door::Members(Port::Election) => line.election.clone(),
             Door::Members(Port::Quorum) => line.quorum.clone(),
         };
@@ -50,6 +57,7 @@ pub struct Listener {
 pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
     let address = |door: Door| match (door, &config.ensemble) {
         (Door::Clients, _) => config.client_address.clone(),
+        (Door::SecureClients, _) => config.security.secure_address.clone(),
         (_, Some(ensemble)) => door.address(
             ensemble.membership.members.get(&ensemble.my_id)?,
             ensemble.listen_on_all_ips,
@@ -61,16 +69,16 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
             bind(&address, config.listen_backlog)
         }) {
             Err(source)
-                if door == Door::Clients
+                if door.is_for_clients()
                     || matches!(
                         source.kind(),
                         ErrorKind::AddrInUse | ErrorKind::PermissionDenied
                     ) =>
             {
-                let keys = if door == Door::Clients {
-                    "clientPort and clientPortAddress"
-                } else {
-                    "this member's server line"
+                let keys = match door {
+                    Door::Clients => "clientPort and clientPortAddress",
+                    Door::SecureClients => "secureClientPort and secureClientPortAddress",
+                    Door::Members(_) => "this member's server line",
                 };
                 Err(ServeError::Listen {
                     address: address.to_string(),

@@ -9,15 +9,19 @@ mod error;
 mod executor;
 mod files;
 mod gate;
+mod greeter;
 mod listener;
 mod log;
 pub mod machine;
+mod mailbox;
 mod placement;
 mod post;
 pub mod probe;
 mod progress;
 mod read_ahead;
+pub mod security;
 mod shard;
+mod vetting;
 
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -37,6 +41,7 @@ use self::listener::Door;
 use self::placement::Placement;
 pub use self::progress::Progress;
 use self::read_ahead::ReadAhead;
+use self::security::Credentials;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::interop::{Dirs, import};
@@ -56,6 +61,8 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let stop = stop_signals().context("watch for signals")?;
     let placement = Placement::of_this_machine(config)?;
     machine::check_io_uring()?;
+    let mut credentials = Credentials::load(&config.security)?;
+    credentials.watch().context("start a thread")?;
 
     let layout = Layout::new(&config.data_dir, &config.data_log_dir);
     let _locks = directories::claim(config, &layout)?;
@@ -94,26 +101,37 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         schedule,
         environment,
         clock.now(),
-    );
+    )
+    .with_sasl(credentials.sasl.take());
 
     tracing::info!("{placement}");
-    if let Some(socket) = listeners
-        .iter()
-        .find(|listener| listener.door == Door::Clients)
-        .and_then(|listener| listener.socket.as_ref())
-    {
+    for listener in listeners.iter().filter(|it| it.door.is_for_clients()) {
+        let Some(socket) = &listener.socket else {
+            continue;
+        };
         let address = socket.local_addr().context("name the client port")?;
+        let clients = if listener.door == Door::SecureClients {
+            "TLS clients"
+        } else {
+            "clients"
+        };
         match &config.ensemble {
-            None => tracing::info!("serving clients on {address}, standalone"),
+            None => tracing::info!("serving {clients} on {address}, standalone"),
             Some(ensemble) => tracing::info!(
-                "member {} will serve clients on {address} once it has a leader",
+                "member {} will serve {clients} on {address} once it has a leader",
                 ensemble.my_id
             ),
         }
     }
     let mut roles: Vec<_> = placement.cpus.iter().map(|_| Roles::default()).collect();
     let mut gate = Some(
-        Gate::new(config, listeners, machine::client_descriptors()).context("make an eventfd")?,
+        Gate::new(
+            config,
+            listeners,
+            credentials,
+            machine::client_descriptors(),
+        )
+        .context("open the ports")?,
     );
     for (index, &executor) in placement.shards.iter().enumerate() {
         roles[executor].shard = Some(shard::Setup {

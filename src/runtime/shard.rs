@@ -3,8 +3,7 @@
 //! A task for each connection measured half as fast. The first shard also has the gate: it deals
 //! clients out to all shards in turn, and keeps the links to other members itself.
 
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::TcpStream;
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::os::fd::OwnedFd;
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -16,15 +15,17 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 
 use super::error::{Context, ServeError};
-use super::gate::{Accepted, DIALER_KEY, Gate, Permit};
+use super::gate::{Accepted, Arrival, DIALER_KEY, Gate, Permit, Ready};
 use super::listener::Door;
 use super::post::{self, Post};
+use super::vetting::Opened;
 use crate::config::{Address, Member};
 use crate::connection::Connection;
 use crate::id::ConnId;
-use crate::limits::{LINGER, READ_BYTES_MAX};
+use crate::limits::LINGER;
 use crate::processor::Input;
 use crate::time::{Now, Throttle, warn_throttled};
+use crate::tls::{Scratch, Stream};
 use crate::transport::{Inbound, LinkEvent, Outbound};
 
 /// Sockets served in one pass.
@@ -32,9 +33,9 @@ const EVENTS_MAX: usize = 128;
 const LISTEN: &str = "listen on the server's ports";
 
 pub enum Message {
-    Adopt(Accepted),
+    Adopt(Box<Accepted>),
     Socket(ConnId, Outbound),
-    Dial(ConnId, Address),
+    Dial(ConnId, Address, Box<[u8]>),
     Listen(Box<Member>),
 }
 
@@ -58,12 +59,12 @@ pub struct Shard {
     dealt: usize,
     events: Vec<Event>,
     messages: Vec<Message>,
-    scratch: Box<[u8]>,
+    scratch: Scratch,
     warnings: Throttle,
 }
 
 struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     _permit: Option<Permit>,
     /// Whether it leads to another member.
     is_link: bool,
@@ -91,7 +92,7 @@ impl Shard {
             dealt: 0,
             events: Vec::with_capacity(EVENTS_MAX),
             messages: Vec::new(),
-            scratch: vec![0; READ_BYTES_MAX].into(),
+            scratch: Scratch::default(),
             warnings: Throttle::default(),
         })
     }
@@ -131,12 +132,12 @@ impl Shard {
         post.shard.take_into(&mut messages);
         for message in messages.drain(..) {
             match (message, &mut self.setup.gate) {
-                (Message::Adopt(accepted), _) => self.adopt(accepted, post, now),
+                (Message::Adopt(accepted), _) => self.adopt(*accepted, post, now),
                 (Message::Socket(conn, outbound), _) => self.obey(conn, outbound, post, now),
-                (Message::Dial(conn, address), gate) => {
+                (Message::Dial(conn, address, opening), gate) => {
                     if gate
                         .as_ref()
-                        .is_none_or(|gate| gate.dial(conn, address).is_err())
+                        .is_none_or(|gate| gate.dial(conn, address, opening).is_err())
                     {
                         tell(post, Input::Link(conn, LinkEvent::Closed));
                     }
@@ -174,80 +175,89 @@ impl Shard {
         let Some(gate) = &mut self.setup.gate else {
             return Ok(());
         };
-        if key == DIALER_KEY {
-            for (conn, stream) in gate.collect(self.epoll.get_ref())? {
-                let is_open =
-                    stream.is_some_and(|stream| self.register(conn, stream, None, true).is_ok());
-                tell(
-                    post,
-                    Input::Link(
-                        conn,
-                        if is_open {
-                            LinkEvent::Connected
-                        } else {
-                            LinkEvent::Closed
-                        },
-                    ),
-                );
+        let all = match key {
+            DIALER_KEY => gate.collect(self.epoll.get_ref())?,
+            _ => gate.accept(key, self.epoll.get_ref(), now)?,
+        };
+        for ready in all {
+            match ready {
+                Ready::Accepted(accepted) => {
+                    self.dealt += 1;
+                    let shard = match accepted.arrival.door.is_for_clients() {
+                        true => self.dealt % self.setup.shards,
+                        false => 0,
+                    };
+                    post.send(post::Message::Shard(shard, Message::Adopt(accepted)));
+                }
+                Ready::Dialed(conn, link) => {
+                    let early = link.and_then(|link| self.register(conn, link, None, true).ok());
+                    let event = early
+                        .as_ref()
+                        .map_or(LinkEvent::Closed, |_| LinkEvent::Connected);
+                    tell(post, Input::Link(conn, event));
+                    self.catch_up(conn, &early.unwrap_or_default(), post, now);
+                }
             }
-            return Ok(());
-        }
-        for accepted in gate.accept(key, self.epoll.get_ref(), now)? {
-            self.dealt += 1;
-            let shard = if accepted.door == Door::Clients {
-                self.dealt % self.setup.shards
-            } else {
-                0
-            };
-            post.send(post::Message::Shard(shard, Message::Adopt(accepted)));
         }
         Ok(())
     }
 
-    fn adopt(
-        &mut self,
-        Accepted {
-            stream,
-            peer,
-            door,
-            permit,
-        }: Accepted,
-        post: &Post,
-        now: Now,
-    ) {
+    fn adopt(&mut self, accepted: Accepted, post: &Post, now: Now) {
+        let Arrival { peer, door, permit } = accepted.arrival;
         self.serial += 1;
         let conn = ConnId::new(self.setup.index, self.serial);
-        match (
-            self.register(conn, stream, Some(permit), door != Door::Clients),
-            door,
-        ) {
-            (Err(error), _) => warn_throttled!(self.warnings, now, "cannot serve {peer}: {error}"),
-            (Ok(()), Door::Clients) => tell(post, Input::Client(conn, Inbound::Opened(peer))),
-            (Ok(()), Door::Members(port)) => {
-                tell(post, Input::Link(conn, LinkEvent::Accepted(port)))
+        let early = match self.register(conn, accepted.opened, Some(permit), !door.is_for_clients())
+        {
+            Ok(early) => early,
+            Err(error) => {
+                return warn_throttled!(self.warnings, now, "cannot serve {peer}: {error}");
             }
+        };
+        if let Door::Members(port) = door {
+            tell(post, Input::Link(conn, LinkEvent::Accepted(port)));
+        } else {
+            tell(post, Input::Client(conn, Inbound::Opened(peer)));
+            if let Some(subject) = accepted.subject {
+                tell(post, Input::Client(conn, Inbound::Certified(subject)));
+            }
+        }
+        self.catch_up(conn, &early, post, now);
+    }
+
+    /// Passes on what a handshake read beyond its own end, which epoll will not report.
+    fn catch_up(&mut self, conn: ConnId, early: &[u8], post: &Post, now: Now) {
+        let Some(socket) = self.sockets.get_mut(&conn) else {
+            return;
+        };
+        if !early.is_empty() {
+            let bytes = socket.connection.received_unframed(early);
+            tell(post, Input::Link(conn, LinkEvent::Received(bytes)));
+        }
+        if socket.stream.is_secure() {
+            self.serve(conn, EventFlags::IN, post, now);
         }
     }
 
+    /// Returns the bytes that have already been read.
     fn register(
         &mut self,
         conn: ConnId,
-        stream: TcpStream,
+        Opened { stream, early }: Opened,
         permit: Option<Permit>,
         is_link: bool,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<u8>> {
         let keepalive = if is_link {
             self.setup.member_keepalive
         } else {
             self.setup.client_keepalive
         };
         let (connection, interest) = (Connection::default(), EventFlags::IN);
-        stream.set_nonblocking(true)?;
-        stream.set_nodelay(true)?;
-        rustix::net::sockopt::set_socket_keepalive(&stream, keepalive)?;
+        stream.socket().set_nonblocking(true)?;
+        stream.socket().set_nodelay(true)?;
+        rustix::net::sockopt::set_socket_keepalive(stream.socket(), keepalive)?;
         epoll::add(
             self.epoll.get_ref(),
-            &stream,
+            stream.socket(),
             EventData::new_u64(conn.0),
             interest,
         )?;
@@ -262,7 +272,7 @@ impl Shard {
                 linger_until: None,
             },
         );
-        Ok(())
+        Ok(early)
     }
 
     fn obey(&mut self, conn: ConnId, outbound: Outbound, post: &Post, now: Now) {
@@ -271,7 +281,7 @@ impl Shard {
         };
         match outbound {
             Outbound::Send { bytes, credit } => socket.connection.queue(bytes, credit),
-            Outbound::Close if socket.connection.wants_write() => {
+            Outbound::Close if socket.wants_write() => {
                 socket.linger_until = Some(now.elapsed + LINGER);
                 self.lingering.push(conn);
             }
@@ -305,7 +315,7 @@ impl Shard {
                 })?;
             }
             if ready.contains(EventFlags::IN) {
-                match socket.read(&mut self.scratch)? {
+                match socket.stream.receive(&mut self.scratch)? {
                     [] => {}
                     fresh if is_link => tell(
                         post,
@@ -329,12 +339,12 @@ impl Shard {
             if interest != std::mem::replace(&mut socket.interest, interest) {
                 epoll::modify(
                     self.epoll.get_ref(),
-                    &socket.stream,
+                    socket.stream.socket(),
                     EventData::new_u64(conn.0),
                     interest,
                 )?;
             }
-            Ok(socket.linger_until.is_none() || socket.connection.wants_write())
+            Ok(socket.linger_until.is_none() || socket.wants_write())
         };
         // However a connection ends, its client finds out by itself; there is nothing to log.
         if !work().unwrap_or(false) {
@@ -351,21 +361,17 @@ impl Socket {
             EventFlags::IN,
             self.connection.wants_read() && self.linger_until.is_none(),
         );
-        interest.set(EventFlags::OUT, self.connection.wants_write());
+        interest.set(EventFlags::OUT, self.wants_write());
         interest
     }
 
-    fn read<'a>(&mut self, scratch: &'a mut [u8]) -> io::Result<&'a [u8]> {
-        match self.stream.read(scratch) {
-            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
-            Ok(len) => Ok(&scratch[..len]),
-            Err(error) => unless_transient(error).map(|()| &scratch[..0]),
-        }
+    fn wants_write(&self) -> bool {
+        self.connection.wants_write() || self.stream.has_unsent()
     }
 
     fn write(&mut self, now: Now, note_sent: impl FnOnce(usize)) -> io::Result<()> {
         let written = match self.connection.unsent(&mut [IoSlice::new(&[]); 32]) {
-            [] => return Ok(()),
+            [] => return self.stream.flush().or_else(unless_transient),
             [bytes] => self.stream.write(bytes),
             slices => self.stream.write_vectored(slices),
         };

@@ -67,6 +67,7 @@ impl Code {
     pub const EPHEMERAL_ON_LOCAL_SESSION: Code = Code(-120);
     pub const NO_WATCHER: Code = Code(-121);
     pub const RECONFIG_DISABLED: Code = Code(-123);
+    pub const AUTH_REQUIRED: Code = Code(-124);
     pub const QUOTA_EXCEEDED: Code = Code(-125);
 }
 

@@ -1,9 +1,11 @@
 //! ZooKeeper's bytes on the network. Decoding borrows from the frame and never panics.
 
 pub mod codes;
+pub mod der;
 pub mod election;
 pub mod handshake;
 pub mod jute;
+pub mod member_auth;
 pub mod quorum;
 pub mod records;
 pub mod reply;

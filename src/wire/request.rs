@@ -431,14 +431,16 @@ pub enum Auth<'a> {
         scheme: Nullable<'a>,
         secret: Nullable<'a>,
     },
-    Sasl,
+    Sasl {
+        token: Nullable<'a>,
+    },
 }
 
 impl<'a> Auth<'a> {
     pub fn decode(code: i32, body: &'a [u8]) -> Decoded<Self> {
         let mut input = Reader::new(body);
         if code == op::SASL {
-            return input.nullable().map(|_token| Auth::Sasl);
+            return input.nullable().map(|token| Auth::Sasl { token });
         }
         let _unused_type = input.int()?;
         Ok(Auth::Add {

@@ -209,7 +209,11 @@ impl Learner {
                 let line = member.line_of(self.leader).ok_or_else(|| {
                     Leave::because("its leader is in no membership that it knows")
                 })?;
-                self.link = Some(member.links.dial(Port::Quorum, line.quorum.clone()));
+                self.link = Some(
+                    member
+                        .links
+                        .dial(Port::Quorum, line.quorum.clone(), Vec::new()),
+                );
             }
             _ => {}
         }

@@ -79,11 +79,12 @@ impl Link {
 }
 
 impl Links {
-    pub fn dial(&mut self, port: Port, address: Address) -> ConnId {
+    pub fn dial(&mut self, port: Port, address: Address, opening: Vec<u8>) -> ConnId {
         self.dialed += 1;
         let conn = ConnId::new(0, DIALED | self.dialed);
         self.all.insert(conn, Link::new(port));
-        self.effects.push(Effect::Dial(conn, address));
+        self.effects
+            .push(Effect::Dial(conn, address, opening.into()));
         conn
     }
 

@@ -17,6 +17,8 @@ pub struct Member {
     /// Its `membership` is the one in force, and `next` a newer one that is not yet committed.
     pub ensemble: Ensemble,
     pub is_standalone: bool,
+    /// Whether each dial goes on to a SASL login.
+    pub logs_in: bool,
     pub tick: Duration,
     pub txn_bytes_max: usize,
     /// The most data in one quorum packet.

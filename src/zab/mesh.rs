@@ -158,15 +158,10 @@ impl Mesh {
             }
             (Some(peer), false) if link.is_open => {
                 self.gone.remove(&peer);
-                let own = member
-                    .election_address(member.id)
-                    .map(|address| address.to_string());
-                let address = own.as_deref().unwrap_or("0.0.0.0:0").as_bytes();
-                Greeting {
-                    from: member.id,
-                    address,
+                if !member.logs_in {
+                    let greeting = greeting(member);
+                    member.links.get(conn).output.extend(greeting);
                 }
-                .encode(&mut member.links.get(conn).output);
                 if peer > member.id {
                     self.links.remove(&conn);
                     member.links.close(conn);
@@ -227,7 +222,13 @@ impl Mesh {
 
     fn dial(&mut self, peer: ServerId, address: Option<Address>, member: &mut Member) {
         if let Some(address) = address {
-            let conn = member.links.dial(Port::Election, address);
+            // A login comes after the greeting, yet before the link is ours to write on.
+            let opening = if member.logs_in {
+                greeting(member)
+            } else {
+                Vec::new()
+            };
+            let conn = member.links.dial(Port::Election, address, opening);
             self.links.insert(
                 conn,
                 Channel {
@@ -245,4 +246,12 @@ impl Mesh {
             .find(|(_, channel)| channel.peer == Some(peer))
             .map(|(&conn, _)| conn)
     }
+}
+
+fn greeting(member: &Member) -> Vec<u8> {
+    let own = member.election_address(member.id).map(|it| it.to_string());
+    let address = own.as_deref().unwrap_or("0.0.0.0:0").as_bytes();
+    let (from, mut bytes) = (member.id, Vec::new());
+    Greeting { from, address }.encode(&mut bytes);
+    bytes
 }

@@ -46,7 +46,8 @@ const PACKET_SLACK_BYTES: usize = 1 << 20;
 pub enum Effect {
     /// For a client's connection or a member's link.
     Socket(ConnId, Outbound),
-    Dial(ConnId, Address),
+    /// The bytes are for a member that logs in, to send before it does.
+    Dial(ConnId, Address, Box<[u8]>),
     /// This member's own line has changed.
     Listen(config::Member),
     /// Txns for the log, and how many.
@@ -137,6 +138,7 @@ impl Zab {
         let mut member = Member {
             id: ensemble.my_id,
             is_standalone,
+            logs_in: (config.security.member_sasl.as_ref()).is_some_and(|it| it.login.is_some()),
             tick: config.tick,
             txn_bytes_max,
             packet_bytes_max: txn_bytes_max + PACKET_SLACK_BYTES,

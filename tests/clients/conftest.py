@@ -12,6 +12,7 @@ import pytest
 from kazoo.client import KazooClient
 
 from harness import servers
+from harness.certificates import Authority
 from programs import PATIENCE
 
 # A short tick lets sessions expire quickly; the high ceiling keeps the others safe under load.
@@ -40,6 +41,11 @@ def new_server(binary, tmp_path_factory):
 def shared_server(new_server):
     with new_server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
 
 
 @pytest.fixture

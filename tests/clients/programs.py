@@ -58,12 +58,12 @@ def in_background(function, *arguments):
     return future
 
 
-def java_shell(server, *commands):
+def java_shell(server, *commands, flags=(), jars=(), address=None):
     """What ZooKeeperMain prints for the commands, in one session."""
-    shell = servers.java("org.apache.zookeeper.ZooKeeperMain", QUICK_JVM)
+    shell = servers.java("org.apache.zookeeper.ZooKeeperMain", [*QUICK_JVM, *flags], jars)
     script = "".join(f"{command}\n" for command in [*commands, "quit"])
     # The shell's status is that of its last command, and some are meant to fail.
-    options = ["-server", server.address, "-waitforconnection"]
+    options = ["-server", address or server.address, "-waitforconnection"]
     return run(*shell, *options, stdin=script, check=False).stdout
 
 

@@ -350,7 +350,7 @@ impl Process {
         }
         // Connections are served in hash order, which differs from one process to the next.
         effects.sort_by_key(|effect| match effect {
-            Effect::Socket(conn, _) | Effect::Dial(conn, _) => Some(*conn),
+            Effect::Socket(conn, _) | Effect::Dial(conn, ..) => Some(*conn),
             _ => None,
         });
         for effect in effects {
@@ -403,7 +403,7 @@ impl Process {
         }
         match effect {
             Effect::Socket(conn, outbound) => self.obey(conn, outbound, world),
-            Effect::Dial(conn, address) => match plan::resolve(&address) {
+            Effect::Dial(conn, address, _) => match plan::resolve(&address) {
                 Some((server, port)) => {
                     let host = Host::Server(self.server);
                     self.adopt(

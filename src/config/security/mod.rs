@@ -1,0 +1,148 @@
+//! The settings for TLS, SASL and enforced authentication.
+
+pub(super) mod keys;
+mod principal;
+mod sasl;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::fmt;
+
+pub use principal::{Principal, Shortening};
+pub use sasl::{Login, Mechanism, MemberSasl, Sasl, Users};
+pub use tls::{ClientAuth, Password, Store, Tls};
+
+use super::message::{ConfigError, Warning, escaped};
+use super::sources::{Files, Settings};
+use super::{ClientAddress, Config};
+
+const PROVIDER_PACKAGE: &str = "org.apache.zookeeper.server.auth.";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Security {
+    /// `secureClientPort` and `secureClientPortAddress`
+    pub secure_address: Option<ClientAddress>,
+    /// `client.portUnification`
+    pub client_unification: bool,
+    /// `ssl.*`, when either of the two above is set.
+    pub client_tls: Option<Tls>,
+    /// `sslQuorum`
+    pub ssl_quorum: bool,
+    /// `portUnification`
+    pub member_unification: bool,
+    /// `ssl.quorum.*`, when it names a key store. Either of the two above implies that.
+    pub quorum_tls: Option<Tls>,
+    /// `X509AuthenticationProvider.superUser`
+    pub x509_super_user: Option<String>,
+    pub providers: Providers,
+    /// A connection needs an identity in one of these schemes, unless there are none.
+    pub enforced: Vec<Scheme>,
+    pub sasl: Option<Sasl>,
+    pub member_sasl: Option<MemberSasl>,
+}
+
+/// The schemes that an ACL may use besides `world`, `auth`, `ip` and `digest`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Providers {
+    pub sasl: bool,
+    pub x509: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scheme {
+    Ip,
+    Digest,
+    Sasl,
+    X509,
+}
+
+/// Text that `Debug` does not show.
+#[derive(Clone, Default, PartialEq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+/// Fills in `config.security`. Each fault stops a start, but no command that only needs the data.
+pub(super) fn configure(
+    config: &mut Config,
+    settings: &Settings,
+    files: &dyn Files,
+    warnings: &mut Vec<Warning>,
+) -> Vec<ConfigError> {
+    let is_member = config.ensemble.is_some();
+    let security = &mut config.security;
+    let tls = tls::configure(security, settings, is_member);
+    let rest = providers(security, settings)
+        .and_then(|()| sasl::configure(security, settings, is_member, files, warnings))
+        .and_then(|()| enforcement(security, settings, warnings));
+    tls.err().into_iter().chain(rest.err()).collect()
+}
+
+fn providers(security: &mut Security, settings: &Settings) -> Result<(), ConfigError> {
+    security.providers.x509 = security.client_tls.is_some();
+    for setting in settings.family("authProvider.") {
+        match setting.value.strip_prefix(PROVIDER_PACKAGE) {
+            Some("SASLAuthenticationProvider") => security.providers.sasl = true,
+            Some("X509AuthenticationProvider") => security.providers.x509 = true,
+            Some("DigestAuthenticationProvider" | "IPAuthenticationProvider") => {}
+            _ => {
+                return Err(setting.error(
+                    "ringkeeper does not support this authentication provider, only ZooKeeper's \
+                     own for SASL, X509, Digest and IP; correct or remove the setting",
+                ));
+            }
+        }
+    }
+    security.x509_super_user = settings
+        .filled("X509AuthenticationProvider.superUser")
+        .map(|setting| setting.value.clone());
+    Ok(())
+}
+
+fn enforcement(
+    security: &mut Security,
+    settings: &Settings,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), ConfigError> {
+    let listed = settings.filled("enforce.auth.schemes");
+    let (setting, names) = if let Some(setting) =
+        settings.if_true("sessionRequireClientSASLAuth")?
+    {
+        (setting, "sasl")
+    } else if let Some(switch) = settings.if_true("enforce.auth.enabled")? {
+        let listed = listed
+            .ok_or_else(|| switch.error("set enforce.auth.schemes too, such as to sasl,x509"))?;
+        (listed, listed.value.as_str())
+    } else {
+        let advice = "nothing is enforced unless enforce.auth.enabled is true";
+        warnings.extend(listed.map(|setting| setting.warning(advice)));
+        return Ok(());
+    };
+    for name in names.split(',').map(str::trim) {
+        security.enforced.push(match name {
+            "ip" => Scheme::Ip,
+            "digest" => Scheme::Digest,
+            "sasl" if security.providers.sasl && security.sasl.is_some() => Scheme::Sasl,
+            "x509" if security.providers.x509 => Scheme::X509,
+            "sasl" => {
+                return Err(setting.error(format!(
+                    "no client could log in; SASL needs a JAAS file with a Server section, and \
+                     authProvider.1={PROVIDER_PACKAGE}SASLAuthenticationProvider"
+                )));
+            }
+            "x509" => return Err(setting.error("no client could log in; set secureClientPort")),
+            _ => {
+                return Err(setting.error(format!(
+                    "\"{}\" is not a scheme; write sasl, x509, digest or ip, with commas between them",
+                    escaped(name)
+                )));
+            }
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! TLS and SASL on a link between members. It blocks a thread of the link's own, and ZAB hears of
+//! the link only once it has passed.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use super::security::Certificates;
+use crate::config::Config;
+use crate::config::security::{Login, MemberSasl};
+use crate::sasl::digest::{Challenge, MEMBERS, Response};
+use crate::tls::{self, Stream};
+use crate::transport::Port;
+use crate::wire::election::Greeting;
+use crate::wire::jute::{DecodeError, Decoded, Reader};
+use crate::wire::member_auth::{AuthPacket, MAGIC, Status};
+
+/// Where a login is optional. A member that has none may have nothing to say after its greeting.
+const LOGIN_WAIT: Duration = Duration::from_secs(1);
+
+pub struct Vetting {
+    certificates: Option<Certificates>,
+    dials_tls: bool,
+    takes_plain: bool,
+    sasl: Option<MemberSasl>,
+    timeout: Duration,
+}
+
+/// A connection that has passed.
+pub struct Opened {
+    pub stream: Stream,
+    /// What was read from it, and is ZAB's to see.
+    pub early: Vec<u8>,
+}
+
+impl From<Stream> for Opened {
+    fn from(stream: Stream) -> Opened {
+        let early = Vec::new();
+        Opened { stream, early }
+    }
+}
+
+impl Vetting {
+    pub fn new(config: &Config, certificates: Option<Certificates>) -> Vetting {
+        let security = &config.security;
+        Vetting {
+            certificates,
+            dials_tls: security.ssl_quorum,
+            takes_plain: !security.ssl_quorum || security.member_unification,
+            sasl: security.member_sasl.clone(),
+            timeout: (config.ensemble.as_ref()).map_or(config.tick, |it| it.connect_timeout),
+        }
+    }
+
+    /// For a dial, and again for all that follows it here.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub fn is_needed(&self) -> bool {
+        self.certificates.is_some() || self.sasl.is_some()
+    }
+
+    /// `opening` is sent before the login.
+    pub fn dialed(&self, socket: TcpStream, host: &str, opening: &[u8]) -> io::Result<Opened> {
+        let deadline = Instant::now() + self.timeout;
+        socket.set_nodelay(true)?;
+        let stream = match self.certificates.as_ref().filter(|_| self.dials_tls) {
+            Some(certificates) => certificates.current().connect(socket, host, deadline)?,
+            None => socket.into(),
+        };
+        let mut talk = Talk::new(stream, deadline);
+        if let Some(login) = self.sasl.as_ref().and_then(|sasl| sasl.login.as_ref()) {
+            talk.write(opening)?;
+            talk.log_in(login)?;
+        }
+        Ok(talk.link)
+    }
+
+    pub fn accepted(&self, socket: TcpStream, port: Port) -> io::Result<Opened> {
+        let deadline = Instant::now() + self.timeout;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(self.timeout))?;
+        let stream = match &self.certificates {
+            Some(certificates) if tls::peek_hello(&socket)? => {
+                certificates.current().accept(socket, deadline)?
+            }
+            _ if self.takes_plain => socket.into(),
+            _ => return Err(io::Error::other("it does not use TLS, and sslQuorum is on")),
+        };
+        let mut talk = Talk::new(stream, deadline);
+        let Some(sasl) = &self.sasl else {
+            return Ok(talk.link);
+        };
+        if port == Port::Election {
+            (_, talk.kept) = talk.peek(|input| Greeting::decode(input).map(drop))?;
+        }
+        if !sasl.required {
+            talk.deadline = deadline.min(Instant::now() + LOGIN_WAIT);
+        }
+        let logs_in = talk
+            .peek(|input| input.array())
+            .is_ok_and(|it| it.0 == MAGIC);
+        talk.deadline = deadline;
+        if logs_in {
+            talk.check_login(sasl)?;
+        } else if sasl.required {
+            return Err(io::Error::other(
+                "it did not log in, and quorum.auth.serverRequireSasl is on",
+            ));
+        }
+        Ok(talk.link)
+    }
+}
+
+struct Talk {
+    link: Opened,
+    /// How much of `link.early` came before the login.
+    kept: usize,
+    deadline: Instant,
+}
+
+impl Talk {
+    fn new(stream: Stream, deadline: Instant) -> Talk {
+        Talk {
+            link: stream.into(),
+            kept: 0,
+            deadline,
+        }
+    }
+
+    fn log_in(&mut self, login: &Login) -> io::Result<()> {
+        self.send(Status::InProgress, Vec::new())?;
+        let challenge = self.receive(Status::InProgress)?;
+        let response = Response::new(MEMBERS, &challenge, login, &mut rand::rng());
+        let response = response.map_err(io::Error::other)?;
+        self.send(Status::InProgress, response.token.clone())?;
+        let proof = self.receive(Status::Success)?;
+        response.confirm(&proof).map_err(io::Error::other)
+    }
+
+    fn check_login(&mut self, sasl: &MemberSasl) -> io::Result<()> {
+        self.receive(Status::InProgress)?;
+        let challenge = Challenge::new(MEMBERS, &mut rand::rng());
+        self.send(Status::InProgress, challenge.token())?;
+        match challenge.check(&self.receive(Status::InProgress)?, &sasl.users) {
+            Ok((_, proof)) => self.send(Status::Success, proof),
+            Err(failure) => {
+                _ = self.send(Status::Error, Vec::new());
+                Err(io::Error::other(failure))
+            }
+        }
+    }
+
+    fn send(&mut self, status: Status, token: Vec<u8>) -> io::Result<()> {
+        self.write(&AuthPacket { status, token }.encode())
+    }
+
+    fn receive(&mut self, expected: Status) -> io::Result<Vec<u8>> {
+        let (packet, len) = self.peek(AuthPacket::decode)?;
+        self.link.early.drain(self.kept..self.kept + len);
+        match packet.status == expected {
+            true => Ok(packet.token),
+            false => Err(io::Error::other(
+                "it refused the login; its QuorumServer section needs this member's user and password",
+            )),
+        }
+    }
+
+    /// All that is written here fits a new socket's buffer.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.link.stream.write_all(bytes)?;
+        self.link.stream.wait_for(self.deadline, Stream::flush)
+    }
+
+    /// Reads until `decode` has enough, and also returns how much that was. Each `decode` bounds it.
+    fn peek<T>(&mut self, decode: impl Fn(&mut Reader) -> Decoded<T>) -> io::Result<(T, usize)> {
+        loop {
+            let unread = &self.link.early[self.kept..];
+            let mut input = Reader::new(unread);
+            match decode(&mut input) {
+                Ok(value) => return Ok((value, unread.len() - input.rest().len())),
+                Err(DecodeError::Truncated) => {}
+                Err(error) => return Err(io::Error::other(error)),
+            }
+            let mut chunk = [0; 1024];
+            let read = |stream: &mut Stream| stream.read(&mut chunk);
+            match self.link.stream.wait_for(self.deadline, read)? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                len => self.link.early.extend(&chunk[..len]),
+            }
+        }
+    }
+}
