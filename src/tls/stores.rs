@@ -10,6 +10,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
+use sha1::{Digest, Sha1};
 
 use super::{SetupError, trust};
 use crate::config::security::{Password, Store, Tls};
@@ -145,6 +146,12 @@ fn jks(bytes: &[u8], password: &str, with_key: bool) -> Result<Entries, String> 
     // The library widens each byte to one of Java's chars.
     let password: Result<Vec<_>, _> = password.chars().map(u8::try_from).collect();
     let password = password.map_err(|_| "a JKS password must be Latin-1; convert it to PKCS12")?;
+    // The library checks this last, after it has allocated whatever a damaged count asks for.
+    let (body, digest) = bytes.split_last_chunk::<20>().ok_or(WRONG_PASSWORD)?;
+    let key = jks::common::password_bytes(&password);
+    if Sha1::digest([&key, jks::common::WHITENER_MESSAGE, body].concat()) != *digest {
+        return Err(WRONG_PASSWORD.into());
+    }
     let mut store = jks::KeyStore::with_options(jks::KeyStoreOptions {
         ordered_aliases: true,
         case_exact_aliases: true,
