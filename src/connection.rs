@@ -46,7 +46,15 @@ impl Connection {
             self.backlog += whole;
             emit(Inbound::Frames(Bytes::copy_from_slice(&bytes[..whole])));
         }
-        if let Some(length) = bad_length {
+        if let (Some(mask), false) = (bytes.strip_prefix(b"stmk"), self.seen_frame) {
+            match mask.first_chunk() {
+                Some(&mask) => {
+                    self.reading_ended = true;
+                    emit(Inbound::TraceMask(i64::from_be_bytes(mask)));
+                }
+                None => self.partial = bytes.to_vec(),
+            }
+        } else if let Some(length) = bad_length {
             self.reading_ended = true;
             let is_word = !self.seen_frame && length.iter().all(u8::is_ascii_lowercase);
             emit(if is_word {

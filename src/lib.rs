@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod config;
 mod connection;
+mod http;
 mod id;
 mod index;
 #[cfg(feature = "unstable-internals")]

@@ -47,6 +47,12 @@ pub const TURN_WORK_MAX: usize = 2048;
 /// Work done for all connections before replies go out and sockets are read again.
 pub const PASS_WORK_MAX: usize = 4 * TURN_WORK_MAX;
 
+/// Entries that a command copies out in one pass.
+pub const LISTING_WORK_MAX: usize = 512;
+
+/// Four-letter words that await their answers. Above it a word's connection is closed.
+pub const WORDS_WAITING_MAX: usize = 1024;
+
 /// Bytes of a request or reply that count as one unit of work.
 pub const WORK_BYTES: usize = 512;
 

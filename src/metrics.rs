@@ -1,79 +1,187 @@
 //! What the server counts about itself.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-/// Counters since the start, owned by the processor.
-#[derive(Default)]
+use crate::id::Zxid;
+
+/// As in ZooKeeper, so that members of either kind can be compared.
+const DIGEST_EVERY: u64 = 128;
+const DIGESTS_KEPT: usize = 1024;
+
+/// Everything since the start, owned by the processor.
+#[derive(Clone, Default)]
 pub struct Metrics {
-    pub packets_received: u64,
-    pub packets_sent: u64,
-    pub latency: Latency,
+    pub counts: Counts,
     pub sync_micros: Distribution,
     pub batch_txns: Distribution,
     pub batch_bytes: Distribution,
-    pub slow_syncs: u64,
-    pub snapshots: u64,
-    pub digest_mismatches: u64,
+    pub read_micros: Distribution,
+    pub update_micros: Distribution,
+    /// From a txn's time, which is its leader's, to its applying here.
+    pub propagation_ms: Distribution,
+    /// The same, while this member leads.
+    pub quorum_ack_ms: Distribution,
+    pub snapshot_ms: Distribution,
+    pub election_ms: Distribution,
+    pub unavailable_ms: Distribution,
+    /// How many connections each change was told to, by kind of event.
+    pub watchers: [Distribution; 4],
+    /// The tree's digest after recent txns.
+    pub digests: VecDeque<(Zxid, u64)>,
 }
 
-/// Time from a request's arrival to its reply.
-pub struct Latency {
-    count: u64,
-    sum: Duration,
-    min: Duration,
-    max: Duration,
-}
-
-impl Default for Latency {
-    fn default() -> Self {
-        Latency {
-            count: 0,
-            sum: Duration::ZERO,
-            min: Duration::MAX,
-            max: Duration::ZERO,
+impl Metrics {
+    #[inline]
+    pub fn note_digest(&mut self, zxid: Zxid, digest: u64) {
+        if zxid.0.is_multiple_of(DIGEST_EVERY) {
+            if self.digests.len() == DIGESTS_KEPT {
+                self.digests.pop_front();
+            }
+            self.digests.push_back((zxid, digest));
         }
     }
 }
 
-impl Latency {
+/// The part that is cheap to copy.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub traffic: Traffic,
+    pub bytes_received: u64,
+    pub bytes_sent: u64,
+    pub handshakes: u64,
+    /// Connections that their client hung up on.
+    pub hang_ups: u64,
+    pub sessions_expired: u64,
+    pub proposals: u64,
+    pub commits: u64,
+    pub elections: u64,
+    pub slow_syncs: u64,
+    pub snapshots: u64,
+    pub snapshots_abandoned: u64,
+    pub digest_mismatches: u64,
+}
+
+/// What `srst` resets.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub packets_received: u64,
+    pub packets_sent: u64,
+    pub auth_failures: u64,
+    pub latency_micros: Spread,
+    pub reply_bytes: Spread,
+    pub proposal_bytes: Spread,
+}
+
+/// One connection's counts, which `crst` resets.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub packets_received: u64,
+    pub packets_sent: u64,
+    pub latency_micros: Spread,
+    pub last: Option<Answered>,
+    /// That of the last reply to a request that the client numbered itself.
+    pub last_cxid: Option<i32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Answered {
+    pub op: i32,
+    pub zxid: Zxid,
+    pub at: Duration,
+}
+
+/// The last, least, mean and greatest of some values.
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub count: u64,
+    sum: u64,
+    pub last: u64,
+    min: u64,
+    pub max: u64,
+}
+
+impl Default for Spread {
+    fn default() -> Self {
+        Spread {
+            count: 0,
+            sum: 0,
+            last: 0,
+            min: u64::MAX,
+            max: 0,
+        }
+    }
+}
+
+impl Spread {
     #[inline]
-    pub fn record(&mut self, latency: Duration) {
+    pub fn record(&mut self, value: u64) {
         self.count += 1;
-        self.sum += latency;
-        self.min = self.min.min(latency);
-        self.max = self.max.max(latency);
+        self.sum = self.sum.wrapping_add(value);
+        self.last = value;
+        self.min = self.min.min(value);
+        self.max = self.max.max(value);
     }
 
-    /// Minimum, mean and maximum, in milliseconds as ZooKeeper reports them.
-    pub fn summary_ms(&self) -> (u128, f64, u128) {
-        let mean = self.sum.as_secs_f64() * 1e3 / self.count.max(1) as f64;
-        (
-            self.min.min(self.max).as_millis(),
-            mean,
-            self.max.as_millis(),
-        )
+    pub fn min(&self) -> u64 {
+        self.min.min(self.max)
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sum as f64 / self.count.max(1) as f64
+    }
+
+    /// Last, least and greatest as ZooKeeper gives sizes: -1 before the first.
+    pub fn sizes(&self) -> [i64; 3] {
+        [self.last, self.min, self.max].map(|size| if self.count > 0 { size as i64 } else { -1 })
     }
 }
 
 /// A histogram with two significant digits, and an exact sum.
+#[derive(Clone)]
 pub struct Distribution {
-    pub histogram: Histogram<u64>,
-    pub sum: u64,
+    histogram: Histogram<u64>,
+    sum: u64,
+    /// A value and its count, not yet in the others. The requests of one pass share their times.
+    run: (u64, u64),
 }
 
 impl Default for Distribution {
     fn default() -> Self {
-        let histogram = Histogram::new_with_max(u32::MAX.into(), 2).expect("valid bounds");
-        Distribution { histogram, sum: 0 }
+        Distribution {
+            // It grows to the greatest value, so that one of small values is quick to copy.
+            histogram: Histogram::new(2).expect("a valid precision"),
+            sum: 0,
+            run: (0, 0),
+        }
     }
 }
 
 impl Distribution {
+    #[inline]
     pub fn record(&mut self, value: u64) {
-        self.histogram.saturating_record(value);
-        self.sum += value;
+        if value != self.run.0 {
+            self.end_run(value);
+        }
+        self.run.1 += 1;
+    }
+
+    fn end_run(&mut self, next: u64) {
+        let (value, count) = std::mem::replace(&mut self.run, (next, 0));
+        if count > 0 {
+            let recorded = self.histogram.record_n(value.min(u32::MAX.into()), count);
+            recorded.expect("it grows to fit");
+            self.sum = self.sum.wrapping_add(value.wrapping_mul(count));
+        }
+    }
+
+    /// All the values, and their sum.
+    pub fn read(&self) -> (Histogram<u64>, u64) {
+        let mut whole = self.clone();
+        whole.end_run(0);
+        (whole.histogram, whole.sum)
     }
 }
 
@@ -98,11 +206,9 @@ impl Mode {
     }
 }
 
-/// A leader's learners, and how it has brought learners up to date.
+/// How a leader has brought learners up to date.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SyncCounts {
-    pub followers: usize,
-    pub observers: usize,
     pub diffs: u64,
     /// Those of `diffs` that were read from the log files.
     pub log_diffs: u64,
@@ -110,18 +216,18 @@ pub struct SyncCounts {
     pub snaps: u64,
 }
 
-/// The server's state at one moment, for commands to print.
-pub struct Gauges {
-    /// `None` while the server is not serving.
-    pub mode: Option<Mode>,
-    pub syncs: SyncCounts,
-    pub zxid: crate::id::Zxid,
-    pub uptime: Duration,
-    pub connections: usize,
-    pub outstanding: usize,
-    pub sessions: usize,
-    pub nodes: usize,
-    pub ephemerals: usize,
-    pub watches: usize,
-    pub data_bytes: u64,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_distribution_counts_its_open_run_and_any_size_of_value() {
+        let mut distribution = Distribution::default();
+        for value in [0, 0, 7, 1 << 40, 7, 7] {
+            distribution.record(value);
+        }
+        let (histogram, sum) = distribution.read();
+        let counts = [0, 7].map(|value| histogram.count_at(value));
+        assert_eq!((histogram.len(), counts, sum), (6, [2, 3], (1 << 40) + 21));
+    }
 }

@@ -39,6 +39,14 @@ impl Expiry {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn deadline(&self, session: SessionId) -> Option<Duration> {
+        Some(self.sessions.get(&session)?.deadline)
+    }
+
     pub fn is_live(&self, session: SessionId) -> bool {
         self.sessions.contains_key(&session)
     }

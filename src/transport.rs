@@ -12,6 +12,8 @@ pub enum Inbound {
     Frames(Bytes),
     /// The connection began with four letters in place of a length.
     Word([u8; 4]),
+    /// The word `stmk`, with the number that follows it.
+    TraceMask(i64),
     /// A frame's length is negative or over the limit. Nothing more will be read.
     BadLength(i32),
     /// The socket has taken this many bytes.

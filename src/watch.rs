@@ -1,6 +1,7 @@
 //! Watches. They belong to a connection and die with it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 
 use crate::id::ConnId;
 use crate::index::Index;
@@ -69,9 +70,32 @@ struct Watched {
     watchers: BTreeMap<ConnId, Modes>,
 }
 
+/// Where a listing of watches has come to.
+#[derive(Clone, Copy)]
+pub struct Place((ConnId, u32));
+
+impl Place {
+    pub const START: Place = Place((ConnId(0), 0));
+
+    pub fn conn(self) -> ConnId {
+        self.0.0
+    }
+}
+
 impl Watches {
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    /// Each connection's watched paths. As in ZooKeeper's listings, a child watch shows none.
+    pub fn after(&self, last: Place) -> impl Iterator<Item = (Place, Option<&[u8]>)> {
+        self.by_connection
+            .range((Excluded(last.0), Unbounded))
+            .map(|&(conn, slot)| {
+                let Watched { path, watchers } = &self.paths[slot];
+                let is_data = watchers[&conn].meets(Modes::fired_by(EventKind::DataChanged));
+                (Place((conn, slot)), is_data.then_some(&**path))
+            })
     }
 
     pub fn add(&mut self, conn: ConnId, path: &[u8], modes: Modes) {

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha1::{Digest, Sha1};
 
+pub use self::ip::java_text;
 use crate::limits::{IDENTITY_BYTES_MAX, MULTI_ACL_BYTES_MAX};
 use crate::wire::codes::Code;
 use crate::wire::jute::{Reader, Writer};

@@ -1,11 +1,25 @@
-//! Four-letter words.
+//! The four-letter words and the AdminServer's commands, in one table.
+//!
+//! The processor only copies out the [`Facts`] that a command needs. They become text elsewhere.
 
-mod mntr;
+mod connections;
+mod ensemble;
+mod facts;
+mod json;
+mod listings;
+pub mod prometheus;
+mod samples;
+mod server;
 
 use std::fmt::{self, Write};
 
-use crate::config::Whitelist;
-use crate::metrics::{Gauges, Metrics, Mode};
+use serde_json::{Value, json};
+
+pub use self::facts::{
+    ConnectionFacts, CoreUse, Directory, Facts, Host, Listing, Need, Part, Query, SessionFacts,
+    Status, Ticket, View,
+};
+pub use self::json::reply;
 
 /// Tools parse the number before the first hyphen to learn what they may send.
 pub const VERSION: &str = concat!(
@@ -14,87 +28,127 @@ pub const VERSION: &str = concat!(
     ", built on ",
     env!("RINGKEEPER_BUILT")
 );
+pub const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
 
-/// What a command may print.
-pub struct Status<'a> {
-    pub gauges: Gauges,
-    pub metrics: &'a Metrics,
-    /// Facts about the host, for `envi`.
-    pub environment: &'a [(&'static str, String)],
+type Text = fn(&View<'_>, &mut String) -> fmt::Result;
+
+pub struct Command {
+    /// The AdminServer's name for it, then its others. With `text`, the last is its word.
+    pub names: &'static [&'static str],
+    pub need: Need,
+    /// Whether printing its word may take long, or wait for a disk.
+    pub is_slow: bool,
+    text: Option<Text>,
+    json: fn(&View<'_>) -> Value,
 }
 
-type Command = fn(&Status<'_>, &mut String) -> fmt::Result;
-
-const COMMANDS: [(&str, Command); 5] = [
-    ("ruok", |_, out| out.write_str("imok")),
-    ("isro", isro),
-    ("srvr", srvr),
-    ("envi", envi),
-    ("mntr", mntr::print),
-];
-
-const ALWAYS_ANSWERED: [&str; 3] = ["ruok", "isro", "envi"];
-
-/// ZooKeeper's other words.
-const NOT_IMPLEMENTED: [&str; 13] = [
-    "conf", "cons", "crst", "dirs", "dump", "gtmk", "hash", "srst", "stat", "stmk", "wchc", "wchp",
-    "wchs",
-];
-
-/// The answer to `word`, or `None` if it is not a word at all.
-pub fn answer(word: &str, whitelist: &Whitelist, status: &Status<'_>) -> Option<String> {
-    let command = COMMANDS.iter().find(|(name, _)| *name == word);
-    if command.is_none() && !NOT_IMPLEMENTED.contains(&word) {
-        return None;
+const fn word(
+    names: &'static [&'static str],
+    need: Need,
+    text: Text,
+    json: fn(&View<'_>) -> Value,
+) -> Command {
+    Command {
+        names,
+        need,
+        is_slow: matches!(need, Need::Metrics | Need::List(_)),
+        text: Some(text),
+        json,
     }
-    let mut out = String::new();
-    let written = match command {
-        _ if !whitelist.allows(word) => writeln!(
-            out,
-            "{word} is not executed because it is not in the whitelist."
-        ),
-        _ if status.gauges.mode.is_none() && !ALWAYS_ANSWERED.contains(&word) => {
-            writeln!(
-                out,
-                "This ZooKeeper instance is not currently serving requests"
-            )
+}
+
+const fn admin(names: &'static [&'static str], json: fn(&View<'_>) -> Value) -> Command {
+    Command {
+        names,
+        need: Need::Nothing,
+        is_slow: false,
+        text: None,
+        json,
+    }
+}
+
+const CONNECTIONS: Need = Need::List(&[Part::Connections]);
+const SESSIONS: Need = Need::List(&[Part::Sessions, Part::Ephemerals, Part::Connections]);
+const WATCHES: Need = Need::List(&[Part::DataWatches]);
+
+#[rustfmt::skip]
+pub static COMMANDS: [Command; 26] = {
+    use Need::{Metrics, Nothing, ResetConnections, ResetServer};
+    use {connections as c, ensemble as e, listings as l, server as s};
+    [
+        word(&["configuration", "config", "conf"], Nothing, s::conf, s::conf_json).slow(),
+        word(&["connection_stat_reset", "crst"], ResetConnections, c::crst, nothing),
+        word(&["connections", "cons"], CONNECTIONS, c::cons, c::cons_json),
+        word(&["dirs"], Nothing, s::dirs, s::dirs_json).slow(),
+        word(&["dump"], SESSIONS, l::dump, l::dump_json),
+        word(&["environment", "env", "envi"], Nothing, s::envi, s::envi_json),
+        word(&["get_trace_mask", "gtmk"], Nothing, s::trace_mask, s::trace_mask_json),
+        word(&["hash"], Metrics, l::hash, l::hash_json),
+        admin(&["initial_configuration", "icfg"], s::initial_configuration),
+        word(&["is_read_only", "isro"], Nothing, s::isro, s::isro_json),
+        admin(&["last_snapshot", "lsnp"], s::last_snapshot),
+        admin(&["leader", "lead"], e::leader),
+        word(&["monitor", "mntr"], Metrics, samples::mntr, samples::mntr_json),
+        // No figure of `observers` adds up over time, so there is nothing to reset.
+        admin(&["observer_connection_stat_reset", "orst"], nothing),
+        admin(&["observers", "obsr"], e::observers),
+        word(&["ruok"], Nothing, |_, out| out.write_str("imok"), nothing),
+        word(&["server_stats", "srvr"], Nothing, s::srvr, s::srvr_json),
+        word(&["set_trace_mask", "stmk"], Nothing, s::trace_mask, s::trace_mask_json),
+        word(&["stat_reset", "srst"], ResetServer, s::srst, nothing),
+        word(&["stats", "stat"], CONNECTIONS, c::stat, c::stat_json),
+        admin(&["system_properties", "sysp"], s::system_properties),
+        admin(&["voting_view"], e::voting_view),
+        word(&["watch_summary", "wchs"], WATCHES, l::wchs, l::wchs_json),
+        word(&["watches", "wchc"], WATCHES, l::wchc, l::wchc_json),
+        word(&["watches_by_path", "wchp"], WATCHES, l::wchp, l::wchp_json),
+        admin(&["zabstate"], e::zabstate),
+    ]
+};
+
+/// Answered even while the server is not serving. ZooKeeper's two lists differ.
+const WORDS_WHEN_IDLE: [&str; 5] = ["ruok", "isro", "envi", "gtmk", "stmk"];
+const NAMES_WHEN_IDLE: [&str; 6] = ["envi", "gtmk", "stmk", "mntr", "sysp", "zabstate"];
+
+fn nothing(_: &View<'_>) -> Value {
+    json!({})
+}
+
+impl Command {
+    pub fn named(name: &str) -> Option<&'static Command> {
+        COMMANDS.iter().find(|it| it.names.contains(&name))
+    }
+
+    pub fn of_word(word: &str) -> Option<&'static Command> {
+        Command::named(word).filter(|it| it.text.is_some() && it.short_name() == word)
+    }
+
+    pub fn short_name(&self) -> &'static str {
+        self.names[self.names.len() - 1]
+    }
+
+    const fn slow(mut self) -> Command {
+        self.is_slow = true;
+        self
+    }
+
+    /// The answer to its word.
+    pub fn text(&self, view: &View<'_>) -> String {
+        let mut out = String::new();
+        let runs = view.status().mode.is_some() || WORDS_WHEN_IDLE.contains(&self.short_name());
+        let written = match self.text.filter(|_| runs) {
+            Some(text) => text(view, &mut out),
+            None => writeln!(out, "{NOT_SERVING}"),
+        };
+        written.expect("a string takes any write");
+        out
+    }
+
+    /// The fields of the AdminServer's answer.
+    pub fn json(&self, view: &View<'_>) -> Value {
+        match view.status().mode.is_some() || NAMES_WHEN_IDLE.contains(&self.short_name()) {
+            true => (self.json)(view),
+            false => json!({ "error": NOT_SERVING }),
         }
-        Some((_, command)) => command(status, &mut out),
-        None => writeln!(out, "{word} is not implemented by ringkeeper."),
-    };
-    written.ok().map(|()| out)
-}
-
-fn srvr(
-    Status {
-        gauges, metrics, ..
-    }: &Status<'_>,
-    out: &mut String,
-) -> fmt::Result {
-    let (min, mean, max) = metrics.latency.summary_ms();
-    writeln!(out, "Zookeeper version: {VERSION}")?;
-    writeln!(out, "Latency min/avg/max: {min}/{mean:.4}/{max}")?;
-    writeln!(out, "Received: {}", metrics.packets_received)?;
-    writeln!(out, "Sent: {}", metrics.packets_sent)?;
-    writeln!(out, "Connections: {}", gauges.connections)?;
-    writeln!(out, "Outstanding: {}", gauges.outstanding)?;
-    writeln!(out, "Zxid: {}", gauges.zxid)?;
-    writeln!(out, "Mode: {}", gauges.mode.map_or("", Mode::name))?;
-    writeln!(out, "Node count: {}", gauges.nodes)
-}
-
-fn isro(status: &Status<'_>, out: &mut String) -> fmt::Result {
-    out.write_str(match status.gauges.mode {
-        None => "null",
-        Some(Mode::ReadOnly) => "ro",
-        Some(_) => "rw",
-    })
-}
-
-fn envi(status: &Status<'_>, out: &mut String) -> fmt::Result {
-    writeln!(out, "Environment:\nzookeeper.version={VERSION}")?;
-    status
-        .environment
-        .iter()
-        .try_for_each(|(key, value)| writeln!(out, "{key}={}", value.escape_debug()))
+    }
 }

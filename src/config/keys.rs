@@ -95,6 +95,18 @@ pub const KEYS: &[Group] = &[
             "standaloneEnabled",
             "reconfigEnabled",
             "admin.enableServer",
+            "admin.serverAddress",
+            "admin.serverPort",
+            "admin.commandURL",
+            "admin.idleTimeout",
+            "admin.rateLimiterIntervalInMS",
+            "admin.snapshot.enabled",
+            "admin.restore.enabled",
+            "IPAuthenticationProvider.usexforwardedfor",
+            "metricsProvider.httpHost",
+            "metricsProvider.httpPort",
+            "metricsProvider.className",
+            "audit.enable",
             "java.security.auth.login.config",
             "sasl.serverconfig",
         ],
@@ -156,20 +168,10 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Ignored {
-            reason: "belongs to the AdminServer or the metrics endpoint",
+            reason: "tunes the Java server's HTTP",
         },
         names: &[
-            "admin.serverAddress",
-            "admin.serverPort",
-            "admin.commandURL",
-            "admin.idleTimeout",
             "admin.httpVersion",
-            "admin.rateLimiterIntervalInMS",
-            "admin.snapshot.enabled",
-            "admin.restore.enabled",
-            "IPAuthenticationProvider.usexforwardedfor",
-            "metricsProvider.httpHost",
-            "metricsProvider.httpPort",
             "metricsProvider.numWorkerThreads",
             "metricsProvider.maxQueueSize",
             "metricsProvider.workerShutdownTimeoutMs",
@@ -191,15 +193,6 @@ pub const KEYS: &[Group] = &[
             "kerberos.*",
             "kinit",
         ],
-    },
-    Group {
-        treatment: Treatment::Pending {
-            harmless: &[
-                "org.apache.zookeeper.metrics.impl.DefaultMetricsProvider",
-                "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
-            ],
-        },
-        names: &["metricsProvider.className"],
     },
     Group {
         treatment: Treatment::Pending {
@@ -388,14 +381,7 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "audit logging",
-            harmless: &["false"],
-        },
-        names: &["audit.enable"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "audit logging",
+            feature: "other audit loggers",
             harmless: &["org.apache.zookeeper.audit.Slf4jAuditLogger"],
         },
         names: &["audit.impl.class"],
@@ -449,7 +435,7 @@ const FILE_ONLY: &[&str] = &[
     "electionAlg",
     "sslQuorum",
     "portUnification",
-    "metricsProvider.className",
+    "metricsProvider.*",
 ];
 
 /// ZooKeeper reads these from JVM properties alone, without the `zookeeper.` prefix.

@@ -8,7 +8,7 @@ use super::message::{ConfigError, Warning, escaped, escaped_path};
 use super::setting::Setting;
 use super::sources::{Files, Flags, Settings};
 use super::{
-    ClientAddress, Config, Ensemble, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN,
+    ClientAddress, Config, Ensemble, Monitoring, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN,
     SNAPSHOTS_KEPT_MIN, Whitelist, jaas, keys, members, screen,
 };
 
@@ -243,12 +243,7 @@ impl Loader<'_> {
         } else {
             Whitelist::Only(words.into_iter().map(str::to_owned).collect())
         };
-        if self.settings.boolean("admin.enableServer", true)? {
-            self.warnings.push(Warning(format!(
-                "{}: ringkeeper has no AdminServer yet, so nothing answers over HTTP; set admin.enableServer=false to silence this",
-                self.settings.file
-            )));
-        }
+        config.monitoring = Monitoring::load(self.settings, &mut self.warnings)?;
         Ok(())
     }
 

@@ -14,6 +14,7 @@ mod member;
 mod members;
 mod membership;
 mod message;
+mod monitoring;
 mod screen;
 mod setting;
 mod sources;
@@ -29,6 +30,7 @@ pub use ensemble::Ensemble;
 pub use load::{find_client_address, load, review};
 pub use member::Member;
 pub use membership::Membership;
+pub use monitoring::{Admin, Monitoring};
 pub use sources::{Files, Flags};
 
 pub const SNAPSHOTS_KEPT_MIN: usize = 3;
@@ -69,6 +71,7 @@ pub struct Config {
     pub frame_bytes_max: usize,
     /// `4lw.commands.whitelist`
     pub words: Whitelist,
+    pub monitoring: Monitoring,
     pub skip_acl: bool,
     /// `DigestAuthenticationProvider.superDigest`
     pub super_digest: Option<String>,
@@ -106,7 +109,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// The defaults, which are ZooKeeper's except for `purge`. There is no client port among them.
+    /// The defaults, which are ZooKeeper's except for `purge`. No port is among them.
     pub fn new(data_dir: PathBuf) -> Config {
         let tick = Duration::from_secs(3);
         Config {
@@ -128,6 +131,7 @@ impl Config {
             outstanding_max: 1000,
             frame_bytes_max: 0xf_ffff,
             words: Whitelist::Only(Vec::new()),
+            monitoring: Monitoring::default(),
             skip_acl: false,
             super_digest: None,
             enforce_quota: false,
@@ -181,6 +185,7 @@ impl fmt::Debug for Config {
             .field("outstanding_max", &self.outstanding_max)
             .field("frame_bytes_max", &self.frame_bytes_max)
             .field("words", &self.words)
+            .field("monitoring", &self.monitoring)
             .field("skip_acl", &self.skip_acl)
             .field(
                 "super_digest",

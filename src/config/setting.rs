@@ -33,16 +33,20 @@ impl Setting {
         ))
     }
 
-    fn describe(&self, text: &str) -> String {
+    /// The value, unless it may hold a secret.
+    pub fn shown(&self) -> Option<&str> {
         // A stray backslash or a missing line end pulls the next setting into this value.
         let holds_secret = self
             .value
             .rsplit_once('=')
             .is_some_and(|(head, _)| keys::is_secret(head));
-        let value = if keys::is_secret(&self.key) || holds_secret {
-            "<hidden>".to_owned()
-        } else {
-            format!("\"{}\"", escaped(&self.value))
+        (!keys::is_secret(&self.key) && !holds_secret).then_some(&self.value)
+    }
+
+    fn describe(&self, text: &str) -> String {
+        let value = match self.shown() {
+            Some(value) => format!("\"{}\"", escaped(value)),
+            None => "<hidden>".to_owned(),
         };
         let hint = if self.has_trailing_comment() {
             " (a comment needs a line of its own)"

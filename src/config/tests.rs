@@ -116,6 +116,7 @@ fn every_key_reaches_its_field() {
         outstanding_max: 12,
         frame_bytes_max: 4 << 20,
         words: Whitelist::All,
+        monitoring: config.monitoring.clone(),
         skip_acl: true,
         super_digest: Some("su:aa=".into()),
         enforce_quota: true,
@@ -143,6 +144,29 @@ fn every_key_reaches_its_field() {
     };
     assert_eq!(config, expected);
     assert_eq!(warnings.len(), 5, "{warnings:?}");
+}
+
+#[test]
+fn monitoring_has_zookeepers_defaults_and_checks_its_keys() {
+    let provider = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
+    let lines = format!("admin.enableServer=true\nmetricsProvider.className={provider}");
+    let monitoring = quiet(with(&lines, &[])).monitoring;
+    let admin = monitoring.admin.unwrap();
+    assert_eq!(
+        [Some(admin.address), monitoring.metrics],
+        [address(None, 8080), address(None, 7000)]
+    );
+    assert!(
+        admin.is_port_default && admin.snapshots && admin.restores && !admin.trusts_forwarded_for
+    );
+    for (line, remedy) in [
+        ("admin.serverPort=80800", "port number"),
+        ("admin.serverAddress=h:1", "no port"),
+        ("admin.commandURL=/<b>", "a path"),
+        ("metricsProvider.httpPort=x", "port number"),
+    ] {
+        fails(with(&format!("{lines}\n{line}"), &[]), remedy);
+    }
 }
 
 #[test]
@@ -212,7 +236,7 @@ fn sources_rank_as_in_zookeeper() {
         flag("-Dzookeeper.snapCount=x"),
         "JVMFLAGS: zookeeper.snapCount=\"x\"",
     );
-    fails(flag("-Dzookeeper.audit.enable=true"), "audit");
+    fails(flag("-Dzookeeper.audit.impl.class=a.B"), "audit");
 }
 
 #[test]
@@ -244,10 +268,7 @@ fn doubtful_settings_warn() {
         ("zookeeper.forceSync=no", "mean forceSync?"),
         ("forceSync=false", "taken as yes"),
         ("skipACL=true", "taken as no"),
-        (
-            "admin.enableServer=true\nadmin.serverPort=1",
-            "no AdminServer",
-        ),
+        ("metricsProvider.className=a.B", "no Java class"),
         ("snapshot.compression.method=gz", "does not act"),
         ("4lw.commands.whitelist=ruok mntr", "commas"),
         ("dataLogDir=/l # fast disk", "a line of its own"),
@@ -269,7 +290,7 @@ fn doubtful_settings_warn() {
 
 #[test]
 fn security_settings_are_refused_unless_harmless() {
-    for line in "secureClientPort=2281 sslQuorum=true ssl.keyStore.location=k authProvider.1=a.B audit.enable=true \
+    for line in "secureClientPort=2281 sslQuorum=true ssl.keyStore.location=k authProvider.1=a.B \
         enforce.auth.enabled=true enforce.auth.schemes=digest sessionRequireClientSASLAuth=true observerMasterPort=2191 \
         DigestAuthenticationProvider.digestAlg=SHA-256 DigestAuthenticationProvider.enabled=false oraclePath=o \
         multiAddress.enabled=true closeSessionTxn.enabled=false server.1=a:1:2|b:1:2".split(' ') {

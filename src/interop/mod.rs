@@ -12,7 +12,9 @@ pub mod snapshot;
 mod source;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 pub use error::InteropError;
 pub use files::{Dirs, Listing};
 pub use replay::replay;
+pub use transfer::{Download, Upload};

@@ -72,14 +72,16 @@ pub(super) fn seal(sum: &Adler32) -> Vec<u8> {
 }
 
 #[derive(Default)]
-struct Stream {
-    unread: Vec<u8>,
+pub(super) struct Stream {
+    pub unread: Vec<u8>,
+    /// From the part that 3.9 adds.
+    pub last_zxid: Zxid,
     offset: u64,
     sum: Adler32,
 }
 
 impl Stream {
-    fn feed(&mut self, decoder: &mut Decoder) -> Decoded<()> {
+    pub fn feed(&mut self, decoder: &mut Decoder) -> Decoded<()> {
         if self.offset == 0 {
             // ZooKeeper checks no more of the header than this.
             if !Reader::new(&self.unread)
@@ -99,7 +101,7 @@ impl Stream {
     }
 
     /// The later parts have no tags: only their sizes tell them apart.
-    fn trailer(&mut self) -> Decoded<Option<(Zxid, u64)>> {
+    pub fn trailer(&mut self) -> Decoded<Option<(Zxid, u64)>> {
         self.sealed_part(0)?;
         let mut digest = None;
         if ![0, LAST_ZXID_PART_BYTES].contains(&self.unread.len()) {
@@ -113,6 +115,7 @@ impl Stream {
             self.sealed_part(self.unread.len() - input.rest().len())?;
         }
         if !self.unread.is_empty() {
+            self.last_zxid = Zxid(Reader::new(&self.unread).u64()?);
             self.sealed_part(8)?;
         }
         Ok(digest.filter(|(zxid, _)| *zxid != Zxid::ZERO))

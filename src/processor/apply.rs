@@ -1,11 +1,11 @@
 //! Committed txns change the tree, then fire watches, then answer their client.
 
-use super::Processor;
 use super::client::{Phase, Queued, Slot};
 use super::clients::Clients;
+use super::{Core, Processor};
 use crate::acl::perm;
 use crate::id::Zxid;
-use crate::metrics::Mode;
+use crate::metrics::{Metrics, Mode};
 use crate::state::{Divergence, Observer};
 use crate::time::warn_throttled;
 use crate::tree::Node;
@@ -15,6 +15,7 @@ use crate::wire::codes::{Code, EventKind, op};
 use crate::wire::jute::Writer;
 use crate::wire::records::{AclList, Stat};
 use crate::wire::reply;
+use crate::wire::request::Header;
 
 impl Processor {
     pub(super) fn apply_committed(&mut self) {
@@ -35,7 +36,7 @@ impl Processor {
             watches: &mut core.watches,
             clients: &mut self.clients,
             stats: &mut self.stats,
-            packets_sent: &mut core.metrics.packets_sent,
+            metrics: &mut core.metrics,
             zxid,
         };
         let applied = core.state.apply(txn, &mut audience);
@@ -46,9 +47,11 @@ impl Processor {
                 !(is_rejected && is_own),
                 "{divergence}, though it was prepared against it"
             );
-            core.metrics.digest_mismatches += 1;
+            core.metrics.counts.digest_mismatches += 1;
             warn_throttled!(core.mismatches, core.now, "{divergence}");
         }
+
+        core.note_applied(txn);
 
         let clients = &mut self.clients;
         let Some(client) = clients
@@ -81,14 +84,20 @@ impl Processor {
         }
         if let Some(Slot {
             arrived,
-            request: Queued::Write { len, multi_ops, .. },
+            request:
+                Queued::Write {
+                    op,
+                    cxid,
+                    len,
+                    multi_ops,
+                },
         }) = client.pipeline.pop_front_if(|slot| is_answer(slot))
         {
             let body = |out: &mut Vec<u8>| result(&txn.change, &self.stats, &multi_ops, out);
-            client
+            let bytes = client
                 .outbox
-                .push(|out| reply::reply(out, txn.header.cxid, zxid, body));
-            core.note_reply(arrived);
+                .push(|out| reply::reply(out, cxid, zxid, body));
+            core.note_reply(client, &Header { xid: cxid, op }, arrived, bytes);
             core.answer_queued(client, &mut clients.queues);
             clients.outstanding -= before - client.pipeline.len();
             clients.queues.write_bytes -= len;
@@ -99,6 +108,26 @@ impl Processor {
         }
         if closes {
             clients.close_session(txn.header.session);
+        }
+    }
+}
+
+impl Core {
+    #[inline]
+    fn note_applied(&mut self, txn: &Txn<'_>) {
+        let (is_live, metrics) = (self.is_connected(), &mut self.metrics);
+        metrics.note_digest(txn.header.zxid, self.state.tree.digest());
+        // The txns of a catch-up are old, and say nothing of the ensemble's speed.
+        if is_live {
+            let ms = self.now.wall_ms.saturating_sub(txn.header.time).max(0) as u64;
+            metrics.propagation_ms.record(ms);
+            if self.zab.leads() {
+                metrics.counts.commits += 1;
+                metrics.quorum_ack_ms.record(ms);
+            }
+        }
+        if let Some(audit) = &mut self.audit {
+            audit.note_applied(txn);
         }
     }
 }
@@ -117,14 +146,18 @@ struct Audience<'a> {
     clients: &'a mut Clients,
     /// For each node made or changed, its Stat just afterwards.
     stats: &'a mut Vec<Stat>,
-    packets_sent: &'a mut u64,
+    metrics: &'a mut Metrics,
     zxid: Zxid,
 }
 
 impl Observer for Audience<'_> {
     #[inline]
     fn event(&mut self, kind: EventKind, path: &[u8], acl: AclList<'_>) {
-        for conn in self.watches.trigger(path, kind) {
+        let watchers = self.watches.trigger(path, kind);
+        if !watchers.is_empty() {
+            self.metrics.watchers[kind as usize - 1].record(watchers.len() as u64);
+        }
+        for conn in watchers {
             if let Some(client) = self.clients.all.get_mut(&conn)
                 && client.phase != Phase::Done
                 && client.identities.allows(acl, perm::READ)
@@ -133,7 +166,8 @@ impl Observer for Audience<'_> {
                     .outbox
                     .push(|out| reply::event(out, self.zxid, kind, path));
                 self.clients.queues.flush_later(client);
-                *self.packets_sent += 1;
+                client.activity.packets_sent += 1;
+                self.metrics.counts.traffic.packets_sent += 1;
             }
         }
     }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use crate::acl::Identities;
 use crate::id::{ConnId, SessionId};
 use crate::limits::{OVERDRAFT_BYTES_MAX, UNSENT_BYTES_PAUSE};
+use crate::metrics::Activity;
 
 pub struct Client {
     pub conn: ConnId,
@@ -29,6 +30,8 @@ pub struct Client {
     pub queued_reads: usize,
     pub queued_syncs: usize,
     pub outbox: Outbox,
+    pub activity: Activity,
+    pub opened_ms: i64,
     /// Whether the connection is in the queue for a turn.
     pub scheduled: bool,
     /// Whether it waits for room that all connections share.
@@ -60,6 +63,7 @@ pub struct Slot {
 pub enum Queued {
     /// `multi_ops` are the opcodes of a multi's creates, which shape their results.
     Write {
+        op: i32,
         cxid: i32,
         len: usize,
         multi_ops: Vec<i32>,

@@ -29,7 +29,9 @@ pub struct Clients {
     /// Requests in all pipelines.
     pub outstanding: usize,
     /// Bytes that the shards hold for all connections.
-    at_shards: usize,
+    pub at_shards: usize,
+    pub refused: u64,
+    pub handshakes_missed: u64,
     /// Closed connections whose watches are still to be removed.
     pub departed: VecDeque<ConnId>,
     refusals: Throttle,
@@ -102,6 +104,7 @@ impl Clients {
                 now,
                 "refusing {peer}: {open} connections are open, the most that {key} allows"
             );
+            self.refused += 1;
             return effects.push(Effect::Socket(conn, Outbound::Abort));
         }
         self.per_address.insert(address, from_address + 1);
@@ -121,6 +124,8 @@ impl Clients {
             queued_reads: 0,
             queued_syncs: 0,
             outbox: Outbox::default(),
+            activity: Default::default(),
+            opened_ms: now.wall_ms,
             scheduled: false,
             waiting: false,
         };
@@ -268,6 +273,8 @@ impl Clients {
             .collect();
         evicted.sort_unstable();
         for (conn, (what, time)) in evicted {
+            self.handshakes_missed +=
+                u64::from(matches!(self.all[&conn].phase, Phase::Greeting { .. }));
             self.evict(
                 conn,
                 &format!("{what} for {} ms", time.as_millis()),

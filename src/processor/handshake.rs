@@ -5,8 +5,9 @@ use bytes::Buf;
 use super::client::Phase;
 use super::{Core, Processor};
 use crate::id::{ConnId, SessionId, Zxid};
-use crate::metrics::Mode;
+use crate::metrics::{Answered, Mode};
 use crate::session::{self, Owner};
+use crate::wire::codes::op;
 use crate::wire::handshake::{ConnectReply, ConnectRequest};
 use crate::wire::jute::Reader;
 use crate::wire::quorum::ToLeader;
@@ -30,7 +31,8 @@ impl Processor {
             .expect("the shard passes whole frames");
         frames.advance(4 + frame.len());
         client.outbox.credit += 4 + frame.len();
-        core.metrics.packets_received += 1;
+        core.note_request(client);
+        core.metrics.counts.handshakes += 1;
 
         let Ok(request) = ConnectRequest::decode(frame) else {
             return core.refuse(
@@ -138,7 +140,13 @@ impl Processor {
                 ConnectReply::EXPIRED
             };
             client.outbox.push(|out| reply.encode(read_only, out));
-            core.metrics.packets_sent += 1;
+            core.metrics.counts.traffic.packets_sent += 1;
+            client.activity.packets_sent += 1;
+            client.activity.last = Some(Answered {
+                op: op::CREATE_SESSION,
+                zxid: Zxid::UNKNOWN,
+                at: core.now.elapsed,
+            });
         }
     }
 }

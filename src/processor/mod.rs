@@ -4,12 +4,15 @@
 //! out. It never waits. Clients see committed state only.
 
 mod apply;
+mod audit;
 mod client;
 mod clients;
 mod handshake;
+mod listing;
 mod pending;
 mod prepare;
 mod read;
+mod reports;
 mod service;
 mod snapshots;
 mod turn;
@@ -19,16 +22,19 @@ mod writes;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+pub use self::audit::Audit;
 use self::client::{Client, Phase};
 use self::clients::{Clients, Queues};
 use self::pending::Pending;
+pub use self::reports::Outgoing;
+use self::reports::Reports;
 use self::snapshots::Snapshots;
 use self::upkeep::{Closing, Reaper};
-use crate::commands::{self, Status};
+use crate::commands::{Query, Ticket};
 use crate::config::Config;
 use crate::id::{ConnId, Zxid};
 use crate::limits::{IN_FLIGHT_BYTES_MAX, PASS_WORK_MAX, TURN_WORK_MAX, WORK_BYTES};
-use crate::metrics::{Gauges, Metrics, Mode};
+use crate::metrics::{Metrics, Mode};
 use crate::session::{Expiry, SessionIds};
 use crate::state::State;
 use crate::store::keeper::Part;
@@ -52,6 +58,9 @@ pub enum Input {
     SnapshotEnded {
         bytes: Option<u64>,
     },
+    Query(Ticket, Box<Query>),
+    /// The text for a connection that sent a four-letter word.
+    Answer(ConnId, Vec<u8>),
     /// Comes about ten times a second.
     Tick,
 }
@@ -65,8 +74,7 @@ pub struct Processor {
     effects: Vec<Effect>,
     /// Scratch space for the txn being applied.
     stats: Vec<Stat>,
-    environment: Vec<(&'static str, String)>,
-    started_at: Duration,
+    reports: Reports,
     ticked_at: Duration,
     size_warnings: Throttle,
     slow_syncs: Throttle,
@@ -89,6 +97,7 @@ struct Core {
     closing: VecDeque<Closing>,
     reaper: Reaper,
     metrics: Metrics,
+    audit: Option<Audit>,
     refusals: Throttle,
     mismatches: Throttle,
     quota_warnings: Throttle,
@@ -122,13 +131,14 @@ impl Core {
 }
 
 impl Processor {
-    /// `state` is all that the log holds, and `zab` starts from the same txn.
+    /// `state` is all that the log holds, and `zab` starts from the same txn. `user` is the
+    /// account that the server runs as.
     pub fn new(
         config: Config,
         state: State,
         zab: Zab,
         schedule: Schedule,
-        environment: Vec<(&'static str, String)>,
+        user: &str,
         now: Now,
     ) -> Processor {
         let core = Core {
@@ -144,6 +154,7 @@ impl Processor {
             closing: VecDeque::new(),
             reaper: Reaper::new(&config, now),
             metrics: Metrics::default(),
+            audit: config.monitoring.audit.then(|| Audit::new(user)),
             refusals: Throttle::default(),
             mismatches: Throttle::default(),
             config,
@@ -156,8 +167,7 @@ impl Processor {
             snapshots: Snapshots::new(schedule),
             effects: Vec::new(),
             stats: Vec::new(),
-            environment,
-            started_at: now.elapsed,
+            reports: Reports::new(now.elapsed),
             ticked_at: now.elapsed,
             size_warnings: Throttle::default(),
             slow_syncs: Throttle::default(),
@@ -195,6 +205,7 @@ impl Processor {
         }
         let more_to_close = self.core.close_due_sessions();
 
+        let more_to_report = self.advance_reports();
         let more_to_replicate = self.replicate();
         self.handle_events();
         self.clients.flush(now, &mut self.effects);
@@ -202,7 +213,12 @@ impl Processor {
         self.effects.drain(..).for_each(emit);
         let more_for_clients =
             !self.clients.queues.ready.is_empty() || !self.clients.departed.is_empty();
-        more_forwarded || more_to_close || more_to_replicate || more_for_clients
+        more_forwarded || more_to_close || more_to_report || more_to_replicate || more_for_clients
+    }
+
+    /// What the last pass has left for the thread that serves operators.
+    pub fn take_outgoing(&mut self) -> impl Iterator<Item = Outgoing> {
+        self.reports.outgoing.drain(..)
     }
 
     /// What this member has applied, for the simulator to check.
@@ -236,7 +252,7 @@ impl Processor {
                 core.metrics.batch_txns.record(batch.txns as u64);
                 core.metrics.batch_bytes.record(batch.bytes as u64);
                 if batch.took > core.config.slow_sync {
-                    core.metrics.slow_syncs += 1;
+                    core.metrics.counts.slow_syncs += 1;
                     let (ms, bytes) = (batch.took.as_millis(), batch.bytes);
                     warn_throttled!(
                         self.slow_syncs,
@@ -250,12 +266,14 @@ impl Processor {
             Input::Truncated(state) => core.zab.note_truncated(state),
             Input::Fed(link, part) => core.zab.note_fed(link, part),
             Input::SnapshotEnded { bytes } => {
-                core.metrics.snapshots += u64::from(bytes.is_some());
-                self.snapshots.note_ended(bytes);
+                self.snapshots.note_ended(bytes, now, &mut core.metrics)
             }
+            Input::Query(ticket, query) => self.take_query(ticket, *query),
+            Input::Answer(conn, text) => self.answer_word(conn, text),
             Input::Tick => {
                 core.reap(now.elapsed - std::mem::replace(&mut self.ticked_at, now.elapsed));
                 while let Some(session) = core.local_sessions.pop_expired(now) {
+                    core.metrics.counts.sessions_expired += 1;
                     self.clients.close_session(session);
                 }
                 self.clients.evict_stalled(now, &mut self.effects);
@@ -274,6 +292,7 @@ impl Processor {
             (_, None) => {}
             (Inbound::Frames(frames), Some(client)) => {
                 core.touch(client);
+                core.metrics.counts.bytes_received += frames.len() as u64;
                 client.backlog.push_back((frames, now.elapsed));
                 self.clients.queues.schedule(client);
             }
@@ -288,61 +307,23 @@ impl Processor {
                 self.clients.queues.schedule(client);
             }
             (Inbound::Word(word), Some(_)) => {
-                self.answer_word(conn, &String::from_utf8_lossy(&word))
+                self.take_word(conn, &String::from_utf8_lossy(&word), None)
             }
+            (Inbound::TraceMask(mask), Some(_)) => self.take_word(conn, "stmk", Some(mask)),
             (Inbound::Sent(len), Some(client)) => {
+                core.metrics.counts.bytes_sent += len as u64;
                 // A slow reader's pings are stuck behind its other requests.
                 if !client.backlog.is_empty() {
                     core.touch(client);
                 }
                 self.clients.note_sent(conn, len, now)
             }
-            (Inbound::Closed, Some(_)) => {
+            (Inbound::Closed, Some(client)) => {
+                core.metrics.counts.hang_ups += u64::from(client.phase == Phase::Open);
                 // A client may send its last request, often a close, and hang up at once.
                 self.take_turn(conn);
                 self.clients.remove(conn);
             }
-        }
-    }
-
-    fn answer_word(&mut self, conn: ConnId, word: &str) {
-        let (core, tree) = (&self.core, &self.core.state.tree);
-        // Tools read a leader's epoch from its zxid, even before that epoch has a txn.
-        let zxid = match core.mode {
-            Some(Mode::Leader) => core.state.zxid.max(Zxid::new(core.zab.epoch(), 0)),
-            _ => core.state.zxid,
-        };
-        let gauges = Gauges {
-            mode: core.mode,
-            syncs: core.zab.counts(),
-            zxid,
-            uptime: core.now.elapsed - self.started_at,
-            connections: self.clients.all.len(),
-            outstanding: self.clients.outstanding,
-            sessions: core.state.sessions.len(),
-            // ZooKeeper counts the root under both its names.
-            nodes: tree.len() + 1,
-            ephemerals: tree.ephemeral_count(),
-            watches: core.watches.count(),
-            data_bytes: tree.data_bytes(),
-        };
-        let status = Status {
-            gauges,
-            metrics: &core.metrics,
-            environment: &self.environment,
-        };
-        let answer = commands::answer(word, &core.config.words, &status);
-        let client = self.clients.all.get_mut(&conn).expect("it was just heard");
-        match answer {
-            Some(answer) => {
-                client.outbox.push(|out| out.extend(answer.bytes()));
-                self.clients.queues.close(client);
-            }
-            None => self.core.refuse(
-                client,
-                &mut self.clients.queues,
-                format_args!("{word:?} is not a four-letter word"),
-            ),
         }
     }
 
@@ -360,7 +341,7 @@ impl Processor {
             effects.push(effect);
         });
         let journal = core.zab.journal();
-        if core.is_connected() && core.zab.mode().is_some() {
+        if core.is_connected() && core.zab.mode().is_some() && !core.zab.is_restoring() {
             snapshots.start_if_due(journal.last, &core.state, core.now, effects);
         }
         snapshots.write_if_durable(journal.durable, effects);

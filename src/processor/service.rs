@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::Processor;
+use super::audit::Audit;
 use super::client::Phase;
 use super::pending::Pending;
 use crate::metrics::Mode;
 use crate::session::{Expiry, Owner};
+use crate::state::State;
 use crate::zab::Event;
 
 /// An election that ends sooner than this never sends clients into read-only mode.
@@ -18,7 +20,8 @@ impl Processor {
             let (now, core) = (self.core.now, &mut self.core);
             match event {
                 Event::Stopped => self.stop_serving(),
-                Event::Replaced(state) => core.state = *state,
+                Event::Replaced(state) => self.replace_state(*state, false),
+                Event::Restored(state) => self.replace_state(*state, true),
                 Event::Serving => self.start_serving(),
                 Event::Synced(conn) => {
                     self.apply_committed();
@@ -45,10 +48,22 @@ impl Processor {
         }
     }
 
+    fn replace_state(&mut self, state: State, is_restore: bool) {
+        self.core.state = state;
+        self.core.metrics.digests.clear();
+        self.snapshots.newest = None;
+        self.reports.note_replaced(is_restore);
+    }
+
     fn start_serving(&mut self) {
         self.apply_committed();
         let core = &mut self.core;
         core.mode = core.zab.mode();
+        let since = std::mem::replace(&mut self.reports.mode_since, core.now.elapsed);
+        if std::mem::replace(&mut self.reports.has_served, true) {
+            let gap = core.now.elapsed - since;
+            core.metrics.unavailable_ms.record(gap.as_millis() as u64);
+        }
         if core.config.ensemble.is_some() {
             core.state
                 .show_membership(&core.zab.ensemble().membership, core.now.wall_ms);
@@ -67,7 +82,11 @@ impl Processor {
 
     fn stop_serving(&mut self) {
         let core = &mut self.core;
+        if core.is_connected() {
+            self.reports.mode_since = core.now.elapsed;
+        }
         core.mode = None;
+        core.audit.iter_mut().for_each(Audit::note_stopped);
         core.expiry = Expiry::new(core.config.tick);
         core.closing.clear();
         self.joining.clear();

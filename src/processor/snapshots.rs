@@ -1,7 +1,10 @@
 //! Takes the frozen views that become snapshots.
 
+use std::time::Duration;
+
 use super::Effect;
 use crate::id::Zxid;
+use crate::metrics::Metrics;
 use crate::state::{FrozenState, State};
 use crate::store::keeper::Request;
 use crate::store::schedule::Schedule;
@@ -10,6 +13,10 @@ use crate::time::{Now, Throttle, warn_throttled};
 pub struct Snapshots {
     pub schedule: Schedule,
     phase: Phase,
+    /// The newest that this run has written.
+    pub newest: Option<Zxid>,
+    is_demanded: bool,
+    started_at: Duration,
     skips: Throttle,
 }
 
@@ -19,7 +26,7 @@ enum Phase {
     Awaiting(Zxid),
     /// A quorum can commit ahead of this member's own log, which a snapshot must never pass.
     Frozen(FrozenState),
-    Writing,
+    Writing(Zxid),
 }
 
 impl Snapshots {
@@ -27,8 +34,20 @@ impl Snapshots {
         Snapshots {
             schedule,
             phase: Phase::Idle,
+            newest: None,
+            is_demanded: false,
+            started_at: Duration::ZERO,
             skips: Throttle::default(),
         }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Idle)
+    }
+
+    /// Makes one due, unless one is under way.
+    pub fn demand(&mut self) {
+        self.is_demanded = self.is_idle();
     }
 
     /// `logged` is the last txn handed to the log.
@@ -39,17 +58,17 @@ impl Snapshots {
         now: Now,
         effects: &mut Vec<Effect>,
     ) {
-        if !self.schedule.take_due() {
+        if !(self.schedule.take_due() | std::mem::take(&mut self.is_demanded)) {
             return;
         }
-        if !matches!(self.phase, Phase::Idle) {
+        if !self.is_idle() {
             return warn_throttled!(
                 self.skips,
                 now,
                 "skipping a snapshot, since the last is not finished; a higher snapCount makes fewer"
             );
         }
-        self.phase = Phase::Awaiting(logged);
+        (self.phase, self.started_at) = (Phase::Awaiting(logged), now.elapsed);
         effects.push(Effect::MarkSnapshot);
         self.note_applied(state);
     }
@@ -63,23 +82,31 @@ impl Snapshots {
 
     pub fn write_if_durable(&mut self, durable: Zxid, effects: &mut Vec<Effect>) {
         if matches!(&self.phase, Phase::Frozen(state) if state.zxid <= durable)
-            && let Phase::Frozen(state) = std::mem::replace(&mut self.phase, Phase::Writing)
+            && let Phase::Frozen(state) = std::mem::replace(&mut self.phase, Phase::Idle)
         {
+            self.phase = Phase::Writing(state.zxid);
             effects.push(Effect::Keeper(Request::Snapshot(state)));
         }
     }
 
     /// Only while a member serves is all that it applies known to be committed.
     pub fn cancel(&mut self) {
-        if !matches!(self.phase, Phase::Writing) {
+        if !matches!(self.phase, Phase::Writing(_)) {
             self.phase = Phase::Idle;
         }
     }
 
-    pub fn note_ended(&mut self, bytes: Option<u64>) {
-        self.phase = Phase::Idle;
-        if let Some(bytes) = bytes {
-            self.schedule.note_snapshot(bytes);
+    pub fn note_ended(&mut self, bytes: Option<u64>, now: Now, metrics: &mut Metrics) {
+        match (std::mem::replace(&mut self.phase, Phase::Idle), bytes) {
+            (Phase::Writing(zxid), Some(bytes)) => {
+                self.newest = Some(zxid);
+                self.schedule.note_snapshot(bytes);
+                metrics.counts.snapshots += 1;
+                metrics
+                    .snapshot_ms
+                    .record((now.elapsed - self.started_at).as_millis() as u64);
+            }
+            _ => metrics.counts.snapshots_abandoned += 1,
         }
     }
 }

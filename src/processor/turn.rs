@@ -17,7 +17,7 @@ use crate::id::{ConnId, Zxid};
 use crate::limits::{
     MULTI_READ_BYTES_MAX, QUEUED_SYNCS_MAX, TURN_WORK_MAX, WORK_BYTES, queued_reads_max,
 };
-use crate::metrics::Mode;
+use crate::metrics::{Answered, Mode};
 use crate::time::warn_throttled;
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{Reader, Writer};
@@ -150,10 +150,10 @@ impl Core {
                 None => self.send_write(client, queues, header, body, &update, arrived)?,
                 Some(_) if !client.pipeline.is_empty() => return Err(Stop::Blocked),
                 Some(result) => {
-                    client
+                    let bytes = client
                         .outbox
                         .push(|out| reply::reply(out, header.xid, self.state.zxid, |_| result));
-                    self.note_reply(arrived);
+                    self.note_reply(client, header, arrived, bytes);
                     if update == Update::CloseSession {
                         self.local_sessions.forget(client.session);
                         queues.close(client);
@@ -199,7 +199,7 @@ impl Core {
             // What changes or ends the connection must not overtake, or be overtaken.
             return Err(Stop::Blocked);
         }
-        self.metrics.packets_received += 1;
+        self.note_request(client);
         Ok(work + (client.identities.bytes_searched() - searched) / WORK_BYTES)
     }
 
@@ -242,6 +242,9 @@ impl Core {
             client.phase = Phase::Leaving;
         }
         let (cxid, len) = (header.xid, body.len());
+        if let Some(audit) = &mut self.audit {
+            audit.note_request(client, cxid, update);
+        }
         self.submit(
             Origin {
                 session: client.session,
@@ -256,6 +259,7 @@ impl Core {
         client.pipeline.push_back(Slot {
             arrived,
             request: Queued::Write {
+                op: header.op,
                 cxid,
                 len,
                 multi_ops: update.multi_create_ops(),
@@ -303,7 +307,6 @@ impl Core {
             );
             return 0;
         };
-        self.note_reply(arrived);
         let read = match Route::of(header.op) {
             Route::Sync if self.mode == Some(Mode::ReadOnly) => Err(Code::NOT_READ_ONLY),
             Route::Read | Route::Sync if !self.is_closing(client) => {
@@ -342,8 +345,9 @@ impl Core {
         let bytes = client
             .outbox
             .push(|out| reading.answer(xid, self.state.zxid, read, out));
-        let work = reading.work + bytes / WORK_BYTES;
-        if reading.too_large {
+        let (work, too_large) = (reading.work + bytes / WORK_BYTES, reading.too_large);
+        self.note_reply(client, &header, arrived, bytes);
+        if too_large {
             self.refuse(
                 client,
                 queues,
@@ -384,6 +388,9 @@ impl Core {
             }
             request::Auth::Sasl => Ok(()),
         };
+        client.activity.packets_sent += 1;
+        self.metrics.counts.traffic.packets_sent += 1;
+        self.metrics.counts.traffic.auth_failures += u64::from(result.is_err());
         client.outbox.push(|out| {
             reply::reply(out, header.xid, Zxid::ZERO, |out| {
                 // A null token is what ZooKeeper sends when it has no SASL set up.
@@ -414,10 +421,41 @@ impl Core {
     }
 
     #[inline]
-    pub(super) fn note_reply(&mut self, arrived: Duration) {
-        self.metrics.packets_sent += 1;
-        self.metrics
-            .latency
-            .record(self.now.elapsed.saturating_sub(arrived));
+    pub(super) fn note_request(&mut self, client: &mut Client) {
+        client.activity.packets_received += 1;
+        self.metrics.counts.traffic.packets_received += 1;
+    }
+
+    /// `bytes` is the size of the reply, with its length.
+    #[inline]
+    pub(super) fn note_reply(
+        &mut self,
+        client: &mut Client,
+        request: &Header,
+        arrived: Duration,
+        bytes: usize,
+    ) {
+        let (metrics, activity, at) = (&mut self.metrics, &mut client.activity, self.now.elapsed);
+        let (micros, traffic) = (
+            at.saturating_sub(arrived).as_micros() as u64,
+            &mut metrics.counts.traffic,
+        );
+        traffic.packets_sent += 1;
+        traffic.latency_micros.record(micros);
+        traffic.reply_bytes.record(bytes.saturating_sub(4) as u64);
+        match Route::of(request.op) {
+            Route::Write => metrics.update_micros.record(micros),
+            _ => metrics.read_micros.record(micros),
+        }
+        activity.packets_sent += 1;
+        activity.latency_micros.record(micros);
+        activity.last = Some(Answered {
+            op: request.op,
+            zxid: self.state.zxid,
+            at,
+        });
+        if request.xid >= 0 {
+            activity.last_cxid = Some(request.xid);
+        }
     }
 }

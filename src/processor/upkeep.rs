@@ -100,6 +100,7 @@ impl Core {
                 None => match self.expiry.pop_expired(self.now) {
                     Some(session) => {
                         tracing::debug!("session {session} has expired");
+                        self.metrics.counts.sessions_expired += 1;
                         (
                             Origin {
                                 session,

@@ -42,6 +42,7 @@ impl Core {
             time: self.now.wall_ms,
         };
         let (tree, pending, config) = (&self.state.tree, &mut self.pending, &self.config);
+        let start = out.len();
         let mut prepare = Prepare {
             tree,
             pending,
@@ -51,6 +52,12 @@ impl Core {
             excess: None,
         };
         make(&mut prepare);
+        let counts = &mut self.metrics.counts;
+        counts.proposals += 1;
+        counts
+            .traffic
+            .proposal_bytes
+            .record((prepare.out.len() - start - 4) as u64);
         if let Some(excess) = prepare.excess {
             warn_throttled!(self.quota_warnings, self.now, "{excess}");
         }

@@ -2,20 +2,22 @@
 //! background shares a core with other roles, they go on meanwhile.
 
 use std::future::poll_fn;
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
 use super::ServeError;
 use super::clock::Clock;
 use super::files::Files;
+use super::host::Busy;
 use super::post::{self, Post};
 use super::{dynamic, log};
 use crate::config::Membership;
 use crate::processor::Input;
 use crate::store::StoreError;
 use crate::store::keeper::{Job, Keeper, Report, Request};
-use std::path::PathBuf;
 
 pub enum Message {
     Keeper(Request),
@@ -50,6 +52,7 @@ pub async fn run(
     }: Setup,
     post: Rc<Post>,
     clock: Clock,
+    busy: Arc<Busy>,
 ) -> Result<(), ServeError> {
     let mut messages = Vec::new();
     loop {
@@ -100,6 +103,7 @@ pub async fn run(
         let started = Instant::now();
         let step = move || keeper.run(job, &Files, clock.now()).map(|()| keeper);
         keeper = glommio::executor().spawn_blocking(step).await?;
+        busy.add(started.elapsed());
         // A long snapshot leaves the device to the log for a third of the time.
         if job == Job::Snapshot && keeper.next_job(clock.now()) == Some(Job::Snapshot) {
             glommio::timer::sleep(started.elapsed() / 2).await;

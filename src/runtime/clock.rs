@@ -12,6 +12,10 @@ impl Clock {
         Clock(Instant::now())
     }
 
+    pub fn elapsed(self) -> Duration {
+        self.0.elapsed()
+    }
+
     pub fn now(self) -> Now {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Now {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::task::{self, Poll};
 use std::time::Duration;
 
@@ -12,15 +12,17 @@ use futures_lite::FutureExt;
 use glommio::LocalExecutorBuilder;
 use glommio::io::{PollState, PollableFd};
 use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::clock::Clock;
 use super::error::{Context, ServeError};
+use super::host::Busy;
 use super::log::Log;
 use super::placement::Placement;
 use super::post::{self, Ends, Message, Post};
 use super::shard::Shard;
-use super::{background, log, machine, shard};
-use crate::processor::{Effect, Input, Processor};
+use super::{admin, background, log, machine, shard};
+use crate::processor::{Effect, Input, Outgoing, Processor};
 
 /// How late a timer may be. Ticks are all that an idle server wakes for.
 const TICK_MAX: Duration = Duration::from_millis(100);
@@ -33,9 +35,10 @@ pub(super) const LOG_BUFFER_BYTES: usize = 2 << 20;
 #[derive(Default)]
 pub struct Roles {
     pub shard: Option<shard::Setup>,
-    pub processor: Option<Processor>,
+    pub processor: Option<(Processor, admin::Line)>,
     pub log: Option<log::Setup>,
     pub background: Option<background::Setup>,
+    pub busy: Arc<Busy>,
 }
 
 /// A panic would otherwise end one executor, and leave the rest serving without it.
@@ -117,7 +120,11 @@ async fn run(
     let always_ready = eventfd(0, EventfdFlags::CLOEXEC).context("make an eventfd")?;
     let mut turns = Turns {
         shard: roles.shard.map(Shard::new).transpose()?,
-        processor: roles.processor,
+        processor: match roles.processor {
+            Some((processor, line)) => Some((processor, line.connect(&post)?)),
+            None => None,
+        },
+        busy: Arc::clone(&roles.busy),
         log: roles.log.map(|setup| Log::new(setup, &post)).transpose()?,
         inputs: Vec::new(),
         always_ready: PollableFd::new(always_ready).context("poll an eventfd")?,
@@ -135,7 +142,9 @@ async fn run(
     match roles.background {
         Some(setup) => {
             failure
-                .or(glommio::spawn_local(background::run(setup, post, clock)))
+                .or(glommio::spawn_local(background::run(
+                    setup, post, clock, roles.busy,
+                )))
                 .await
         }
         None => failure.await,
@@ -144,8 +153,9 @@ async fn run(
 
 struct Turns {
     shard: Option<Shard>,
-    processor: Option<Processor>,
+    processor: Option<(Processor, UnboundedSender<Outgoing>)>,
     log: Option<Log>,
+    busy: Arc<Busy>,
     inputs: Vec<Input>,
     always_ready: PollableFd<OwnedFd>,
     nudge: PollState,
@@ -173,10 +183,12 @@ impl Turns {
             log.collect(post, cx)?;
         }
         let mut more = false;
-        if let Some(processor) = &mut self.processor {
+        if let Some((processor, admin)) = &mut self.processor {
             post.processor.take_into(&mut self.inputs);
             let inputs = self.inputs.drain(..).chain(ticked.then_some(Input::Tick));
             more = processor.step(now, inputs, |effect| post.send(route(effect)));
+            // The thread lasts as long as the process.
+            processor.take_outgoing().for_each(|it| _ = admin.send(it));
         }
         let submitted = self
             .log
@@ -190,6 +202,7 @@ impl Turns {
         }
         more |= post.flush() || !post.shard.is_empty() || !post.processor.is_empty();
         post.bell.listen(cx.waker());
+        self.busy.add(self.clock.elapsed() - now.elapsed);
         // glommio submits IO only when no task is runnable. So the way to come straight back, but
         // by way of the reactor, is to wait for something that is always ready.
         while more && let Poll::Ready(result) = self.always_ready.poll_writable(cx, &mut self.nudge)

@@ -149,22 +149,3 @@ fn file_system_name(device: u64) -> String {
         .unwrap_or("unknown")
         .into()
 }
-
-/// The lines of `envi` that mean something without a JVM.
-pub fn environment() -> Vec<(&'static str, String)> {
-    let system = rustix::system::uname();
-    let text = |text: &std::ffi::CStr| text.to_string_lossy().into_owned();
-    vec![
-        ("host.name", text(system.nodename())),
-        ("os.name", text(system.sysname())),
-        ("os.arch", text(system.machine())),
-        ("os.version", text(system.release())),
-        (
-            "user.dir",
-            std::env::current_dir()
-                .unwrap_or_default()
-                .display()
-                .to_string(),
-        ),
-    ]
-}

@@ -1,5 +1,6 @@
 //! Runs the roles on real cores, sockets and disks. No other module uses glommio.
 
+mod admin;
 mod background;
 mod clock;
 mod dialer;
@@ -9,6 +10,7 @@ mod error;
 mod executor;
 mod files;
 mod gate;
+mod host;
 mod listener;
 mod log;
 pub mod machine;
@@ -41,7 +43,7 @@ use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::interop::{Dirs, import};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
-use crate::processor::Processor;
+use crate::processor::{Audit, Processor};
 use crate::store::keeper::Keeper;
 use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
 use crate::store::recovery::{self, NewStore, Recovered};
@@ -52,6 +54,26 @@ use crate::zab::Zab;
 /// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails. It calls `ready`
 /// once the data is recovered and the ports are open.
 pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
+    let audit = config.monitoring.audit.then(|| Audit::new(&host::user()));
+    let note = |operation, result| {
+        audit
+            .iter()
+            .for_each(|it| it.note_server(operation, result))
+    };
+    let mut has_started = false;
+    let outcome = run(config, || {
+        has_started = true;
+        note("serverStart", "success");
+        ready();
+    });
+    match has_started {
+        true => note("serverStop", "invoked"),
+        false => note("serverStart", "failure"),
+    }
+    outcome
+}
+
+fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     executor::abort_on_panic();
     let stop = stop_signals().context("watch for signals")?;
     let placement = Placement::of_this_machine(config)?;
@@ -60,6 +82,7 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let layout = Layout::new(&config.data_dir, &config.data_log_dir);
     let _locks = directories::claim(config, &layout)?;
     let listeners = listener::bind_all(config)?;
+    let admin_ports = admin::Ports::bind(config)?;
     let device = machine::LogDevice::under(&layout.log_dir)?;
     import_if_due(config, &layout)?;
     let recovered = recover(config, &layout)?;
@@ -86,23 +109,21 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let writer = LogWriter::new(recovered.store, recovered.end, settings);
     let schedule = Schedule::new(config, recovered.growth, recovered.snapshot_bytes, rng());
     let zab = Zab::new(config, recovered.state.zxid, recovered.epochs, clock.now());
-    let environment = machine::environment();
     let processor = Processor::new(
         config.clone(),
         recovered.state,
         zab,
         schedule,
-        environment,
+        &host::user(),
         clock.now(),
     );
 
     tracing::info!("{placement}");
-    if let Some(socket) = listeners
+    let client_address = listeners
         .iter()
         .find(|listener| listener.door == Door::Clients)
-        .and_then(|listener| listener.socket.as_ref())
-    {
-        let address = socket.local_addr().context("name the client port")?;
+        .and_then(|listener| listener.socket.as_ref()?.local_addr().ok());
+    if let Some(address) = client_address {
         match &config.ensemble {
             None => tracing::info!("serving clients on {address}, standalone"),
             Some(ensemble) => tracing::info!(
@@ -128,7 +149,19 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
                 .is_some_and(|ensemble| ensemble.keepalive),
         });
     }
-    roles[placement.processor].processor = Some(processor);
+    let host = host::ThisHost {
+        layout: layout.clone(),
+        placement: placement.clone(),
+        busy: roles.iter().map(|it| Arc::clone(&it.busy)).collect(),
+        client_port: client_address.map(|address| address.port()),
+    };
+    let line = admin::spawn(
+        config,
+        admin_ports,
+        host,
+        placement.cpus[placement.background],
+    )?;
+    roles[placement.processor].processor = Some((processor, line));
     roles[placement.log].log = Some(log::Setup {
         writer,
         layout,

@@ -227,6 +227,16 @@ impl Tree {
         self.ephemerals.range(all).map(|&(_, id)| id)
     }
 
+    /// Every session's ephemerals, in an order that lets a listing pause and resume.
+    pub fn ephemerals_after(
+        &self,
+        last: (SessionId, NodeId),
+    ) -> impl Iterator<Item = (SessionId, NodeId)> {
+        self.ephemerals
+            .range((Bound::Excluded(last), Bound::Unbounded))
+            .copied()
+    }
+
     /// The next container or TTL node, in an order that lets a sweep pause and resume.
     pub fn reapable_after(&self, id: NodeId) -> Option<NodeId> {
         self.reapable

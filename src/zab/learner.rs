@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::Buf;
 
 use super::member::Member;
+use super::position::{Phase, Position};
 use super::{Effect, Event, Leave};
 use crate::config::Membership;
 use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
@@ -91,6 +92,22 @@ impl Learner {
 
     pub fn is_serving(&self) -> bool {
         matches!(self.stage, Stage::Serving)
+    }
+
+    pub fn describe(&self, position: &mut Position, recently: Duration) {
+        position.role = if self.is_observer {
+            "observing"
+        } else {
+            "following"
+        };
+        position.phase = match self.stage {
+            Stage::Dialing { .. } | Stage::AwaitingEpoch | Stage::SavingAcceptedEpoch { .. } => {
+                Phase::Discovery
+            }
+            Stage::Serving => Phase::Broadcast,
+            _ => Phase::Synchronization,
+        };
+        (position.leader, position.is_in_touch) = (Some(self.leader), self.heard_at >= recently);
     }
 
     pub fn touch(&mut self, session: SessionId, timeout: Duration) {

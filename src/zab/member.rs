@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::journal::Journal;
 use super::links::Links;
+use super::restore::Restoring;
 use super::{Effect, Event};
 use crate::config::{Address, Ensemble, Membership};
 use crate::id::{Epoch, ServerId};
@@ -34,6 +35,7 @@ pub struct Member {
     pub links: Links,
     /// Changes that the store has been asked for and has not made durable.
     pub storing: usize,
+    pub restoring: Option<Restoring>,
     pub counts: SyncCounts,
     pub warnings: Throttle,
     pub effects: Vec<Effect>,

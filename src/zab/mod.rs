@@ -10,6 +10,8 @@ mod learner;
 mod links;
 mod member;
 mod mesh;
+mod position;
+mod restore;
 
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use self::leader::Leader;
 use self::learner::Learner;
 use self::member::Member;
 use self::mesh::{Heard, Mesh};
+pub use self::position::Position;
 use crate::config::{self, Address, Config, Ensemble, Membership};
 use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::limits::{HISTORY_BYTES, txn_bytes_max};
@@ -70,6 +73,8 @@ pub enum Event {
     Stopped,
     /// A SNAP or a TRUNC has made this the state.
     Replaced(Box<State>),
+    /// An operator has made this the state.
+    Restored(Box<State>),
     Synced(ConnId),
     /// On a leader: a learner has heard from a session.
     Touched(SessionId, Duration),
@@ -149,6 +154,7 @@ impl Zab {
             journal: Journal::new(last, if is_standalone { 0 } else { HISTORY_BYTES }),
             links: Default::default(),
             storing: 0,
+            restoring: None,
             counts: SyncCounts::default(),
             warnings: Default::default(),
             effects: Vec::new(),
@@ -210,19 +216,6 @@ impl Zab {
         &self.member.journal
     }
 
-    pub fn counts(&self) -> SyncCounts {
-        let (followers, observers) = if let Role::Leading(leader) = &self.role {
-            leader.synced()
-        } else {
-            (0, 0)
-        };
-        SyncCounts {
-            followers,
-            observers,
-            ..self.member.counts
-        }
-    }
-
     pub fn hear(&mut self, conn: ConnId, event: LinkEvent) {
         let member = &mut self.member;
         match (event, member.links.find(conn)) {
@@ -272,6 +265,9 @@ impl Zab {
     /// `applied` is the last txn in the tree.
     pub fn advance(&mut self, now: Now, applied: Zxid) {
         self.member.now = now;
+        if self.is_restoring() {
+            self.advance_restore();
+        }
         for heard in self.mesh.receive(&mut self.member) {
             self.consider(heard);
         }

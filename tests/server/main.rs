@@ -11,6 +11,7 @@
 mod differential;
 mod ensemble;
 mod fixture;
+mod monitoring;
 mod moving;
 mod protocol;
 mod runtime;

@@ -137,7 +137,7 @@ impl Process {
             conns: BTreeMap::new(),
             accepted: 0,
             frame_bytes_max: config.frame_bytes_max,
-            processor: Processor::new(config.clone(), state, zab, schedule, Vec::new(), now),
+            processor: Processor::new(config.clone(), state, zab, schedule, "", now),
             inputs: Inbox::default(),
             terms: 0,
             writer: LogWriter::new(recovered.store, recovered.end, settings),
@@ -367,7 +367,10 @@ impl Process {
 
         let (history, agenda) = (&mut world.history, &mut world.agenda);
         let (state, zab, metrics) = self.processor.inspect();
-        assert_eq!(metrics.digest_mismatches, 0, "a txn does not fit the tree");
+        assert_eq!(
+            metrics.counts.digest_mismatches, 0,
+            "a txn does not fit the tree"
+        );
         if zab.mode() == Some(Mode::Leader) {
             history.note_leader(zab.epoch(), (self.server, self.run, self.terms), agenda);
         }

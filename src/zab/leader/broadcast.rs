@@ -21,6 +21,7 @@ impl Leader {
         self.is_serving()
             && self.numbered.next().is_some()
             && member.storing == 0
+            && member.restoring.is_none()
             && member.ensemble.next.is_none()
             && journal.unapplied_bytes().max(journal.undurable_bytes()) < IN_FLIGHT_BYTES_MAX
     }

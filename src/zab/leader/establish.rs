@@ -23,7 +23,8 @@ const LOG_DIFF_BYTES_MIN: usize = 1 << 20;
 
 impl Leader {
     pub(super) fn establish(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
-        if member.is_standalone {
+        // A restore may have raised the accepted epoch, which is then not this leader's.
+        if member.is_standalone || member.restoring.is_some() {
             return Ok(());
         }
         assert_eq!(state.zxid, member.journal.committed);

@@ -4,6 +4,7 @@
 //! confirms syncs. A standalone server is a leader whose quorum is itself.
 
 mod broadcast;
+mod census;
 mod establish;
 mod peer;
 
@@ -99,17 +100,6 @@ impl Leader {
 
     pub fn is_serving(&self) -> bool {
         self.phase == Phase::Serving
-    }
-
-    /// How many followers and observers are serving.
-    pub fn synced(&self) -> (usize, usize) {
-        let count = |observer| {
-            self.peers
-                .iter()
-                .filter(|peer| peer.stage == Stage::Serving && peer.is_observer == observer)
-                .count()
-        };
-        (count(false), count(true))
     }
 
     /// Reads every link, and commits what can be.

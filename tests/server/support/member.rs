@@ -57,7 +57,7 @@ impl Seat {
         Seat::new(program, Role::Observer)
     }
 
-    pub(super) fn setup(&self) -> Setup {
+    pub fn setup(&self) -> Setup {
         let setup = match &self.program {
             Program::Ringkeeper => Setup::new(Program::Ringkeeper),
             Program::ZooKeeper { classpath } => {

@@ -25,6 +25,7 @@ pub use handshake::{Handshake, Session};
 pub use jute::{Blob, Writer};
 pub use member::{Id, Member, Role, Seat, SyncKind};
 pub use namespace::{Hosts, Network, in_namespaces};
+pub use port::Port;
 pub use reply::{Body, Event, Frame, Outcome, Reply, Stat};
 pub use request::{Acl, Create, Request, digest_id};
 pub use server::{Program, Server, Setup};

@@ -1,0 +1,96 @@
+//! Commands about this member's place in its ensemble.
+
+use serde_json::{Value, json};
+
+use super::View;
+use crate::config::{Address, ClientAddress, Member};
+use crate::id::ServerId;
+use crate::metrics::Mode;
+
+fn line<'a>(view: &View<'a>, id: ServerId) -> Option<&'a Member> {
+    view.facts.status.position.membership.members.get(&id)
+}
+
+fn client_address(view: &View<'_>, id: ServerId) -> Option<String> {
+    let keyed = view
+        .config
+        .client_address
+        .as_ref()
+        .filter(|_| id == view.status().position.id);
+    let ClientAddress { host, port } = line(view, id)?.client.as_ref().or(keyed)?.clone();
+    let host = host.unwrap_or_else(|| "0.0.0.0".into());
+    Some(Address { host, port }.to_string())
+}
+
+pub fn leader(view: &View<'_>) -> Value {
+    if view.config.ensemble.is_none() {
+        return json!({ "error": "server is not initialized" });
+    }
+    let leader = view.status().position.leader;
+    json!({
+        "is_leader": view.status().mode == Some(Mode::Leader),
+        "leader_id": leader.map_or(-1, |id| id.0),
+        "leader_ip": leader.and_then(|id| line(view, id)).map_or("", |it| &it.quorum.host),
+    })
+}
+
+pub fn observers(view: &View<'_>) -> Value {
+    let learners = view.status().position.learners.iter();
+    let observers = learners.filter(|it| it.is_observer && it.is_serving).map(|it| {
+        json!({ "sid": it.id.0, "queued_packets_size": it.queued_bytes, "last_zxid": it.zxid.0 })
+    });
+    let observers: Vec<_> = observers.collect();
+    json!({ "synced_observers": observers.len(), "observers": observers })
+}
+
+pub fn voting_view(view: &View<'_>) -> Value {
+    let members = view.status().position.membership.members.iter();
+    let voters = members.filter(|(_, line)| view.config.ensemble.is_some() && !line.observer);
+    let voters = voters.map(|(&id, line)| {
+        let fields = json!({
+            "server_addresses": [line.quorum.to_string()],
+            "election_addresses": [line.election.to_string()],
+            "client_address": client_address(view, id).unwrap_or_default(),
+            "learner_type": "participant",
+        });
+        (id.to_string(), fields)
+    });
+    json!({ "current_config": voters.collect::<Value>() })
+}
+
+pub fn zabstate(view: &View<'_>) -> Value {
+    if view.config.ensemble.is_none() {
+        return json!({ "voting": false, "zabstate": "" });
+    }
+    let (status, position) = (view.status(), &view.status().position);
+    let own = line(view, position.id);
+    json!({
+        "myid": position.id.0,
+        "is_leader": status.mode == Some(Mode::Leader),
+        "quorum_address": own.map(|line| addresses(&line.quorum)),
+        "election_address": own.map(|line| addresses(&line.election)),
+        "client_address": client_address(view, position.id),
+        "voting": position.membership.is_voter(position.id),
+        "last_zxid": status.zxid.to_string(),
+        "zab_epoch": status.zxid.epoch().0,
+        "zab_counter": status.zxid.counter(),
+        "zabstate": position.phase.name(),
+    })
+}
+
+/// ZooKeeper shows every view that it has of a member's addresses. Here there is only ever one.
+fn addresses(address: &Address) -> Value {
+    let one = address.to_string();
+    json!({
+        "empty": false,
+        "all_addresses": [one],
+        "wildcard_addresses": [format!("0.0.0.0:{}", address.port)],
+        "all_ports": [address.port],
+        "all_host_strings": [address.host],
+        "reachable_address": one,
+        "all_reachable_addresses": [one],
+        "all_reachable_addresses_or_all": [one],
+        "reachable_or_one": one,
+        "one": one,
+    })
+}

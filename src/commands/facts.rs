@@ -1,0 +1,161 @@
+//! What commands ask of the processor, and the copies that it answers with.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::id::{Epoch, SessionId, Zxid};
+use crate::metrics::{Activity, Counts, Metrics, Mode};
+use crate::state::{FrozenState, State};
+use crate::time::Now;
+use crate::zab::Position;
+
+/// Ties facts to the query that asked for them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ticket(pub u64);
+
+pub enum Query {
+    Look(Need),
+    SetTraceMask(i64),
+    /// Whether these identities, encoded, have every permission on the root.
+    Authorize(Vec<u8>),
+    /// Answered once the store has a snapshot of the present.
+    Snapshot,
+    /// Answered once the server serves again. The epoch is the latest that the state knows of.
+    Restore(Box<State>, Epoch),
+}
+
+/// What a command needs beyond the [`Status`].
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Nothing,
+    ResetServer,
+    ResetConnections,
+    Metrics,
+    /// These are gathered in steps, so they show no single moment.
+    List(&'static [Part]),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Connections,
+    Sessions,
+    Ephemerals,
+    DataWatches,
+}
+
+pub struct Facts {
+    pub status: Status,
+    pub metrics: Option<Box<Metrics>>,
+    pub listing: Listing,
+    pub frozen: Option<FrozenState>,
+    /// Why the server would not, or could not, do as it was asked.
+    pub refusal: Option<String>,
+}
+
+/// The server at one moment.
+pub struct Status {
+    pub now: Now,
+    /// `None` while the server is not serving.
+    pub mode: Option<Mode>,
+    /// Why a write sent now would not commit.
+    pub hindrance: Option<&'static str>,
+    pub position: Position,
+    pub counts: Counts,
+    pub zxid: Zxid,
+    pub uptime: Duration,
+    pub time_in_mode: Duration,
+    pub connections: usize,
+    pub connections_refused: u64,
+    pub handshakes_missed: u64,
+    pub outstanding: usize,
+    pub sessions: usize,
+    pub local_sessions: usize,
+    pub nodes: usize,
+    pub ephemerals: usize,
+    pub watches: usize,
+    pub data_bytes: u64,
+    pub undurable_bytes: usize,
+    pub unapplied_bytes: usize,
+    pub unsent_bytes: usize,
+    pub waiting_connections: usize,
+    pub trace_mask: i64,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub connections: Vec<ConnectionFacts>,
+    pub sessions: Vec<SessionFacts>,
+    /// Ephemerals or watches, in one piece for each step, so that no step moves the earlier ones.
+    pub paths: Vec<Vec<(SessionId, Box<[u8]>)>>,
+}
+
+pub struct ConnectionFacts {
+    pub peer: SocketAddr,
+    pub is_secure: bool,
+    pub is_reading: bool,
+    pub outstanding: usize,
+    pub activity: Activity,
+    pub session: SessionId,
+    pub timeout: Duration,
+    pub opened_ms: i64,
+    /// When it is closed if nothing more comes.
+    pub deadline: Duration,
+}
+
+pub struct SessionFacts {
+    pub id: SessionId,
+    pub timeout: Duration,
+    /// Only a leader knows it.
+    pub deadline: Option<Duration>,
+}
+
+/// What only the machine can tell. Each call may block.
+pub trait Host {
+    fn environment(&self) -> Vec<(&'static str, String)>;
+
+    /// Those of the snapshots and of the log.
+    fn directories(&self) -> [Directory; 2];
+
+    /// The newest, and when it was written, in ms since 1970.
+    fn last_snapshot(&self) -> Option<(Zxid, i64)>;
+
+    /// How many are open, and how many may be.
+    fn descriptors(&self) -> (u64, u64);
+
+    fn resident_bytes(&self) -> u64;
+
+    fn cores(&self) -> Vec<CoreUse>;
+
+    fn client_port(&self) -> Option<u16>;
+}
+
+pub struct Directory {
+    pub path: String,
+    pub bytes: u64,
+    pub free_bytes: u64,
+}
+
+pub struct CoreUse {
+    pub roles: String,
+    /// At work, which is neither asleep nor spinning.
+    pub busy: Duration,
+}
+
+/// All that a command may print.
+pub struct View<'a> {
+    pub facts: &'a Facts,
+    pub config: &'a Config,
+    pub host: &'a dyn Host,
+}
+
+impl View<'_> {
+    pub(super) fn status(&self) -> &Status {
+        &self.facts.status
+    }
+
+    pub(super) fn metrics(&self) -> &Metrics {
+        let metrics = self.facts.metrics.as_deref();
+        metrics.expect("the command needs metrics")
+    }
+}

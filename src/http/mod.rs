@@ -1,0 +1,95 @@
+//! The AdminServer and the metrics endpoint. They share one thread, off the request path, which
+//! also prints the answers to four-letter words.
+
+mod desk;
+mod routes;
+mod transfer;
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+
+pub use self::desk::Desk;
+pub use self::routes::Site;
+
+/// For each port. They come out of the descriptors that are kept back from clients.
+const CONNECTIONS_MAX: usize = 24;
+/// A request's line and headers.
+const HEAD_BYTES_MAX: usize = 16 << 10;
+/// An authorised snapshot or restore.
+const TRANSFER_TIME_MAX: Duration = Duration::from_secs(3600);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How far a connection has come, which is also the order in which connections are given up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Silent,
+    Asking,
+    Transferring,
+}
+
+/// One connection, which carries one request.
+struct Visit {
+    peer: SocketAddr,
+    stage: Cell<Stage>,
+}
+
+/// Serves `site` from a task of its own.
+pub fn listen(socket: std::net::TcpListener, site: Site) -> io::Result<()> {
+    spawn_local(accept(TcpListener::from_std(socket)?, Rc::new(site)));
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, site: Rc<Site>) {
+    let mut open: Vec<(Rc<Visit>, JoinHandle<()>)> = Vec::new();
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        open.retain(|(_, task)| !task.is_finished());
+        // A probe must get in however many others have connected and said nothing.
+        if open.len() >= CONNECTIONS_MAX
+            && let Some(at) = (0..open.len()).min_by_key(|&at| open[at].0.stage.get())
+        {
+            open.remove(at).1.abort();
+        }
+        let stage = Cell::new(Stage::Silent);
+        let visit = Rc::new(Visit { peer, stage });
+        let task = spawn_local(serve(stream, Rc::clone(&visit), Rc::clone(&site)));
+        open.push((visit, task));
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn serve(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) {
+    let answer = |request| async {
+        visit.stage.set(Stage::Asking);
+        Ok::<_, Infallible>(site.answer(request, &visit).await)
+    };
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(site.patience())
+        .max_buf_size(HEAD_BYTES_MAX)
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .serve_connection(TokioIo::new(stream), service_fn(answer));
+    // However a connection ends, its client finds out by itself; there is nothing to log.
+    let mut connection = pin!(connection);
+    let is_late = timeout(2 * site.patience(), &mut connection).await.is_err();
+    if is_late && visit.stage.get() == Stage::Transferring {
+        _ = timeout(TRANSFER_TIME_MAX, connection).await;
+    }
+}

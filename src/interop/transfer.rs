@@ -1,0 +1,115 @@
+//! ZooKeeper's snapshot files as streams, for the AdminServer's `snapshot` and `restore`.
+
+use simd_adler32::Adler32;
+
+use super::snapshot::{HEADER, Stream, seal};
+use crate::id::{Epoch, Zxid};
+use crate::state::{FrozenState, State};
+use crate::store::snapshot::{Decoder, Encoder};
+use crate::tree::NodeId;
+use crate::txn::DIGEST_VERSION;
+use crate::wire::jute::{DecodeError, Decoded, Writer};
+
+const PIECE_BYTES: usize = 1 << 20;
+
+/// The pieces of a file as ZooKeeper 3.9 writes it.
+pub struct Download {
+    encoder: Encoder,
+    sum: Adler32,
+    /// What the next piece starts with. `None` after the last.
+    start: Option<&'static [u8]>,
+    zxid: Zxid,
+    digest: Option<u64>,
+}
+
+impl Download {
+    pub fn new(state: FrozenState, has_digest: bool) -> Download {
+        Download {
+            zxid: state.zxid,
+            digest: has_digest.then_some(state.tree.digest),
+            encoder: Encoder::new(state),
+            sum: Adler32::new(),
+            start: Some(HEADER),
+        }
+    }
+
+    fn seal_with(&mut self, part: &[u8], out: &mut Vec<u8>) {
+        self.sum.write(part);
+        let seal = seal(&self.sum);
+        self.sum.write(&seal);
+        out.raw(part).raw(&seal);
+    }
+}
+
+impl Iterator for Download {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        let mut piece = self.start.take()?.to_vec();
+        let is_last = self.encoder.fill(&mut piece, PIECE_BYTES);
+        self.sum.write(&piece);
+        if !is_last {
+            self.start = Some(b"");
+            return Some(piece);
+        }
+        self.seal_with(b"", &mut piece);
+        let zxid = self.zxid.0;
+        if let Some(digest) = self.digest {
+            self.seal_with(
+                Vec::new().u64(zxid).int(DIGEST_VERSION).u64(digest),
+                &mut piece,
+            );
+        }
+        self.seal_with(&zxid.to_be_bytes(), &mut piece);
+        Some(piece)
+    }
+}
+
+/// Takes in an uncompressed file as it arrives.
+pub struct Upload {
+    stream: Stream,
+    decoder: Decoder,
+    /// A record is decoded again from its start each time, so a long one waits until it has doubled.
+    decode_at: usize,
+}
+
+impl Default for Upload {
+    fn default() -> Upload {
+        Upload {
+            stream: Stream::default(),
+            decoder: Decoder::fuzzy(),
+            decode_at: PIECE_BYTES,
+        }
+    }
+}
+
+impl Upload {
+    pub fn push(&mut self, bytes: &[u8]) -> Decoded<()> {
+        self.stream.unread.extend(bytes);
+        if self.stream.unread.len() >= self.decode_at {
+            self.stream.feed(&mut self.decoder)?;
+            self.decode_at = PIECE_BYTES.max(2 * self.stream.unread.len());
+        }
+        Ok(())
+    }
+
+    /// The state, and the latest epoch that the file mentions.
+    pub fn finish(mut self) -> Decoded<(State, Epoch)> {
+        self.stream.feed(&mut self.decoder)?;
+        let state = self.decoder.finish(Zxid::ZERO)?;
+        self.stream.trailer()?;
+        let stats = state
+            .tree
+            .subtree(NodeId::ROOT)
+            .map(|id| state.tree[id].meta.stored);
+        let zxids = stats.flat_map(|stat| [stat.czxid, stat.mzxid, stat.pzxid]);
+        // Java's -1 stands for no txn.
+        let known = zxids
+            .chain([self.stream.last_zxid])
+            .filter(|&zxid| zxid != Zxid::UNKNOWN);
+        match known.max().unwrap_or_default().epoch() {
+            epoch if epoch.0 >= Epoch::MAX.0 / 2 => Err(DecodeError::Invalid("epoch")),
+            epoch => Ok((state, epoch)),
+        }
+    }
+}

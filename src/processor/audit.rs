@@ -1,0 +1,215 @@
+//! The audit log: a line in ZooKeeper's form for each write of this member's own clients.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Write as _;
+
+use super::client::Client;
+use crate::acl::{self, perm};
+use crate::id::SessionId;
+use crate::path;
+use crate::txn::{Change, Txn};
+use crate::wire::jute::Reader;
+use crate::wire::quorum;
+use crate::wire::records::AclList;
+use crate::wire::request::{Update, Write};
+
+const EXPIRED_EPHEMERAL: &str = "ephemeralZNodeDeletionOnSessionCloseOrExpire";
+const NODE_TYPES: [&str; 7] = [
+    "persistent",
+    "ephemeral",
+    "persistent_sequential",
+    "ephemeral_sequential",
+    "container",
+    "persistent_with_ttl",
+    "persistent_sequential_with_ttl",
+];
+
+pub struct Audit {
+    /// The account that the server runs as.
+    user: String,
+    /// Kept apart from the connections, since a write commits even if its client has gone.
+    waiting: BTreeMap<SessionId, VecDeque<Request>>,
+}
+
+struct Request {
+    cxid: i32,
+    /// The session, user and ip fields.
+    author: String,
+    is_multi: bool,
+    /// A multi has one for each of its changes.
+    operations: Vec<Option<Operation>>,
+}
+
+struct Operation {
+    name: &'static str,
+    path: Vec<u8>,
+    /// The znode_type or acl field.
+    detail: String,
+}
+
+impl Audit {
+    pub fn new(user: &str) -> Audit {
+        Audit {
+            user: user.escape_debug().to_string(),
+            waiting: BTreeMap::new(),
+        }
+    }
+
+    /// `result` is success, failure or invoked.
+    pub fn note_server(&self, operation: &str, result: &str) {
+        tracing::info!(target: "audit", "user={}\toperation={operation}\tresult={result}", self.user);
+    }
+
+    pub fn note_request(&mut self, client: &Client, cxid: i32, update: &Update<'_>) {
+        let (operations, is_multi) = match update {
+            Update::One(write) => (vec![operation(write)], false),
+            Update::Multi(writes) => (writes.iter().map(operation).collect(), true),
+            Update::Malformed => (Vec::new(), true),
+            Update::Reconfig(_) => {
+                let (name, path, detail) = ("reconfig", path::CONFIG.into(), String::new());
+                (vec![Some(Operation { name, path, detail })], false)
+            }
+            Update::CloseSession => return,
+        };
+        let mut identities = Vec::new();
+        client.identities.encode_users(&mut identities);
+        let users = Reader::new(&identities)
+            .items(quorum::identity)
+            .map(|(_, user)| text(user));
+        let users: Vec<_> = users.filter(|user| !user.is_empty()).collect();
+        let (session, ip) = (
+            client.session,
+            acl::java_text(client.peer.ip().to_canonical()),
+        );
+        self.waiting.entry(session).or_default().push_back(Request {
+            cxid,
+            author: format!("session={session}\tuser={}\tip={ip}", users.join(",")),
+            is_multi,
+            operations,
+        });
+    }
+
+    pub fn note_applied(&mut self, Txn { header, change, .. }: &Txn<'_>) {
+        let expired = |session: &str, path: &[u8]| {
+            let (user, path) = (&self.user, text(path));
+            tracing::info!(target: "audit", "{session}user={user}\toperation={EXPIRED_EPHEMERAL}\tznode={path}\tresult=success");
+        };
+        match change {
+            Change::CreateSession { .. } => {}
+            Change::CloseSession { ephemerals } => {
+                let session = format!("session={}\t", header.session);
+                ephemerals.iter().for_each(|path| expired(&session, path));
+            }
+            // The first parts of a close that is too large for one txn.
+            Change::Multi(multi) if header.session == SessionId::NONE => {
+                multi
+                    .changes()
+                    .filter_map(path_of)
+                    .for_each(|path| expired("", path));
+            }
+            _ => {
+                let Some(requests) = self.waiting.get_mut(&header.session) else {
+                    return;
+                };
+                if let Some(request) = requests.pop_front_if(|it| it.cxid == header.cxid) {
+                    request.log_outcome(change);
+                }
+                if requests.is_empty() {
+                    self.waiting.remove(&header.session);
+                }
+            }
+        }
+    }
+
+    /// The member has lost its leader, and may never learn what became of these writes.
+    pub fn note_stopped(&mut self) {
+        for request in std::mem::take(&mut self.waiting).into_values().flatten() {
+            let operations = request.operations.iter().flatten();
+            operations.for_each(|it| request.log(it, &it.path, "invoked"));
+        }
+    }
+}
+
+impl Request {
+    fn log_outcome(&self, change: &Change<'_>) {
+        let changes = match *change {
+            Change::Multi(multi) if !multi.failed() => multi.changes().collect(),
+            Change::Multi(_) | Change::Error(_) if self.is_multi => {
+                return tracing::info!(target: "audit", "{}\toperation=multiOperation\tresult=failure", self.author);
+            }
+            change => vec![change],
+        };
+        for (operation, change) in self.operations.iter().zip(changes) {
+            let Some(operation) = operation else { continue };
+            match change {
+                Change::Error(_) => self.log(operation, &operation.path, "failure"),
+                // A sequential node's name is in the txn alone.
+                _ => self.log(
+                    operation,
+                    path_of(change).unwrap_or(&operation.path),
+                    "success",
+                ),
+            }
+        }
+    }
+
+    fn log(&self, Operation { name, detail, .. }: &Operation, path: &[u8], result: &str) {
+        let (author, path) = (&self.author, text(path));
+        tracing::info!(target: "audit", "{author}\toperation={name}\tznode={path}{detail}\tresult={result}");
+    }
+}
+
+fn operation(write: &Write<'_>) -> Option<Operation> {
+    let (name, path, detail) = match *write {
+        Write::Create(create) => {
+            let kind = usize::try_from(create.flags)
+                .ok()
+                .and_then(|at| NODE_TYPES.get(at));
+            let detail = kind.map(|kind| format!("\tznode_type={kind}"));
+            ("create", create.path, detail.unwrap_or_default())
+        }
+        Write::Delete { path, .. } => ("delete", path, String::new()),
+        Write::SetData { path, .. } => ("setData", path, String::new()),
+        Write::SetAcl { path, acl, .. } => ("setAcl", path, acl_field(acl)),
+        Write::Check { .. } => return None,
+    };
+    let path = path.unwrap_or_default().into();
+    Some(Operation { name, path, detail })
+}
+
+fn path_of(change: Change<'_>) -> Option<&[u8]> {
+    match change {
+        Change::Create { path, .. } | Change::Delete { path, .. } => Some(path),
+        _ => None,
+    }
+}
+
+/// Unlike ZooKeeper's, it hides password hashes.
+fn acl_field(acl: AclList<'_>) -> String {
+    let letters = [
+        (perm::CREATE, 'c'),
+        (perm::DELETE, 'd'),
+        (perm::READ, 'r'),
+        (perm::WRITE, 'w'),
+        (perm::ADMIN, 'a'),
+    ];
+    let mut field = String::from("\tacl=");
+    for entry in acl.entries() {
+        let [scheme, mut id] = [entry.scheme, entry.id].map(|it| text(it.unwrap_or_default()));
+        if let Some(colon) = id
+            .find(':')
+            .filter(|_| scheme == "digest" || scheme == "auth")
+        {
+            id.replace_range(colon.., ":x");
+        }
+        write!(field, "{scheme}:{id}:").expect("a string takes any write");
+        let granted = letters.iter().filter(|(bit, _)| entry.perms & bit != 0);
+        field.extend(granted.map(|(_, letter)| letter));
+    }
+    field
+}
+
+/// With no tab or line end left in it, to pass for another field or line.
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).escape_debug().to_string()
+}

@@ -1,0 +1,157 @@
+//! The thread that serves operators, and its line to the processor.
+
+use std::io::ErrorKind;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+
+use glommio::io::PollableFd;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use super::clock::retry_while;
+use super::error::{Context, ServeError};
+use super::host::ThisHost;
+use super::listener;
+use super::post::{Message, Post};
+use crate::config::{ClientAddress, Config};
+use crate::http::{self, Desk, Site};
+use crate::processor::{Input, Outgoing};
+
+pub struct Ports {
+    admin: Option<TcpListener>,
+    metrics: Option<TcpListener>,
+}
+
+impl Ports {
+    pub fn bind(config: &Config) -> Result<Ports, ServeError> {
+        let bind = |address: &ClientAddress, keys| {
+            retry_while(ErrorKind::AddrInUse, || listener::bind(address, None)).map_err(|source| {
+                let address = address.to_string();
+                ServeError::Listen {
+                    address,
+                    source,
+                    keys,
+                }
+            })
+        };
+        let monitoring = &config.monitoring;
+        let admin = monitoring.admin.as_ref().map(|admin| {
+            match bind(&admin.address, "admin.serverPort and admin.serverAddress") {
+                Err(error) if admin.is_port_default && is_taken(&error) => {
+                    tracing::warn!("going on without the AdminServer: {error}");
+                    Ok(None)
+                }
+                socket => socket.map(Some),
+            }
+        });
+        let keys = "metricsProvider.httpPort and metricsProvider.httpHost";
+        Ok(Ports {
+            admin: admin.transpose()?.flatten(),
+            metrics: monitoring
+                .metrics
+                .as_ref()
+                .map(|at| bind(at, keys))
+                .transpose()?,
+        })
+    }
+}
+
+fn is_taken(error: &ServeError) -> bool {
+    matches!(error, ServeError::Listen { source, .. } if source.kind() == ErrorKind::AddrInUse)
+}
+
+/// The processor's end. Each query and word is answered once, and both are bounded where they start.
+pub struct Line {
+    outgoing: UnboundedSender<Outgoing>,
+    inputs: mpsc::Receiver<Input>,
+    bell: Arc<OwnedFd>,
+}
+
+impl Line {
+    /// On the processor's executor. Returns where to send what the processor has for operators.
+    pub fn connect(self, post: &Rc<Post>) -> Result<UnboundedSender<Outgoing>, ServeError> {
+        let bell = self.bell.try_clone().context("copy an eventfd")?;
+        let (bell, post) = (
+            PollableFd::new(bell).context("poll an eventfd")?,
+            Rc::clone(post),
+        );
+        let deliver = async move {
+            while bell.readable().await.is_ok() {
+                _ = rustix::io::read(bell.get_ref(), &mut [0; 8]);
+                self.inputs
+                    .try_iter()
+                    .for_each(|input| post.send(Message::Processor(input)));
+            }
+        };
+        glommio::spawn_local(deliver).detach();
+        Ok(self.outgoing)
+    }
+}
+
+/// Starts the thread on `cpu`, which is the background's.
+pub fn spawn(
+    config: &Config,
+    ports: Ports,
+    host: ThisHost,
+    cpu: usize,
+) -> Result<Line, ServeError> {
+    let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+    let bell = Arc::new(bell.context("make an eventfd")?);
+    let ((outgoing, from_processor), (to_processor, inputs)) =
+        (unbounded_channel(), mpsc::channel());
+    let line = Line {
+        outgoing,
+        inputs,
+        bell: Arc::clone(&bell),
+    };
+    let tell_processor = move |input| {
+        // Either fails only on the process's way out.
+        _ = to_processor.send(input);
+        _ = rustix::io::write(&bell, &1u64.to_ne_bytes());
+    };
+    for (socket, what) in [
+        (&ports.admin, "the AdminServer"),
+        (&ports.metrics, "/metrics"),
+    ] {
+        if let Some(socket) = socket {
+            tracing::info!(
+                "serving {what} on {}",
+                socket.local_addr().context("name a port")?
+            );
+        }
+    }
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().thread_name("admin").build();
+    let (runtime, config) = (runtime.context("start the admin thread")?, config.clone());
+    let (report, started) = mpsc::channel();
+    let serve = async move |config: Config| {
+        let settings = config.monitoring.admin.clone();
+        let desk = Desk::new(config, host, tell_processor);
+        let admin = ports
+            .admin
+            .zip(settings.map(|settings| Site::admin(&desk, settings)));
+        let metrics = ports.metrics.map(|socket| (socket, Site::metrics(&desk)));
+        let mut sites = admin.into_iter().chain(metrics);
+        _ = report.send(sites.try_for_each(|(socket, site)| http::listen(socket, site)));
+        desk.run(from_processor).await;
+        // Tasks that are dropped would take their askers' senders with them.
+        std::future::pending().await
+    };
+    let body = move || {
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        // If this is refused, so is the executors' own pinning, which says so.
+        _ = sched_setaffinity(None, &only);
+        tokio::task::LocalSet::new().block_on::<_>(&runtime, serve(config))
+    };
+    let thread = std::thread::Builder::new().name("admin".into());
+    let _: std::thread::JoinHandle<()> = thread.spawn(body).context("start the admin thread")?;
+    started
+        .recv()
+        .expect("a panic aborts")
+        .context("listen for HTTP")?;
+    Ok(line)
+}

@@ -1,0 +1,111 @@
+//! What commands are told of the machine and the process.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+
+use super::files::Files;
+use super::placement::Placement;
+use crate::commands::{CoreUse, Directory, Host};
+use crate::id::Zxid;
+use crate::store::{Disk, Layout};
+
+/// The time that one executor has spent at work. It has a cache line to itself.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Busy(AtomicU64);
+
+impl Busy {
+    /// Only the executor's own thread calls this.
+    #[inline]
+    pub fn add(&self, time: Duration) {
+        self.0
+            .store(self.0.load(Relaxed) + time.as_nanos() as u64, Relaxed);
+    }
+}
+
+pub struct ThisHost {
+    pub layout: Layout,
+    pub placement: Placement,
+    /// By executor.
+    pub busy: Vec<Arc<Busy>>,
+    pub client_port: Option<u16>,
+}
+
+/// The name of the account that the server runs as, or else its number.
+pub fn user() -> String {
+    std::env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string())
+}
+
+impl Host for ThisHost {
+    /// The lines of `envi` that mean something without a JVM.
+    fn environment(&self) -> Vec<(&'static str, String)> {
+        let system = rustix::system::uname();
+        let text = |text: &std::ffi::CStr| text.to_string_lossy().into_owned();
+        let directory = std::env::current_dir().unwrap_or_default();
+        vec![
+            ("host.name", text(system.nodename())),
+            ("os.name", text(system.sysname())),
+            ("os.arch", text(system.machine())),
+            ("os.version", text(system.release())),
+            ("user.name", user()),
+            ("user.dir", directory.display().to_string()),
+        ]
+    }
+
+    fn directories(&self) -> [Directory; 2] {
+        [&self.layout.snapshot_dir, &self.layout.log_dir].map(|dir| Directory {
+            path: std::path::absolute(dir)
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+            // A file that is purged meanwhile counts for nothing.
+            bytes: entries(dir)
+                .filter_map(|it| Some(it.metadata().ok()?.len()))
+                .sum(),
+            free_bytes: Files.space(dir).map_or(0, |space| space.free),
+        })
+    }
+
+    fn last_snapshot(&self) -> Option<(Zxid, i64)> {
+        let names = entries(&self.layout.snapshot_dir).map(|it| it.file_name());
+        let zxid = names
+            .filter_map(|name| Layout::snapshot_named(name.to_str()?))
+            .max()?;
+        Some((zxid, Files.written_ms(&self.layout.snapshot(zxid))?))
+    }
+
+    fn descriptors(&self) -> (u64, u64) {
+        let open = entries(Path::new("/proc/self/fd")).count() as u64;
+        (
+            open,
+            getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+        )
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        let sizes = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = sizes.split(' ').nth(1).and_then(|it| it.parse().ok());
+        pages.unwrap_or(0u64) * rustix::param::page_size() as u64
+    }
+
+    fn cores(&self) -> Vec<CoreUse> {
+        let each = self.busy.iter().enumerate().map(|(at, busy)| CoreUse {
+            roles: format!("{at}_{}", self.placement.roles_of(at).join("_")),
+            busy: Duration::from_nanos(busy.0.load(Relaxed)),
+        });
+        each.collect()
+    }
+
+    fn client_port(&self) -> Option<u16> {
+        self.client_port
+    }
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(dir).into_iter().flatten().flatten()
+}

@@ -1,0 +1,40 @@
+//! `/health/ready` is true only while writes can commit.
+
+use super::equip;
+use crate::support::{Cluster, Program, Seat};
+
+#[test]
+fn a_member_is_ready_only_while_it_hears_from_a_quorum() {
+    // A leader outlasts its silent followers by syncLimit, and must not seem ready meanwhile.
+    let seats = vec![Seat::voter(&Program::Ringkeeper); 3];
+    let mut cluster = Cluster::new(seats, |setup| setup.key("syncLimit", 3000));
+    let admins = equip(&mut cluster);
+    cluster.start(&[3]);
+    admins[2].wait_for("/health/live", 200);
+    assert_eq!(
+        admins[2].wait_for("/health/ready", 503),
+        "not ready: this member has no leader\n"
+    );
+    assert_eq!(admins[2].command("zabstate")["zabstate"], "election");
+    assert_eq!(admins[2].command("mntr")["server_state"], "looking");
+    assert!(admins[2].command("ruok")["error"].is_string());
+    assert_eq!(cluster[3].word("ruok"), "imok");
+
+    cluster.start(&[2]);
+    assert_eq!(cluster.leader(), 3);
+    admins[1..]
+        .iter()
+        .for_each(|admin| _ = admin.wait_for("/health/ready", 200));
+    for (frozen, other) in [(2, 3), (3, 2)] {
+        cluster[frozen].freeze();
+        assert!(
+            admins[other - 1]
+                .wait_for("/health/ready", 503)
+                .contains("quorum")
+        );
+        assert!(cluster[other].mode().is_some());
+        assert_eq!(admins[other - 1].get("/health/live").status, 200);
+        cluster[frozen].thaw();
+        admins[other - 1].wait_for("/health/ready", 200);
+    }
+}
