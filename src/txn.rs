@@ -10,6 +10,8 @@ use crate::wire::records::{AclList, PathList};
 
 /// ZooKeeper's current digest algorithm. Digests of any other version are not compared.
 pub const DIGEST_VERSION: i32 = 2;
+/// With its version.
+const DIGEST_BYTES: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Txn<'a> {
@@ -91,7 +93,7 @@ impl<'a> Txn<'a> {
     /// The bytes before the type.
     const HEADER_BYTES: usize = 28;
     /// What a txn takes beyond its change's body.
-    pub const OVERHEAD_BYTES: usize = Self::HEADER_BYTES + 4 + 12;
+    pub const OVERHEAD_BYTES: usize = Self::HEADER_BYTES + 4 + DIGEST_BYTES;
 
     #[inline]
     pub fn decode(bytes: &'a [u8]) -> Decoded<Self> {
@@ -216,7 +218,7 @@ impl<'a> Change<'a> {
                 Change::Reconfig { membership }
             }
             // A leader with closeSessionTxn.enabled=false, or before 3.6, lists nothing.
-            op::CLOSE_SESSION if input.rest().is_empty() => Change::CloseSession {
+            op::CLOSE_SESSION if is_at_most_a_digest(input.rest()) => Change::CloseSession {
                 ephemerals: PathList::EMPTY,
             },
             op::CREATE_SESSION => Change::CreateSession {
@@ -266,6 +268,12 @@ impl<'a> Change<'a> {
     }
 }
 
+/// Read as a list, a digest would be two paths, and no two fit in so few bytes.
+fn is_at_most_a_digest(rest: &[u8]) -> bool {
+    rest.is_empty()
+        || (rest.len() == DIGEST_BYTES && rest.starts_with(&DIGEST_VERSION.to_be_bytes()))
+}
+
 impl<'a> Multi<'a> {
     /// Appends one change to a multi's list.
     pub fn encode_entry(change: &Change<'_>, out: &mut Vec<u8>) {
@@ -310,4 +318,29 @@ pub fn framed(bytes: &[u8]) -> impl Iterator<Item = (Zxid, &[u8])> {
             )
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn close_session(body: &[u8]) -> (Vec<Vec<u8>>, Option<u64>) {
+        let mut bytes = vec![0; Txn::HEADER_BYTES];
+        bytes.int(op::CLOSE_SESSION).raw(body);
+        let txn = Txn::decode(&bytes).unwrap();
+        let Change::CloseSession { ephemerals } = txn.change else {
+            panic!("{txn:?}");
+        };
+        (ephemerals.iter().map(Vec::from).collect(), txn.digest)
+    }
+
+    #[test]
+    fn a_close_session_may_have_a_digest_and_no_list() {
+        for digest in [0, 0x9abc_def0, 0x4_2f61_6263, u64::MAX] {
+            let body = Vec::new().int(DIGEST_VERSION).u64(digest).clone();
+            assert_eq!(close_session(&body), (vec![], Some(digest)));
+        }
+        let as_long = Vec::new().count(1).bytes(b"/abc").clone();
+        assert_eq!(close_session(&as_long), (vec![b"/abc".to_vec()], None));
+    }
 }

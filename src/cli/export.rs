@@ -35,8 +35,25 @@ pub fn run(args: &Args) -> Outcome {
         error => error.into(),
     })?;
     let _locks = directories::create_for_export(&target)?;
-    let Exported { snapshot, last } = export::export(&Stored::open(&disk, &source)?, &target)?;
+    // So that a retry knows its own files, however it spells the directories.
+    let resolve = |dir: &PathBuf| dir.canonicalize().unwrap_or_else(|_| dir.clone());
+    let resolved = Dirs {
+        snapshot_dir: resolve(&target.snapshot_dir),
+        log_dir: resolve(&target.log_dir),
+    };
+    let Exported {
+        snapshot,
+        last,
+        may_be_uncommitted,
+    } = export::export(&Stored::open(&disk, &source)?, &resolved)?;
     disk.clear();
+    if may_be_uncommitted {
+        tracing::warn!(
+            "this history starts at snapshot {snapshot} and has no later txn, so if that came from a leader \
+             or an import it may hold txns that never committed, which ZooKeeper cannot cut off; in an \
+             ensemble that has gone on without this member, let it rejoin and log a write, then export again"
+        );
+    }
     say(format_args!(
         "exported snapshot {snapshot} to {:?}, and the log through txn {last} to {:?}",
         target.snapshot_dir, target.log_dir

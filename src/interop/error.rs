@@ -7,7 +7,8 @@ use crate::id::Zxid;
 use crate::store::{DiskError, StoreError};
 
 const RESYNC: &str = "put back whole files, or, in an ensemble that has a quorum without this member, \
-    move version-2/ aside so that it syncs from the leader";
+    move version-2/ and any ringkeeper/ aside, under both dataDir and dataLogDir, so that it syncs \
+    from the leader";
 
 #[derive(Debug, thiserror::Error)]
 pub enum InteropError {
@@ -38,6 +39,18 @@ pub enum InteropError {
         path: PathBuf,
         shown: Zxid,
         log_end: Zxid,
+    },
+
+    #[error(
+        "the history has a gap: {snapshot:?} shows txn {shown}, but at byte {offset} of {path:?} the log \
+         goes from txn {previous} to a later epoch; {RESYNC}"
+    )]
+    Skipped {
+        snapshot: PathBuf,
+        shown: Zxid,
+        path: PathBuf,
+        offset: u64,
+        previous: Zxid,
     },
 
     #[error(
@@ -77,7 +90,9 @@ pub enum InteropError {
     )]
     TwoHistories { theirs: PathBuf, ours: PathBuf },
 
-    #[error("{0:?} holds an export that was not finished; run `ringkeeper export` again")]
+    #[error(
+        "{0:?} holds an export that was not finished; run `ringkeeper export` again, to the same directories"
+    )]
     UnfinishedExport(PathBuf),
 
     #[error(

@@ -1,14 +1,16 @@
 //! Writes a store as ZooKeeper's files: its newest snapshot, and all later txns as a log.
 //!
-//! The first write is a mark that keeps ZooKeeper from starting, and the last step removes it.
+//! The first write is a mark that keeps ZooKeeper from starting, and removing it ends the work.
+//! A second mark, beside the snapshot, tells a retry that the files there are its own too.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use simd_adler32::Adler32;
 
-use super::files::{EPOCH_FILES, EXPORT_MARK};
+use super::files::{EPOCH_FILES, EXPORT_MARK, zxid_in};
 use super::{Dirs, InteropError, log, snapshot};
-use crate::id::{SessionId, Zxid};
+use crate::id::{Epoch, SessionId, Zxid};
 use crate::state::State;
 use crate::store::snapshot::{Encoder, SnapshotReader};
 use crate::store::stored::Stored;
@@ -18,19 +20,33 @@ use crate::wire::codes::Code;
 use crate::wire::jute::Writer;
 
 const WRITE_BYTES: usize = 4 << 20;
-/// A name that ZooKeeper passes over.
+/// Names that ZooKeeper passes over.
 const UNFINISHED: &str = "export.tmp";
+const SECOND_MARK: &str = "export.unfinished";
 
 #[derive(Debug)]
 pub struct Exported {
     pub snapshot: Zxid,
     pub last: Zxid,
+    /// The snapshot may be a leader's or an import's, and no txn after it shows that an ensemble
+    /// went on from there.
+    pub may_be_uncommitted: bool,
 }
 
+/// A retry must name the directories in the same way.
 pub fn export(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> {
     let disk = source.disk;
     begin(disk, to)?;
+    let exported = write_files(source, to)?;
+    for (dir, mark) in marks(to) {
+        disk.remove(&dir.join(mark))?;
+        disk.sync(dir)?;
+    }
+    Ok(exported)
+}
 
+fn write_files(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> {
+    let disk = source.disk;
     let unfinished = to.snapshot_dir.join(UNFINISHED);
     let copied = source.newest_snapshot(Zxid::UNKNOWN, |reader| {
         copy_snapshot(disk, reader, &unfinished)
@@ -57,38 +73,67 @@ pub fn export(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> 
     }
     disk.sync(&to.snapshot_dir)?;
     disk.sync(&to.log_dir)?;
-    disk.remove(&to.log_dir.join(EXPORT_MARK))?;
-    disk.sync(&to.log_dir)?;
+    // A standalone server, which stays in epoch 0, commits all that it has.
+    let is_replicated = zxid.epoch() > Epoch(0);
     Ok(Exported {
         snapshot: zxid,
         last,
+        may_be_uncommitted: is_replicated && zxid == source.log_start() && last == zxid,
     })
 }
 
-/// Leaves the directories with the mark and nothing else. Only what this same export left is removed.
+fn marks(to: &Dirs) -> [(&Path, &'static str); 2] {
+    [(&to.log_dir, EXPORT_MARK), (&to.snapshot_dir, SECOND_MARK)]
+}
+
+fn mark_text(to: &Dirs) -> Vec<u8> {
+    let (snapshots, logs) = (&to.snapshot_dir, &to.log_dir);
+    format!("`ringkeeper export` to {snapshots:?} and {logs:?} has not finished.\n").into()
+}
+
+/// Leaves the directories with the marks and nothing else.
 fn begin(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
-    let (mark, unfinished) = (to.log_dir.join(EXPORT_MARK), to.log_dir.join(UNFINISHED));
-    let text = format!(
-        "`ringkeeper export` to {:?} has not finished.\n",
-        to.snapshot_dir
-    );
-    let is_retry = disk
-        .read(&mark, 0, text.len())
-        .is_ok_and(|found| found == text.as_bytes());
-    for dir in [&to.snapshot_dir, &to.log_dir] {
-        for name in disk.list(dir)?.iter().filter(|name| *name != UNFINISHED) {
-            if !is_retry {
-                return Err(InteropError::Occupied(dir.clone()));
-            } else if name != EXPORT_MARK {
-                disk.remove(&dir.join(name))?;
+    clear(disk, to)?;
+    for (dir, mark) in marks(to) {
+        disk.write(&dir.join(UNFINISHED), 0, &mark_text(to))?;
+        disk.rename(&dir.join(UNFINISHED), &dir.join(mark))?;
+        disk.sync(dir)?;
+    }
+    Ok(())
+}
+
+/// Removes what an export to these same directories left, marks aside, unless there is more.
+fn clear(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
+    let text = mark_text(to);
+    let marks = marks(to).map(|(dir, mark)| dir.join(mark));
+    let is_ours = |mark: &PathBuf| {
+        disk.read(mark, 0, text.len())
+            .is_ok_and(|found| found == text)
+    };
+    let marks = Vec::from_iter(marks.into_iter().filter(is_ours));
+    let (mut remains, mut kinds) = (BTreeSet::new(), BTreeSet::new());
+    for dir in BTreeSet::from([&to.snapshot_dir, &to.log_dir]) {
+        for name in disk.list(dir)? {
+            let path = dir.join(&name);
+            if marks.contains(&path) {
+                continue;
             }
+            // An export writes one file of each kind, and only once both marks are there.
+            let is_written =
+                marks.len() == 2 && kind_of(&name).is_some_and(|kind| kinds.insert(kind));
+            if !is_written && name != UNFINISHED {
+                return Err(InteropError::Occupied(dir.clone()));
+            }
+            remains.insert(path);
         }
     }
-    if !is_retry {
-        disk.write(&unfinished, 0, text.as_bytes())?;
-        disk.rename(&unfinished, &mark)?;
-    }
-    Ok(disk.sync(&to.log_dir)?)
+    Ok(remains.iter().try_for_each(|file| disk.remove(file))?)
+}
+
+fn kind_of(name: &str) -> Option<&'static str> {
+    let mut numbered = ["snapshot.", "log."].into_iter();
+    let epoch = EPOCH_FILES.into_iter().find(|file| *file == name);
+    epoch.or_else(|| numbered.find(|prefix| zxid_in(name, prefix).is_some()))
 }
 
 /// It ends at the first seal. What may follow that is read differently under different settings.

@@ -15,4 +15,4 @@ mod tests;
 
 pub use error::InteropError;
 pub use files::{Dirs, Listing};
-pub use replay::replay;
+pub use replay::rehearse;

@@ -4,6 +4,7 @@
 //! tree is exact, and that is the *base*. Later txns may never have been committed, so an import
 //! keeps them in the log, where a leader can still cut them off.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::log::{self, Record};
@@ -23,7 +24,25 @@ pub struct Replayed {
     pub epochs: (Epoch, Epoch),
 }
 
-pub fn replay(
+/// Replays files that ZooKeeper may be running on, again if it fails while they come and go.
+pub fn rehearse(disk: &dyn Disk, dirs: &Dirs, config: &Config) -> Result<Replayed, InteropError> {
+    const ATTEMPTS: usize = 5;
+    let list = || {
+        dirs.list(disk)?
+            .ok_or_else(|| InteropError::StillRunning(dirs.log_dir.clone()))
+    };
+    let mut listing = list()?;
+    for _ in 1..ATTEMPTS {
+        let (replayed, now) = (replay(disk, dirs, &listing, config), list()?);
+        if replayed.is_ok() || (&now.snapshots, &now.logs) == (&listing.snapshots, &listing.logs) {
+            return replayed;
+        }
+        listing = now;
+    }
+    replay(disk, dirs, &listing, config)
+}
+
+pub(super) fn replay(
     disk: &dyn Disk,
     dirs: &Dirs,
     listing: &Listing,
@@ -42,7 +61,10 @@ pub fn replay(
         (&dirs.snapshot_dir, Loaded { state, digest })
     });
     state.tree.add_missing_built_ins();
-    let shown = newest_shown(&state.tree).max(digest.map_or(Zxid::ZERO, |(zxid, _)| zxid));
+    let later = shown_after(&state.tree, state.zxid).chain(digest.map(|(zxid, _)| zxid));
+    let mut witnesses = BTreeMap::from_iter(later.map(|zxid| (zxid, path.as_path())));
+    let shown = witnesses.keys().last().copied().unwrap_or_default();
+    witnesses.extend(passed_over.iter().map(|over| (over.zxid, over.path)));
     let (mut base, mut mismatch) = (None, None);
     // The digests of a fuzzy tree differ, so only a mismatch that lasts to the end counts.
     let mut compare = |state: &State, recorded: Option<u64>, path: &Path, offset| {
@@ -63,6 +85,7 @@ pub fn replay(
         "replaying ZooKeeper's log",
         state.zxid,
         |path, record| {
+            check_step(&witnesses, state.zxid, path, &record)?;
             if base.is_none() && state.zxid >= shown {
                 base = Some(state.freeze());
             }
@@ -76,8 +99,8 @@ pub fn replay(
     )?;
 
     let log_end = state.zxid;
-    if let Some((_, damage)) = passed_over.filter(|(zxid, _)| *zxid > log_end) {
-        return Err(damage);
+    if let Some(ahead) = passed_over.into_iter().find(|over| over.zxid > log_end) {
+        return Err(ahead.damage);
     }
     if shown > log_end {
         let path = path.clone();
@@ -150,41 +173,65 @@ pub(super) fn each_txn_after(
     Ok(previous)
 }
 
-type Found<'a> = (Option<(&'a PathBuf, Loaded)>, Option<(Zxid, InteropError)>);
-
-/// Also returns the newest snapshot that is not whole, if that is newer. A kill leaves one.
-fn newest_whole<'a>(disk: &dyn Disk, listing: &'a Listing) -> Result<Found<'a>, InteropError> {
-    let mut passed_over = None;
-    for (zxid, path) in listing.snapshots.iter().rev() {
-        match snapshot::load(disk, path) {
-            Ok(loaded) => return Ok((Some((path, loaded)), passed_over)),
-            Err(InteropError::Damaged {
-                path,
-                offset,
-                cause,
-            }) => {
-                tracing::warn!(
-                    "passing over {path:?}, which is unfinished or damaged at byte {offset}: {cause}"
-                );
-                passed_over.get_or_insert((
-                    *zxid,
-                    InteropError::Damaged {
-                        path,
-                        offset,
-                        cause,
-                    },
-                ));
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    passed_over.map_or(Ok((None, None)), |(_, damage)| Err(damage))
+/// A new epoch may follow any txn, so only a snapshot can show that the old one went on.
+/// `witnesses` has each txn that one shows or is named for.
+fn check_step(
+    witnesses: &BTreeMap<Zxid, &Path>,
+    previous: Zxid,
+    path: &Path,
+    record: &Record<'_>,
+) -> Result<(), InteropError> {
+    let between = witnesses.range(previous..record.txn.header.zxid);
+    // Counter 0 is no txn.
+    let mut skipped = between.filter(|(zxid, _)| **zxid > previous && zxid.counter() != 0);
+    skipped.next_back().map_or(Ok(()), |(&shown, &snapshot)| {
+        Err(InteropError::Skipped {
+            snapshot: snapshot.into(),
+            shown,
+            path: path.into(),
+            offset: record.offset,
+            previous,
+        })
+    })
 }
 
-fn newest_shown(tree: &Tree) -> Zxid {
+/// A snapshot that is not whole. A kill leaves one.
+struct PassedOver<'a> {
+    zxid: Zxid,
+    path: &'a Path,
+    damage: InteropError,
+}
+
+type Found<'a> = (Option<(&'a PathBuf, Loaded)>, Vec<PassedOver<'a>>);
+
+/// Also returns those that are newer, newest first.
+fn newest_whole<'a>(disk: &dyn Disk, listing: &'a Listing) -> Result<Found<'a>, InteropError> {
+    let mut passed_over = Vec::new();
+    for &(zxid, ref path) in listing.snapshots.iter().rev() {
+        let damage = match snapshot::load(disk, path) {
+            Ok(loaded) => return Ok((Some((path, loaded)), passed_over)),
+            Err(error) => error,
+        };
+        let InteropError::Damaged { offset, cause, .. } = &damage else {
+            return Err(damage);
+        };
+        tracing::warn!(
+            "passing over {path:?}, which is unfinished or damaged at byte {offset}: {cause}"
+        );
+        passed_over.push(PassedOver { zxid, path, damage });
+    }
+    let newest = passed_over.into_iter().next();
+    newest.map_or(Ok((None, Vec::new())), |over| Err(over.damage))
+}
+
+/// The txns after `zxid` that have left their mark on the tree.
+fn shown_after(tree: &Tree, zxid: Zxid) -> impl Iterator<Item = Zxid> {
     // Each member stamps this node by itself, with no txn.
     let config = tree.find(path::CONFIG);
-    let nodes = tree.subtree(NodeId::ROOT).filter(|&id| Some(id) != config);
-    let zxids = nodes.map(|id| tree[id].meta.stored.mzxid.max(tree[id].meta.stored.pzxid));
-    zxids.max().unwrap_or_default()
+    let nodes = tree
+        .subtree(NodeId::ROOT)
+        .filter(move |&id| Some(id) != config);
+    let stats = nodes.map(|id| tree[id].meta.stored);
+    let zxids = stats.flat_map(|stat| [stat.czxid, stat.mzxid, stat.pzxid]);
+    zxids.filter(move |&shown| shown > zxid)
 }

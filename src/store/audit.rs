@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::manifest::{Manifest, Usage};
-use super::stored::Stored;
-use super::{StoreError, log};
+use super::spans::spans;
+use super::stored::{Stored, retrying_if};
+use super::{Disk, Layout, Span, StoreError, log};
 use crate::id::Zxid;
 use crate::state::Divergence;
 
@@ -17,15 +18,7 @@ pub struct Audit {
     pub spans: Vec<Span>,
     /// What a start would come up with.
     pub start: Result<Start, StoreError>,
-}
-
-pub struct Span {
-    pub first: Zxid,
-    pub last: Zxid,
-    /// Of its first and last txn, if it has any.
-    pub times: Option<(i64, i64)>,
-    /// What ends it, if the end of the log does not.
-    pub damage: Option<StoreError>,
+    pub is_backup: bool,
 }
 
 pub struct Start {
@@ -35,7 +28,29 @@ pub struct Start {
     pub divergence: Option<Divergence>,
 }
 
-pub fn audit(stored: &Stored<'_>) -> Audit {
+/// A server may be running on the store.
+pub fn audit(disk: &dyn Disk, layout: &Layout) -> Result<Audit, StoreError> {
+    retrying_if(
+        disk,
+        layout,
+        |stored| Ok(read(stored)),
+        Audit::may_have_raced,
+    )
+}
+
+impl Audit {
+    fn may_have_raced(&self) -> bool {
+        let snapshots = self
+            .snapshots
+            .iter()
+            .filter_map(|(_, bytes)| bytes.as_ref().err());
+        let log = self.spans.iter().filter_map(|span| span.damage.as_ref());
+        let mut errors = snapshots.chain(log).chain(self.start.as_ref().err());
+        errors.any(StoreError::may_be_a_race)
+    }
+}
+
+fn read(stored: &Stored<'_>) -> Audit {
     let (disk, layout) = (stored.disk, stored.layout);
     let manifests = layout.manifests().map(|(dir, name)| dir.join(name));
     let is_bad = |path: &PathBuf| !matches!(Manifest::load_copy(disk, path), Ok(Some(_)));
@@ -48,39 +63,12 @@ pub fn audit(stored: &Stored<'_>) -> Audit {
         starts.extend(bytes.is_ok().then_some(zxid));
         snapshots.push((path.clone(), bytes));
     }
-    let mut spans: Vec<Span> = Vec::new();
-    for first in starts {
-        // After damage, the next whole snapshot begins another span.
-        if spans
-            .last()
-            .is_none_or(|span| span.damage.is_some() && span.last <= first)
-        {
-            spans.push(span(stored, first));
-        }
-    }
     Audit {
         bad_manifests: manifests.into_iter().filter(is_bad).collect(),
         snapshots,
-        spans,
+        spans: spans(stored, "verifying the log", starts, |_| {}),
         start: start(stored),
-    }
-}
-
-fn span(stored: &Stored<'_>, first: Zxid) -> Span {
-    let (mut last, mut times) = (first, None);
-    let read = stored.all_txns("verifying the log", first, |txn, _| {
-        let time = txn.header.time;
-        (last, times) = (
-            txn.header.zxid,
-            Some((times.map_or(time, |(first, _)| first), time)),
-        );
-        Ok(())
-    });
-    Span {
-        first,
-        last,
-        times,
-        damage: read.err(),
+        is_backup: stored.is_backup(),
     }
 }
 

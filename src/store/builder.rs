@@ -2,6 +2,7 @@
 //!
 //! The first write is a manifest that says "unfinished", and the last is the real one. In between,
 //! nothing takes the directories for a store or for empty, and a second try starts over.
+//! A builder that is dropped unfinished gives back the space of all but that manifest.
 
 use std::path::Path;
 
@@ -13,7 +14,7 @@ use super::log::{Packer, SegmentNumber};
 use super::manifest::{Base, Listed, Manifest, Usage};
 use super::snapshot::{SnapshotReader, SnapshotWriter};
 use super::stored::Stored;
-use super::{Disk, Layout, Origin, StoreError};
+use super::{Disk, DiskError, Layout, Origin, StoreError};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::state::FrozenState;
 
@@ -23,6 +24,7 @@ pub struct Builder<'a> {
     manifest: Manifest,
     packer: Packer,
     rng: SmallRng,
+    is_finished: bool,
 }
 
 impl<'a> Builder<'a> {
@@ -43,20 +45,19 @@ impl<'a> Builder<'a> {
             }
             _ => return Err(StoreError::Occupied(layout.snapshot_dir.clone())),
         };
+        for dir in [&layout.log_dir, &layout.snapshot_dir] {
+            check_vacant(disk, layout, dir, manifest.store)?;
+        }
         (manifest.base, manifest.origin) = (Base::Unfinished, origin);
         manifest.save(disk, layout)?;
-        for dir in [&layout.log_dir, &layout.snapshot_dir] {
-            for name in disk.list(dir)?.iter().filter(|name| Layout::is_data(name)) {
-                disk.remove(&dir.join(name))?;
-            }
-            disk.sync(dir)?;
-        }
+        remove_data(disk, layout)?;
         Ok(Builder {
             disk,
             layout,
             manifest,
             packer: Packer::after(Zxid::ZERO),
             rng,
+            is_finished: false,
         })
     }
 
@@ -103,6 +104,8 @@ impl<'a> Builder<'a> {
         let names = self.disk.list(&self.layout.snapshot_dir)?;
         let written = Stored::new(self.disk, self.layout, self.manifest.clone(), &names);
         let bytes = written.verify_checksums()?;
+        // A save that fails may still have taken effect.
+        self.is_finished = true;
         self.manifest.save(self.disk, self.layout)?;
         Ok(bytes)
     }
@@ -123,4 +126,49 @@ impl<'a> Builder<'a> {
         self.manifest.next_segment = SegmentNumber(number.0 + 1);
         Ok(())
     }
+}
+
+impl Drop for Builder<'_> {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            // The caller reports the failure that led here, and the next try removes what is left.
+            _ = remove_data(self.disk, self.layout);
+        }
+    }
+}
+
+/// A manifest in the other directory says nothing of whose files these are.
+fn check_vacant(
+    disk: &dyn Disk,
+    layout: &Layout,
+    dir: &Path,
+    store: StoreId,
+) -> Result<(), StoreError> {
+    let (names, mut is_ours) = (disk.list(dir)?, false);
+    let occupied = || Err(StoreError::Occupied(dir.into()));
+    for (_, copy) in layout.manifests() {
+        if names.iter().any(|name| name == copy) {
+            match Manifest::load_copy(disk, &dir.join(copy))? {
+                Some(found) if found.store == store && found.base == Base::Unfinished => {
+                    is_ours = true
+                }
+                _ => return occupied(),
+            }
+        }
+    }
+    if !is_ours && names.iter().any(|name| Layout::is_data(name)) {
+        return occupied();
+    }
+    Ok(())
+}
+
+fn remove_data(disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
+    remove_if_present(disk, &layout.unfinished_snapshot())?;
+    for dir in [&layout.log_dir, &layout.snapshot_dir] {
+        for name in disk.list(dir)?.iter().filter(|name| Layout::is_data(name)) {
+            disk.remove(&dir.join(name))?;
+        }
+        disk.sync(dir)?;
+    }
+    Ok(())
 }

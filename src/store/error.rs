@@ -6,7 +6,11 @@ use super::DiskError;
 use crate::id::Zxid;
 
 const RESTORE: &str = "nothing was changed; `ringkeeper check` says what is whole, and `ringkeeper restore` \
-    builds a new store from that or from a backup";
+    builds a new store from that, with --to-zxid, or from a backup";
+/// Where a restore from these files would meet the same error.
+const REPLACE: &str = "nothing was changed; move ringkeeper/ and any version-2/ aside, under both dataDir \
+    and dataLogDir, then restore from a backup, or, in an ensemble that has a quorum without this member, \
+    start it so that it syncs from the leader";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -30,18 +34,18 @@ pub enum StoreError {
         expected: u64,
     },
 
-    #[error("{0:?} was written after the manifest, which must be an old copy; {RESTORE}")]
+    #[error("{0:?} was written after the manifest, which must be an old copy; {REPLACE}")]
     Unlisted(PathBuf),
 
     #[error("{path:?} is ahead of the log, which ends at txn {log_end}; {RESTORE}")]
     LogBehind { path: PathBuf, log_end: Zxid },
 
     #[error(
-        "{dir:?} has no whole snapshot at or after txn {log_start}, where the log starts; {RESTORE}"
+        "{dir:?} has no whole snapshot at or after txn {log_start}, where the log starts; {REPLACE}"
     )]
     NoSnapshot { dir: PathBuf, log_start: Zxid },
 
-    #[error("{0:?} holds a store's files but no copy of its manifest is whole; {RESTORE}")]
+    #[error("{0:?} holds a store's files but no copy of its manifest is whole; {REPLACE}")]
     NoManifest(PathBuf),
 
     #[error(
@@ -91,6 +95,24 @@ pub enum StoreError {
          `ringkeeper inspect` lists the txns"
     )]
     NotInHistory { wanted: Zxid, before: Zxid },
+
+    #[error(
+        "the clock stepped back, so that time came more than once: first after txn {first}, and last \
+         after txn {last}; choose with --to-zxid"
+    )]
+    TimeRepeats { first: Zxid, last: Zxid },
+
+    #[error(
+        "{dir:?} has {} MiB free, and the backup needs {} MiB; free some space, choose another volume, \
+         or copy less with --latest",
+        free >> 20,
+        needed.div_ceil(1 << 20)
+    )]
+    NoRoom {
+        dir: PathBuf,
+        free: u64,
+        needed: u64,
+    },
 
     #[error(
         "the new epoch must be above all that the old store has seen, and within ZooKeeper's range; \

@@ -21,6 +21,7 @@ pub mod retention;
 pub mod schedule;
 pub mod single;
 pub mod snapshot;
+mod spans;
 pub mod stored;
 #[cfg(test)]
 pub mod tests;
@@ -30,3 +31,4 @@ pub use disk::{Disk, DiskError, Space};
 pub use error::StoreError;
 pub use layout::Layout;
 pub use origin::{Fingerprint, Origin};
+pub use spans::Span;

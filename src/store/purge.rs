@@ -60,7 +60,7 @@ fn plan(stored: &Stored<'_>, policy: Policy, now_ms: i64) -> Option<Plan> {
             manifest,
             snapshots: &snapshots,
         };
-        match policy.choose(&holdings, now_ms, u64::MAX) {
+        match policy.choose(&holdings, now_ms, u64::MAX, None) {
             Choice::Nothing => return None,
             Choice::Verify(zxid) => {
                 let reading = stored

@@ -4,10 +4,9 @@
 //! members that restore the same moment agree, and members that restore different ones cannot
 //! mistake each other's trees for their own: the later one wins the election, and sends a SNAP.
 
-use std::ops::ControlFlow;
-
 use rand::rngs::SmallRng;
 
+use super::spans::spans;
 use super::stored::Stored;
 use super::{Builder, Fingerprint, Layout, Origin, StoreError};
 use crate::id::{Epoch, SessionId, Zxid};
@@ -20,7 +19,7 @@ pub enum Moment {
     End,
     /// Just after this txn.
     Txn(Zxid),
-    /// Just before the first txn that is later, in ms since 1970.
+    /// Just before the first txn that is later, in ms since 1970. All txns after it must be later too.
     Time(i64),
 }
 
@@ -81,7 +80,7 @@ fn state_at(source: &Stored<'_>, moment: Moment) -> Result<State, StoreError> {
         Moment::Txn(zxid) => zxid,
         Moment::Time(time) => last_txn_by(source, time)?,
     };
-    let first = first_moment(source);
+    let first = source.first_moment();
     if through < first {
         return Err(StoreError::BeforeHistory { first });
     }
@@ -98,34 +97,33 @@ fn state_at(source: &Stored<'_>, moment: Moment) -> Result<State, StoreError> {
     Ok(state)
 }
 
-fn first_moment(source: &Stored<'_>) -> Zxid {
-    let oldest = source.snapshots.keys().next();
-    *oldest
-        .filter(|_| !source.starts_empty())
-        .unwrap_or(&source.log_start())
-}
-
-/// Tries the log from each snapshot on, newest first, so that it reads little that is not needed.
+/// Reads the whole log, since a clock that steps, or a new leader's, can pass a time more than once.
 fn last_txn_by(source: &Stored<'_>, time: i64) -> Result<Zxid, StoreError> {
-    let starts = source.snapshots.keys().rev().copied();
-    for start in starts.chain([source.log_start()]) {
-        source
-            .disk
-            .announce("finding the time", source.log_bytes_after(start));
-        let mut last = None;
-        source.txns(start, |txn, _| {
-            if txn.header.time > time {
-                return Ok::<_, StoreError>(ControlFlow::Break(()));
-            }
-            last = Some(txn.header.zxid);
-            Ok(ControlFlow::Continue(()))
-        })?;
-        if let Some(last) = last {
-            return Ok(last);
+    let start = source.log_start();
+    let starts = [start].into_iter().chain(source.snapshots.keys().copied());
+    let (mut before, mut has_passed, mut again) = (None, false, None);
+    let spans = spans(source, "finding the time", starts, |txn| {
+        match (txn.header.time > time, has_passed) {
+            (true, _) => has_passed = true,
+            (false, false) => before = Some(txn.header.zxid),
+            (false, true) => again = Some(txn.header.zxid),
         }
+    });
+    let first = before.unwrap_or(start);
+    if let Some(last) = again {
+        return Err(StoreError::TimeRepeats { first, last });
     }
-    let first = first_moment(source);
-    Err(StoreError::BeforeHistory { first })
+    // The time may have come among txns that cannot be read.
+    let span = spans.into_iter().rfind(|span| span.first <= first);
+    match span
+        .filter(|span| span.last == first)
+        .and_then(|span| span.damage)
+    {
+        Some(damage) => Err(damage),
+        None => before.ok_or(StoreError::BeforeHistory {
+            first: source.first_moment(),
+        }),
+    }
 }
 
 /// A leader would take it for a reconfig, and call the old members: which may still be running.

@@ -71,8 +71,14 @@ impl Policy {
         }
     }
 
-    /// `bytes_max` is a further bound on history.
-    pub fn choose(&self, holdings: &Holdings<'_>, now_ms: i64, bytes_max: u64) -> Choice {
+    /// As further bounds, history takes at most `bytes_max`, and starts later than `given_up`.
+    pub fn choose(
+        &self,
+        holdings: &Holdings<'_>,
+        now_ms: i64,
+        bytes_max: u64,
+        given_up: Option<Zxid>,
+    ) -> Choice {
         let usable = holdings.snapshots.iter().rev();
         let usable = usable.filter(|(_, verdict)| **verdict != Verdict::Unusable);
         let newest: Vec<_> = usable.take(self.keep).collect();
@@ -87,10 +93,11 @@ impl Policy {
         }
         let (mut kept, mut bytes_unused) = (Vec::new(), 0);
         if let Some(history) = self.history {
-            let points = holdings.points(oldest, now_ms);
+            let mut points = holdings.points(oldest, now_ms);
             let budget = holdings.budget(history, &points).min(bytes_max);
+            points.retain(|point| Some(point.zxid) > given_up || point.zxid == oldest);
             kept = thin(&points, history.window.as_millis() as u64, budget, now_ms);
-            bytes_unused = budget - cost(&kept);
+            bytes_unused = given_up.map_or(budget - cost(&kept), |_| 0);
         }
         let older = holdings.snapshots.range(..oldest).map(|(&zxid, _)| zxid);
         let is_surplus = |zxid: &Zxid| kept.iter().all(|point| point.zxid != *zxid);

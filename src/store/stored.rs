@@ -3,7 +3,7 @@
 //! The view is the manifest as it was on opening, so it holds every txn acknowledged by then. A file
 //! that the server takes away meanwhile fails to read, since no name is used twice: see [`retrying`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -30,15 +30,33 @@ pub struct Stored<'a> {
 pub fn retrying<T>(
     disk: &dyn Disk,
     layout: &Layout,
-    mut work: impl FnMut(&Stored<'_>) -> Result<T, StoreError>,
+    work: impl FnMut(&Stored<'_>) -> Result<T, StoreError>,
 ) -> Result<T, StoreError> {
-    let generation = || Some(Manifest::load(disk, layout).ok()??.generation);
+    retrying_if(disk, layout, work, |_| false)
+}
+
+/// As [`retrying`], for work whose result holds failures of its own.
+pub(super) fn retrying_if<T>(
+    disk: &dyn Disk,
+    layout: &Layout,
+    mut work: impl FnMut(&Stored<'_>) -> Result<T, StoreError>,
+    may_have_raced: impl Fn(&T) -> bool,
+) -> Result<T, StoreError> {
+    // Snapshots come and go with no new manifest.
+    let version = || {
+        let names = disk.list(&layout.snapshot_dir).ok()?;
+        let snapshots =
+            BTreeSet::from_iter(names.iter().filter_map(|name| Layout::snapshot_named(name)));
+        Some((Manifest::load(disk, layout).ok()??.generation, snapshots))
+    };
     let mut attempt = || work(&Stored::open(disk, layout)?);
     for _ in 1..ATTEMPTS {
-        let before = generation();
-        match attempt() {
-            Err(error) if error.may_be_a_race() && generation() != before => {}
-            result => return result,
+        let (before, result) = (version(), attempt());
+        let is_in_doubt = result
+            .as_ref()
+            .map_or_else(StoreError::may_be_a_race, &may_have_raced);
+        if !is_in_doubt || version() == before {
+            return result;
         }
     }
     attempt()
@@ -119,6 +137,16 @@ impl<'a> Stored<'a> {
     /// Whether the log alone is enough.
     pub(super) fn starts_empty(&self) -> bool {
         self.manifest.base == Base::Empty
+    }
+
+    /// The earliest state that the files hold, if they are whole.
+    pub(super) fn first_moment(&self) -> Zxid {
+        let oldest = self
+            .snapshots
+            .keys()
+            .next()
+            .filter(|_| !self.starts_empty());
+        oldest.copied().unwrap_or(self.log_start())
     }
 
     pub(super) fn open_snapshot(&self, zxid: Zxid) -> Result<SnapshotReader, StoreError> {

@@ -7,9 +7,8 @@ use crate::cli::tool::{EXIT_DATA, Failure, Place, time};
 use crate::config::Config;
 use crate::interop::{self, Dirs, InteropError, Listing, import};
 use crate::runtime::directories;
-use crate::store::audit::{Audit, Span, Start, audit};
-use crate::store::stored::retrying;
-use crate::store::{Disk, Layout, StoreError};
+use crate::store::audit::{Audit, Start, audit};
+use crate::store::{Disk, Layout, Span, StoreError};
 
 /// `will_serve` is whether the files are a server's, which a backup must not be.
 pub fn check(report: &mut Report<'_>, place: &Place, config: &Config, will_serve: bool) {
@@ -20,10 +19,9 @@ pub fn check(report: &mut Report<'_>, place: &Place, config: &Config, will_serve
         Err(error) => report.fail(EXIT_DATA, error),
     }
     let _pin = directories::pin(&place.ours);
-    match retrying(report.disk, &place.ours, |stored| {
-        Ok((audit(stored), stored.is_backup()))
-    }) {
-        Ok((audit, is_backup)) => {
+    match audit(report.disk, &place.ours) {
+        Ok(audit) => {
+            let is_backup = audit.is_backup;
             show(report, &place.ours, audit);
             if is_backup && will_serve {
                 report.fail(
@@ -56,6 +54,7 @@ fn show(report: &mut Report<'_>, layout: &Layout, audit: Audit) {
         last,
         times,
         damage,
+        ..
     } in audit.spans
     {
         let times = times.map(|(from, to)| format!(" ({} to {})", time(from), time(to)));
@@ -113,7 +112,7 @@ fn check_theirs(report: &mut Report<'_>, dirs: &Dirs, listing: &Listing, config:
             Err(failure) => report.warn(failure.message),
         }
     }
-    match interop::replay(disk, dirs, listing, config) {
+    match interop::rehearse(disk, dirs, config) {
         Ok(replayed) => report.ok(format_args!(
             "a start would import ZooKeeper's {} znodes and {} sessions, through txn {}",
             replayed.state.tree.len(),

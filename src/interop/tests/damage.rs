@@ -1,11 +1,14 @@
 //! Torn files are imported as far as they go. Damaged ones are refused.
 
-use super::{exported, import, import_with, reached, their_log, their_snapshot, theirs};
+use super::{
+    export, exported, import, import_with, reached, store, their_log, their_snapshot, theirs,
+};
 use crate::config::Config;
-use crate::id::Zxid;
-use crate::interop::{InteropError, log};
+use crate::id::{Epoch, Zxid};
+use crate::interop::{InteropError, log, rehearse};
 use crate::store::Disk;
 use crate::store::tests::rig::Rig;
+use crate::store::tests::shared::Shared;
 use crate::txn::Txn;
 
 /// The offset, the end and the zxid of each record in the log.
@@ -159,4 +162,63 @@ fn a_wrong_digest_is_refused_unless_digests_are_off() {
     };
     import_with(&rig.disk, &config).unwrap();
     assert_eq!(reached(&rig, &rig.disk).unwrap(), Zxid(12));
+}
+
+/// The export of a history whose first epoch ends at txn 12, without the txns from `from` to 12.
+fn without_the_end_of_an_epoch(from: u64) -> Rig {
+    let mut rig = store();
+    let mut run = rig.start();
+    run.save_next_epoch();
+    run.settle();
+    run.write(2);
+    export(&rig.disk, &rig.layout, &theirs()).unwrap();
+    let mut kept = log::HEADER.to_vec();
+    let read = log::each_txn(&rig.disk, &their_log(7), |record| {
+        if !(from..=12).contains(&record.txn.header.zxid.0) {
+            log::encode(record.bytes, &mut kept);
+        }
+        Ok::<_, InteropError>(())
+    });
+    read.unwrap();
+    rig.disk.write(&their_log(7), 0, &kept).unwrap();
+    rig
+}
+
+#[test]
+fn a_gap_at_the_end_of_an_epoch_is_refused_if_a_snapshot_shows_it() {
+    let skipped = |rig: &Rig| match reached(rig, &rig.disk) {
+        Err(InteropError::Skipped {
+            shown, previous, ..
+        }) => (previous.0, shown.0),
+        other => panic!("{other:?}"),
+    };
+    let fuzzy = without_the_end_of_an_epoch(6);
+    fuzzy
+        .disk
+        .rename(&their_snapshot(7), &their_snapshot(5))
+        .unwrap();
+    assert_eq!(skipped(&fuzzy), (5, 7));
+
+    // Not only the newest that is passed over counts, and one at an epoch's start is no txn.
+    let (start, last) = (Zxid::new(Epoch(1), 0), Zxid::new(Epoch(1), 2));
+    let (lacking, whole) = (
+        without_the_end_of_an_epoch(10),
+        without_the_end_of_an_epoch(13),
+    );
+    for zxid in [11, start.0, last.0] {
+        for rig in [&lacking, &whole] {
+            rig.disk.write(&their_snapshot(zxid), 0, b"ZKSN").unwrap();
+        }
+    }
+    assert_eq!(skipped(&lacking), (9, 11));
+    assert_eq!(reached(&whole, &whole.disk).unwrap(), last);
+}
+
+#[test]
+fn a_rehearsal_takes_no_purge_by_zookeeper_for_damage() {
+    let rig = exported();
+    let purge = || rig.disk.rename(&their_log(7), &their_log(8)).unwrap();
+    let shared = Shared::new(&rig.disk).at_stage(1, purge);
+    let replayed = rehearse(&shared, &theirs(), &rig.config).unwrap();
+    assert_eq!(replayed.state.zxid, Zxid(12));
 }

@@ -274,3 +274,50 @@ fn zookeepers_files_beside_a_store_that_began_empty_stop_the_start() {
         Err(InteropError::TwoHistories { .. })
     ));
 }
+
+#[test]
+fn a_retry_of_an_export_removes_nothing_that_has_been_put_there_since() {
+    let rig = store();
+    rig.disk.fail_after(12);
+    export(&rig.disk, &rig.layout, &theirs()).unwrap_err();
+    rig.disk.kill();
+    assert!(rig.disk.len(&their_snapshot(7)).is_ok());
+    let changes: [fn(&SimDisk); 3] = [
+        |disk| {
+            disk.write(&theirs().log_dir.join("notes"), 0, b"mine")
+                .unwrap()
+        },
+        |disk| disk.write(&their_snapshot(3), 0, b"ZKSN").unwrap(),
+        // The old version-2/ is moved back, in one of the two directories.
+        |disk| {
+            disk.lose(&theirs().snapshot_dir);
+            disk.write(&their_snapshot(3), 0, b"ZKSN").unwrap();
+        },
+    ];
+    for change in changes {
+        let disk = rig.disk.clone();
+        change(&disk);
+        let before = disk.files();
+        assert!(matches!(
+            export(&disk, &rig.layout, &theirs()),
+            Err(InteropError::Occupied(_))
+        ));
+        assert!(disk.files() == before);
+    }
+    export(&rig.disk, &rig.layout, &theirs()).unwrap();
+}
+
+#[test]
+fn an_export_says_when_no_txn_vouches_for_its_snapshot() {
+    for (epoch, txns, expected) in [(3, 0, true), (3, 1, false), (0, 0, false)] {
+        let (mut rig, zxid) = (Rig::new(1), Zxid::new(Epoch(epoch), 5));
+        let (state, rng) = (State::empty_at(zxid), rig.rng.clone());
+        let mut builder = Builder::begin(&rig.disk, &rig.layout, Origin::Own, rng).unwrap();
+        builder.start_from(state.freeze(), 0).unwrap();
+        builder.finish(zxid.epoch(), zxid.epoch()).unwrap();
+        rig.history.push((zxid, state.tree.digest()));
+        rig.start().write(txns);
+        let exported = export(&rig.disk, &rig.layout, &theirs()).unwrap();
+        assert_eq!(exported.may_be_uncommitted, expected);
+    }
+}

@@ -10,7 +10,7 @@ use crate::store::manifest::Manifest;
 use crate::store::retention::{Choice, Holdings, Plan, Policy};
 use crate::store::snapshot::SnapshotReader;
 use crate::store::{Disk, DiskError, Layout, StoreError, purge};
-use crate::time::Now;
+use crate::time::{Now, Throttle, warn_throttled};
 
 /// Each segment that history holds is one that cannot be recycled, so another must be written
 /// through. History grows by no more than this from each start, so that under load, and on a new
@@ -60,8 +60,11 @@ pub struct Purger {
     policy: Policy,
     /// In place of that, for one purge that was asked for by hand.
     requested: Option<Policy>,
-    /// For one purge, which then spares neither history nor a reader's files.
+    /// A write has failed for lack of space, and no purge has begun since.
     is_disk_full: bool,
+    /// The snapshot whose piece of history the purge under way gives up for that.
+    given_up: Option<Zxid>,
+    pin_warnings: Throttle,
     due_at: Option<Duration>,
     look_at: Duration,
     /// What earlier runs left, which costs no writing to keep.
@@ -81,6 +84,8 @@ impl Purger {
             policy: Policy::of(config),
             requested: None,
             is_disk_full: false,
+            given_up: None,
+            pin_warnings: Throttle::default(),
             due_at: (config.purge != Purge::Never).then_some(Duration::ZERO),
             look_at: LOOK_INTERVAL,
             bytes_inherited,
@@ -98,7 +103,7 @@ impl Purger {
         self.due_at.is_some_and(|due_at| due_at <= now.elapsed)
     }
 
-    /// Purges all that it may now, unless purging is off.
+    /// Purges now, the oldest piece of history too, unless purging is off.
     pub fn note_full(&mut self) {
         if self.when != Purge::Never {
             (self.is_disk_full, self.due_at) = (true, Some(Duration::ZERO));
@@ -137,9 +142,22 @@ impl Purger {
         if !self.is_due(now) {
             return Ok(None);
         }
-        if !self.is_disk_full && disk.is_pinned(&layout.snapshot_dir) {
-            self.due_at = Some(now.elapsed + PINNED_RETRY);
+        // By the time a reader is done the space may be back. If not, another write fails.
+        let is_disk_full = std::mem::take(&mut self.is_disk_full);
+        if disk.is_pinned(&layout.snapshot_dir) {
+            if is_disk_full {
+                warn_throttled!(
+                    self.pin_warnings,
+                    now,
+                    "the disk is full, and purge waits for a backup or another ringkeeper command that reads the store: end it, or free some space"
+                );
+            }
+            (self.given_up, self.due_at) = (None, Some(now.elapsed + PINNED_RETRY));
             return Ok(None);
+        }
+        if is_disk_full && self.given_up.is_none() {
+            // A snapshot goes with the log, and first, which makes room for the new manifest.
+            self.given_up = self.snapshots.keys().next().copied();
         }
         let holdings = Holdings {
             disk,
@@ -148,13 +166,9 @@ impl Purger {
             snapshots: &self.snapshots,
         };
         let grown = HISTORY_BYTES_AT_ONCE + HISTORY_BYTES_PER_SECOND * now.elapsed.as_secs();
-        let bytes_max = if self.is_disk_full {
-            0
-        } else {
-            self.bytes_inherited + grown
-        };
+        let bytes_max = self.bytes_inherited + grown;
         let policy = self.requested.unwrap_or(self.policy);
-        let plan = match policy.choose(&holdings, now.wall_ms, bytes_max) {
+        let plan = match policy.choose(&holdings, now.wall_ms, bytes_max, self.given_up) {
             Choice::Nothing => None,
             Choice::Verify(zxid) => {
                 self.verify(disk, layout, manifest.store, zxid);
@@ -167,7 +181,7 @@ impl Purger {
             return remove_if_present(disk, &layout.snapshot(surplus)).map(|()| None);
         }
         let was_requested = self.requested.take().is_some();
-        self.is_disk_full = false;
+        self.given_up = None;
         self.due_at = match self.when {
             Purge::Every(interval) => Some(now.elapsed + interval),
             Purge::AfterSnapshot | Purge::Never => None,

@@ -6,26 +6,32 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use super::rig::{BLOCK, Rig};
+use super::shared::Shared;
 use crate::config::{Membership, Purge};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::sim::SimDisk;
 use crate::state::State;
 use crate::store::audit::audit;
 use crate::store::backup::{self, Backup, Extent};
+use crate::store::manifest::Manifest;
 use crate::store::recovery::{self, NewStore};
 use crate::store::restore::{self, Moment, Request, Restored};
 use crate::store::stored::Stored;
-use crate::store::{Builder, Layout, Origin, StoreError};
+use crate::store::{Builder, Disk, Layout, Origin, Space, StoreError};
 
 const MARGIN: u32 = 100;
 
 /// Snapshots at 7, 14 and 21, a log from the start to txn 24, and no clean stop. Txn N is at N seconds.
 fn source() -> Rig {
+    source_with(|txn| txn * 1000)
+}
+
+fn source_with(time_of: impl Fn(i64) -> i64) -> Rig {
     let mut rig = Rig::new(1);
     rig.config.purge = Purge::Never;
     let mut run = rig.start();
     for txn in 1..=24 {
-        run.rig.now.wall_ms = txn * 1000;
+        run.rig.now.wall_ms = time_of(txn);
         run.write(1);
         if txn % 7 == 0 {
             run.mark_snapshot();
@@ -43,7 +49,7 @@ fn fresh() -> Layout {
     Layout::new(Path::new("/new-data"), Path::new("/new-log"))
 }
 
-fn back_up(disk: &SimDisk, from: &Layout, extent: Extent) -> Result<Backup, StoreError> {
+fn back_up(disk: &dyn Disk, from: &Layout, extent: Extent) -> Result<Backup, StoreError> {
     backup::back_up(
         &Stored::open(disk, from)?,
         &copy(),
@@ -127,18 +133,21 @@ fn a_backup_of_the_latest_starts_at_the_newest_whole_snapshot() {
 }
 
 #[test]
-fn damage_stops_a_backup_and_only_those_restores_that_need_it() {
+fn old_damage_costs_only_the_history_that_needs_it() {
     let rig = source();
     // Txn 10.
     rig.disk.flip_bit(&rig.segment(2), 3 * BLOCK + 100);
-    let refused = back_up(&rig.disk, &rig.layout, Extent::History);
-    assert!(matches!(refused, Err(StoreError::Corrupt { .. })));
-    assert!(matches!(
-        Stored::open(&rig.disk, &copy()).err(),
-        Some(StoreError::Unfinished { .. })
-    ));
+    let Backup { first, last, .. } = back_up(&rig.disk, &rig.layout, Extent::History).unwrap();
+    assert_eq!((first, last), (Zxid(14), Zxid(24)));
+    assert_eq!(
+        restored(&rig, &rig.disk, &copy(), Moment::Txn(Zxid(15))).unwrap(),
+        15
+    );
+    let at = |seconds: i64| restored(&rig, &rig.disk, &rig.layout, Moment::Time(seconds * 1000));
+    assert_eq!([8, 15].map(|seconds| at(seconds).unwrap()), [8, 15]);
+    assert!(matches!(at(11), Err(StoreError::Corrupt { .. })));
 
-    let spans = audit(&Stored::open(&rig.disk, &rig.layout).unwrap()).spans;
+    let spans = audit(&rig.disk, &rig.layout).unwrap().spans;
     let spans = Vec::from_iter(
         spans
             .iter()
@@ -176,7 +185,7 @@ fn a_backup_that_is_cut_short_is_never_taken_for_one() {
                 txn
             );
         }
-        let audit = audit(&Stored::open(disk, &copy()).unwrap());
+        let audit = audit(disk, &copy()).unwrap();
         assert_eq!(
             audit
                 .snapshots
@@ -270,5 +279,132 @@ fn a_restore_forgets_the_old_members_and_must_pass_their_epoch() {
                     .is_none_or(|membership| membership.members.is_empty())
             );
         }
+    }
+}
+
+fn data_in(disk: &SimDisk, dir: &Path) -> Vec<String> {
+    let names = disk.list(dir).unwrap().into_iter();
+    names
+        .filter(|name| !name.starts_with("manifest."))
+        .collect()
+}
+
+#[test]
+fn damage_after_the_newest_snapshot_stops_a_backup() {
+    let rig = source();
+    // Txn 22.
+    rig.disk.flip_bit(&rig.segment(4), BLOCK + 100);
+    let refused = back_up(&rig.disk, &rig.layout, Extent::History);
+    assert!(matches!(refused, Err(StoreError::Corrupt { .. })));
+    assert!(matches!(
+        Stored::open(&rig.disk, &copy()).err(),
+        Some(StoreError::Unfinished { .. })
+    ));
+}
+
+#[test]
+fn a_backup_leaves_its_server_room_and_gives_back_what_it_cannot_use() {
+    let rig = source();
+    let bytes = back_up(&rig.disk.clone(), &rig.layout, Extent::History)
+        .unwrap()
+        .bytes;
+    let with_free = |free| {
+        let disk = rig.disk.clone();
+        let mut shared = Shared::new(&disk);
+        shared.space = Some(Space {
+            total: 1 << 30,
+            free,
+        });
+        back_up(&shared, &rig.layout, Extent::History)
+    };
+    assert!(matches!(with_free(bytes), Err(StoreError::NoRoom { .. })));
+    with_free(bytes + 3 * rig.config.segment_bytes).unwrap();
+
+    for free in [1000, 3000, bytes - 1] {
+        rig.disk.lose(&copy().snapshot_dir);
+        rig.disk.set_capacity(Some(rig.disk.used() + free));
+        let failed = back_up(&rig.disk, &rig.layout, Extent::History);
+        assert!(matches!(failed, Err(StoreError::Disk(error)) if error.is_full()));
+        assert_eq!(data_in(&rig.disk, &copy().snapshot_dir), [""; 0]);
+    }
+}
+
+#[test]
+fn a_retry_removes_no_files_of_a_store_that_lacks_its_manifest() {
+    let harms: [fn(&SimDisk, &Path); 2] = [SimDisk::lose, |disk, file| disk.flip_bit(file, 20)];
+    for (harm, half) in harms.into_iter().flat_map(|harm| [(harm, 0), (harm, 1)]) {
+        let rig = source();
+        restore(&rig.disk, &rig.layout, Moment::Txn(Zxid(99))).unwrap_err();
+        harm(&rig.disk, &rig.manifests()[half]);
+        let mixed = [
+            Layout::new(Path::new("/new-data"), Path::new("/log")),
+            Layout::new(Path::new("/data"), Path::new("/new-log")),
+        ];
+        let before = rig.disk.files();
+        let begun = Builder::begin(&rig.disk, &mixed[half], Origin::Own, rig.rng.clone());
+        assert!(matches!(begun.err(), Some(StoreError::Occupied(_))));
+        assert!(rig.disk.files() == before);
+    }
+}
+
+#[test]
+fn a_time_that_came_twice_is_refused_with_both_txns() {
+    // The clock steps back by ten seconds at txn 16.
+    let rig = source_with(|txn| (if txn < 16 { txn } else { txn - 10 }) * 1000);
+    let at = |seconds: i64| restored(&rig, &rig.disk, &rig.layout, Moment::Time(seconds * 1000));
+    assert_eq!([5, 15].map(|seconds| at(seconds).unwrap()), [5, 24]);
+    for seconds in 6..=14 {
+        let expected = (Zxid(seconds as u64), Zxid(seconds as u64 + 10));
+        assert!(
+            matches!(at(seconds), Err(StoreError::TimeRepeats { first, last }) if (first, last) == expected)
+        );
+    }
+}
+
+#[test]
+fn an_audit_takes_no_purge_for_damage() {
+    // One with a new manifest, and one that only thins the snapshots out.
+    let purges: [fn(&Rig); 2] = [
+        |rig| {
+            let mut manifest = Manifest::load(&rig.disk, &rig.layout).unwrap().unwrap();
+            manifest.unlist_through(Zxid(7));
+            manifest.save(&rig.disk, &rig.layout).unwrap();
+            rig.disk.lose(&rig.segment(1));
+        },
+        |rig| rig.disk.lose(&rig.snapshot(14)),
+    ];
+    for purge in purges {
+        let rig = source();
+        let shared = Shared::new(&rig.disk).at_stage(0, || purge(&rig));
+        let audit = audit(&shared, &rig.layout).unwrap();
+        assert!(audit.snapshots.iter().all(|(_, bytes)| bytes.is_ok()));
+        assert!(matches!(&audit.spans[..], [span] if span.damage.is_none()));
+    }
+}
+
+#[test]
+fn no_remedy_is_a_command_that_meets_the_same_error() {
+    let harms: [fn(&mut Rig); 2] = [
+        |rig| rig.manifests().iter().for_each(|copy| rig.disk.lose(copy)),
+        |rig| {
+            let old = rig.disk.files();
+            rig.start().write(1);
+            for copy in rig.manifests() {
+                rig.disk.write(&copy, 0, &old[&copy]).unwrap();
+            }
+        },
+    ];
+    for harm in harms {
+        let mut rig = source();
+        harm(&mut rig);
+        let refusal = rig.refusal().to_string();
+        assert_eq!(
+            audit(&rig.disk, &rig.layout).err().unwrap().to_string(),
+            refusal
+        );
+        assert!(
+            !refusal.contains("ringkeeper check") && refusal.contains("aside"),
+            "{refusal}"
+        );
     }
 }

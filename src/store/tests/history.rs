@@ -26,7 +26,7 @@ fn with_history() -> Rig {
 
 /// The first txn that can be restored to. All after it must be whole.
 fn first_moment(rig: &Rig) -> u64 {
-    let spans = audit(&Stored::open(&rig.disk, &rig.layout).unwrap()).spans;
+    let spans = audit(&rig.disk, &rig.layout).unwrap().spans;
     assert!(matches!(&spans[..], [span] if span.damage.is_none() && span.last == rig.promised));
     spans[0].first.0
 }
@@ -54,16 +54,56 @@ fn history_keeps_within_its_bound_and_uses_most_of_it() {
 }
 
 #[test]
-fn a_full_disk_gives_history_up() {
+fn a_full_disk_gives_history_up_a_piece_at_a_time() {
+    let mut rig = with_history();
+    rig.config.history.bytes_max = 64 * SEGMENT;
+    let mut run = rig.start();
+    run.write_snapshots(30);
+    let mut moments = vec![first_moment(run.rig)];
+    for _ in 0..5 {
+        // Room for a manifest or so, and not for this snapshot.
+        run.rig
+            .disk
+            .set_capacity(Some(run.rig.disk.used() + 2 * BLOCK));
+        run.mark_snapshot();
+        run.settle();
+        moments.push(first_moment(run.rig));
+    }
+    assert_eq!(moments, [0, 63, 119, 175, 196, 196]);
+}
+
+#[test]
+fn writes_go_on_in_the_space_of_history_once_no_reader_needs_it() {
     let mut rig = with_history();
     let mut run = rig.start();
     run.write_snapshots(10);
+    run.rig.is_pinned = true;
     run.rig.disk.set_capacity(Some(run.rig.disk.used() + BLOCK));
-    run.write(1);
-    run.rig.now.elapsed += Duration::from_secs(1);
     run.write(30);
-    assert_eq!(run.durable, Zxid(101));
+    assert!(run.durable < Zxid(100));
+    assert_eq!(first_moment(run.rig), 0);
+    run.rig.is_pinned = false;
+    for _ in 0..4 {
+        run.rig.now.elapsed += Duration::from_secs(1);
+        run.settle();
+    }
+    assert_eq!(run.durable, Zxid(100));
     assert_eq!(first_moment(&rig), 56);
+}
+
+#[test]
+fn history_stays_if_the_reader_that_filled_the_disk_gives_the_space_back() {
+    let mut rig = with_history();
+    let mut run = rig.start();
+    run.write_snapshots(10);
+    run.rig.is_pinned = true;
+    run.rig.disk.set_capacity(Some(run.rig.disk.used() + BLOCK));
+    run.write(8);
+    run.rig.is_pinned = false;
+    run.rig.disk.set_capacity(None);
+    run.rig.now.elapsed += Duration::from_secs(1);
+    run.settle();
+    assert_eq!(first_moment(&rig), 0);
 }
 
 /// A segment that has to be made is written twice, so history must not keep a busy log from

@@ -6,4 +6,5 @@ mod damage;
 mod group_commit;
 mod history;
 pub mod rig;
+pub mod shared;
 mod upkeep;

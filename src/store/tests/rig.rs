@@ -7,6 +7,7 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use super::shared::Shared;
 use crate::config::{Config, History};
 use crate::id::{Epoch, SessionId, StoreId, Zxid};
 use crate::sim::{SimDisk, WriteId};
@@ -31,6 +32,8 @@ pub struct Rig {
     pub block: u64,
     pub rng: SmallRng,
     pub now: Now,
+    /// Whether another process reads the store.
+    pub is_pinned: bool,
     /// Each txn's zxid and the digest after it. No two txns are alike, even under one zxid,
     /// so a digest stands for one whole history.
     pub history: Vec<(Zxid, u64)>,
@@ -85,6 +88,7 @@ impl Rig {
             block: BLOCK,
             rng: SmallRng::seed_from_u64(seed),
             now: Now::default(),
+            is_pinned: false,
             history: Vec::new(),
             promised: Zxid::ZERO,
             promised_epoch: Epoch(0),
@@ -315,7 +319,9 @@ impl Run<'_> {
         let Some(job) = self.job else {
             return Ok(None);
         };
-        self.keeper.run(job, &self.rig.disk, self.rig.now)?;
+        let mut disk = Shared::new(&self.rig.disk);
+        disk.is_pinned = self.rig.is_pinned;
+        self.keeper.run(job, &disk, self.rig.now)?;
         for report in self.keeper.take_reports() {
             match report {
                 Report::Spare(segment) => self.writer.add_spare(segment),
