@@ -16,5 +16,6 @@ mod transfer;
 
 pub use error::InteropError;
 pub use files::{Dirs, Listing};
+pub use replay::rehearse;
 pub use replay::replay;
 pub use transfer::{Download, Upload};
