@@ -10,6 +10,7 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha1::{Digest, Sha1};
 
+pub use self::ip::java_text;
 use crate::config::security::{Providers, Scheme};
 use crate::limits::{IDENTITY_BYTES_MAX, MULTI_ACL_BYTES_MAX};
 use crate::wire::codes::Code;

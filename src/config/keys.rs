@@ -95,6 +95,18 @@ pub const KEYS: &[Group] = &[
             "standaloneEnabled",
             "reconfigEnabled",
             "admin.enableServer",
+            "admin.serverAddress",
+            "admin.serverPort",
+            "admin.commandURL",
+            "admin.idleTimeout",
+            "admin.rateLimiterIntervalInMS",
+            "admin.snapshot.enabled",
+            "admin.restore.enabled",
+            "IPAuthenticationProvider.usexforwardedfor",
+            "metricsProvider.httpHost",
+            "metricsProvider.httpPort",
+            "metricsProvider.className",
+            "audit.enable",
         ],
     },
     Group {
@@ -158,20 +170,10 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Ignored {
-            reason: "belongs to the AdminServer or the metrics endpoint",
+            reason: "tunes the Java server's HTTP",
         },
         names: &[
-            "admin.serverAddress",
-            "admin.serverPort",
-            "admin.commandURL",
-            "admin.idleTimeout",
             "admin.httpVersion",
-            "admin.rateLimiterIntervalInMS",
-            "admin.snapshot.enabled",
-            "admin.restore.enabled",
-            "IPAuthenticationProvider.usexforwardedfor",
-            "metricsProvider.httpHost",
-            "metricsProvider.httpPort",
             "metricsProvider.numWorkerThreads",
             "metricsProvider.maxQueueSize",
             "metricsProvider.workerShutdownTimeoutMs",
@@ -196,15 +198,6 @@ pub const KEYS: &[Group] = &[
             "kerberos.*",
             "kinit",
         ],
-    },
-    Group {
-        treatment: Treatment::Pending {
-            harmless: &[
-                "org.apache.zookeeper.metrics.impl.DefaultMetricsProvider",
-                "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
-            ],
-        },
-        names: &["metricsProvider.className"],
     },
     Group {
         treatment: Treatment::Pending {
@@ -323,14 +316,7 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "audit logging",
-            harmless: &["false"],
-        },
-        names: &["audit.enable"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "audit logging",
+            feature: "other audit loggers",
             harmless: &["org.apache.zookeeper.audit.Slf4jAuditLogger"],
         },
         names: &["audit.impl.class"],
@@ -386,7 +372,7 @@ const FILE_ONLY: &[&str] = &[
     "portUnification",
     "sslQuorumReloadCertFiles",
     "quorum.auth.*",
-    "metricsProvider.className",
+    "metricsProvider.*",
 ];
 
 /// ZooKeeper reads these from JVM properties alone, without the `zookeeper.` prefix.

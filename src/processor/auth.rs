@@ -44,6 +44,7 @@ impl Core {
                 let code = |_: &mut _| result.map_err(|_| Code::AUTH_FAILED);
                 (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, code));
                 if let Err(why) = result {
+                    self.metrics.counts.traffic.auth_failures += 1;
                     let why = format_args!("its auth packet failed: {why}");
                     self.refuse(client, queues, why);
                 }
@@ -56,9 +57,10 @@ impl Core {
             }
             Err(_) => {
                 self.refuse(client, queues, format_args!("its auth packet is malformed"));
-                0
+                return 0;
             }
         };
+        self.count_reply(client);
         self.review(client);
         work
     }
@@ -68,8 +70,14 @@ impl Core {
     pub(super) fn turn_away(&mut self, client: &mut Client, queues: &mut Queues, xid: i32) {
         let code = |_: &mut _| Err(Code::AUTH_REQUIRED);
         client.outbox.push(|out| reply(out, xid, Zxid::ZERO, code));
+        self.count_reply(client);
         let why = format_args!("it has not authenticated, and this server enforces that");
         self.refuse(client, queues, why);
+    }
+
+    fn count_reply(&mut self, client: &mut Client) {
+        client.activity.packets_sent += 1;
+        self.metrics.counts.traffic.packets_sent += 1;
     }
 
     fn review(&self, client: &mut Client) {
@@ -81,6 +89,7 @@ impl Core {
             return answer_sasl(client, xid, Code::OK, None);
         };
         let result = server.step(&mut client.sasl, token, self.now);
+        self.metrics.counts.traffic.auth_failures += u64::from(result.is_err());
         let is_required = self.config.security.enforced.contains(&Scheme::Sasl);
         match result {
             Ok(sasl::Step { token, id }) => {

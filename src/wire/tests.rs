@@ -104,6 +104,8 @@ proptest! {
 
     #[test]
     fn txns_round_trip(f in fields(), digest: Option<u64>) {
+        // No path is empty, and two empty ones would read as a digest.
+        prop_assume!(f.paths != path_list(&[vec![], vec![]]));
         let (parts, mut list) = (f.changes(), Vec::new());
         list.count(parts.len());
         parts.iter().for_each(|change| Multi::encode_entry(change, &mut list));
@@ -122,7 +124,9 @@ proptest! {
             let bare = out.len() - digest.map_or(0, |_| 12);
             // So is a closeSession that ends at its header, as older leaders write it.
             let bodiless = (change.code() == op::CLOSE_SESSION).then_some(32);
-            let is_whole = |len| len == bare || Some(len) == bodiless;
+            // Or one with a digest and no list, which a list of two starts like.
+            let listless = bodiless.filter(|&at| out[at..].starts_with(&[0, 0, 0, 2])).map(|at| at + 12);
+            let is_whole = |len| len == bare || [bodiless, listless].contains(&Some(len));
             every_prefix_fails(&out, |cut| Txn::decode(cut).is_err() != is_whole(cut.len()));
         }
     }
