@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::agenda::{Agenda, ms};
 use super::faults::Fault;
-use crate::config::{Address, Config, Ensemble, Membership};
+use crate::config::{Address, Config, Ensemble, History, Membership};
 use crate::id::ServerId;
 use crate::store::Layout;
 use crate::transport::Port;
@@ -40,6 +40,8 @@ pub struct Plan {
     /// The sizes of values.
     pub paddings: &'static [usize],
     snap_count: u64,
+    /// Without it purge soon removes the log that a DIFF or a TRUNC would use.
+    keeps_history: bool,
     segment_blocks: u64,
     batch_txns_max: usize,
     initial_counter: u32,
@@ -79,6 +81,7 @@ impl Plan {
             sync_limit: SYNC_LIMIT,
             paddings: &[0, 0, 50, 400],
             snap_count: agenda.pick(&[6, 20, 100, 100_000]),
+            keeps_history: agenda.one_in(4),
             segment_blocks: agenda.pick(&[4, 8, 16]),
             batch_txns_max: agenda.pick(&[1, 3, 1000]),
             initial_counter: match agenda.one_in(10) {
@@ -127,6 +130,7 @@ impl Plan {
             reconfig: self.reconfig,
             ..Ensemble::new(id(server), membership, TICK)
         };
+        let defaults = Config::new("/data".into());
         Config {
             data_log_dir: "/log".into(),
             ensemble: (!self.is_standalone()).then_some(ensemble),
@@ -135,10 +139,14 @@ impl Plan {
             frame_bytes_max: 224 + 2 * self.paddings.iter().max().unwrap(),
             skip_acl: true,
             snap_count: self.snap_count,
+            history: History {
+                window: defaults.history.window * u32::from(self.keeps_history),
+                ..defaults.history
+            },
             segment_bytes: self.segment_blocks * BLOCK,
             batch_txns_max: self.batch_txns_max,
             initial_counter: self.initial_counter,
-            ..Config::new("/data".into())
+            ..defaults
         }
     }
 }

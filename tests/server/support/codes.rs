@@ -74,6 +74,7 @@ pub mod flag {
 
 /// ACL permission bits.
 pub mod perm {
+    pub const DELETE: i32 = 8;
     pub const READ: i32 = 1;
     pub const ALL: i32 = 31;
 }
