@@ -4,8 +4,10 @@ mod backup;
 mod check;
 mod disk;
 mod export;
+mod init;
 mod inspect;
 mod logging;
+mod manual;
 mod purge;
 mod restore;
 mod serve;
@@ -17,7 +19,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Flags;
 
@@ -28,6 +30,11 @@ const EXIT_CONFIG: u8 = 2;
 /// A drop-in ZooKeeper server.
 #[derive(Parser)]
 #[command(name = "ringkeeper", version)]
+#[command(
+    after_long_help = "To start: `ringkeeper init`, then `ringkeeper serve`.
+
+The exit status is 2 for bad arguments or a bad configuration, 3 for a fault in the data files, and 1 for any other failure."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -35,9 +42,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a zoo.cfg to start from
+    Init(init::Args),
     /// Run the server in the foreground
     Serve(serve::Args),
-    /// Print a running server's mode; exit 0 only if it is serving
+    /// Print a server's mode and each member's role, zxid and lag; exit 0 only if that server is serving
     Status(status::Args),
     /// Verify the configuration, the machine and the data files, changing nothing
     Check(check::Args),
@@ -53,13 +62,18 @@ enum Command {
     Export(export::Args),
     /// Put load on any server that speaks ZooKeeper's protocol
     Bench(crate::bench::Args),
+    /// Print a shell's completions
+    Completions(manual::CompletionsArgs),
+    /// Print the man page
+    Man(manual::ManArgs),
 }
 
 /// Runs the `ringkeeper` command with the process's arguments.
 pub fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Init(args) => tool::run(|| init::run(&args)),
         Command::Serve(args) => serve::run(args),
-        Command::Status(args) => status::run(&args),
+        Command::Status(args) => tool::run(|| status::run(&args)),
         Command::Check(args) => tool::run(|| check::run(&args)),
         Command::Inspect(args) => tool::run(|| inspect::run(&args)),
         Command::Backup(args) => tool::run(|| backup::run(&args)),
@@ -67,6 +81,8 @@ pub fn main() -> ExitCode {
         Command::Purge(args) => tool::run(|| purge::run(&args)),
         Command::Export(args) => tool::run(|| export::run(&args)),
         Command::Bench(args) => crate::bench::run(args),
+        Command::Completions(args) => tool::run(|| manual::completions(&args, Cli::command())),
+        Command::Man(args) => tool::run(|| manual::man(&args, Cli::command())),
     }
 }
 

@@ -1,16 +1,22 @@
 //! `ringkeeper serve`
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sd_notify::NotifyState;
+
 use super::disk::Disk;
-use super::{DEFAULT_CONFIG, EXIT_CONFIG, fail, flags, logging};
+use super::tool::EXIT_OTHER;
+use super::{DEFAULT_CONFIG, EXIT_CONFIG, fail, flags, init, logging};
 use crate::config;
 
 #[derive(clap::Args)]
 #[command(after_help = "Environment:
   JVMFLAGS, SERVER_JVMFLAGS  -D flags, as for ZooKeeper
-  RINGKEEPER_LOG             off, error, warn, info (the default), debug or trace")]
+  RINGKEEPER_LOG             off, error, warn, info (the default), debug or trace
+  RINGKEEPER_LOG_FORMAT      text (the default) or json
+  NOTIFY_SOCKET              Where systemd waits to hear that the server is ready")]
 pub struct Args {
     /// A JVM property of ZooKeeper's, such as -Dzookeeper.snapCount=10000
     #[arg(short = 'D', value_name = "key=value")]
@@ -18,27 +24,46 @@ pub struct Args {
     /// Options such as -Xmx1g, which scripts written for ZooKeeper pass along.
     #[arg(short = 'X', hide = true)]
     _jvm_options: Vec<String>,
+    /// Create this file once the data is recovered and the ports are open
+    #[arg(long, value_name = "FILE")]
+    ready_file: Option<PathBuf>,
     /// The configuration file
     #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
     config: PathBuf,
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let flags = flags(args.defines);
-    let (config, warnings) = match config::load(&args.config, &flags, &Disk) {
-        Ok(loaded) => loaded,
-        Err(error) => return fail(error, EXIT_CONFIG),
+    let log = match logging::start() {
+        Ok(log) => log,
+        Err(error) => {
+            return fail(
+                format!("cannot start a thread: {error}; raise `ulimit -u`"),
+                EXIT_OTHER,
+            );
+        }
     };
-    let log = logging::start();
+    let (config, warnings) = match config::load(&args.config, &flags(args.defines), &Disk) {
+        Ok(loaded) => loaded,
+        Err(error) => return log.fail(init::with_hint(error, &args.config), EXIT_CONFIG),
+    };
     for warning in warnings {
         tracing::warn!("{warning}");
     }
     tracing::debug!("{config:?}");
-    let outcome = crate::runtime::serve(&config, || ());
-    // Flushed first, so that the reason for stopping is the last line.
-    drop(log);
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => fail(&error, error.exit_code()),
+    match crate::runtime::serve(&config, || tell_ready(args.ready_file.as_deref())) {
+        Ok(()) => log.close(),
+        Err(error) => log.fail(&error, error.exit_code()),
+    }
+}
+
+/// The server is of use even if whoever started it cannot be told.
+fn tell_ready(file: Option<&Path>) {
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!("cannot tell NOTIFY_SOCKET that the server is ready: {error}");
+    }
+    if let Some(file) = file
+        && let Err(error) = File::options().append(true).create(true).open(file)
+    {
+        tracing::warn!("cannot create {file:?} to say that the server is ready: {error}");
     }
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use super::disk::Disk;
 use super::tool::{Failure, Outcome, Place, Source, say};
-use super::{DEFAULT_CONFIG, EXIT_CONFIG, flags};
+use super::{DEFAULT_CONFIG, EXIT_CONFIG, flags, init};
 use crate::config::{self, Config};
 use crate::runtime::Progress;
 
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Outcome {
 fn check_config(report: &mut Report<'_>, args: &Args) -> Option<Config> {
     let review = config::review(&args.path, &flags(args.defines.clone()), &Disk);
     let review = review
-        .map_err(|error| report.fail(EXIT_CONFIG, error))
+        .map_err(|error| report.fail(EXIT_CONFIG, init::with_hint(error, &args.path)))
         .ok()?;
     for refusal in &review.refusals {
         report.fail(EXIT_CONFIG, refusal);

@@ -1,0 +1,140 @@
+//! Where each member serves clients, what it answers there, and how far behind it is.
+
+use std::net::IpAddr;
+use std::thread;
+
+use super::srvr::Answer;
+use crate::config::{ClientAddress, Ensemble, Member};
+use crate::id::{ServerId, Zxid};
+
+pub struct Row {
+    pub id: ServerId,
+    pub is_local: bool,
+    pub is_voter: bool,
+    /// `None` if zoo.cfg does not say where to ask.
+    pub asked: Option<(ClientAddress, Answer)>,
+    /// In txns.
+    pub lag: Option<u32>,
+}
+
+impl Row {
+    pub fn answer(&self) -> Option<&Answer> {
+        self.asked.as_ref().map(|(_, answer)| answer)
+    }
+}
+
+/// Asks all at once, so that their zxids are of nearly one moment, and those that are down cost
+/// one timeout in all. This server listens on `listening`, and is reached at `local`.
+pub fn survey(ensemble: &Ensemble, listening: &ClientAddress, local: &ClientAddress) -> Vec<Row> {
+    let ask = |id: ServerId, member: &Member| {
+        let is_local = id == ensemble.my_id;
+        let address = match is_local {
+            true => Some(local.clone()),
+            false => address_of(ensemble, member, listening),
+        };
+        let asked = address.map(|address| (address.clone(), Answer::from(&address)));
+        Row {
+            id,
+            is_local,
+            is_voter: !member.observer,
+            asked,
+            lag: None,
+        }
+    };
+    let mut rows = thread::scope(|scope| {
+        let members = ensemble.membership.members.iter();
+        let asking =
+            Vec::from_iter(members.map(|(&id, member)| scope.spawn(move || ask(id, member))));
+        Vec::from_iter(
+            asking
+                .into_iter()
+                .map(|thread| thread.join().expect("asking does not panic")),
+        )
+    });
+    // A leader that is cut off takes a while to notice that there is another.
+    let answers = rows.iter().filter_map(Row::answer);
+    let leaders = answers.filter(|answer| answer.mode() == Some("leader"));
+    let leader = leaders.filter_map(Answer::zxid).max();
+    for row in &mut rows {
+        row.lag = leader.zip(row.answer().and_then(Answer::zxid)).map(lag);
+    }
+    rows
+}
+
+fn address_of(
+    ensemble: &Ensemble,
+    member: &Member,
+    listening: &ClientAddress,
+) -> Option<ClientAddress> {
+    let host = &member.quorum.host;
+    let on_its_host = |port| ClientAddress {
+        host: Some(host.clone()),
+        port,
+    };
+    let is_wildcard = |address: &ClientAddress| address.ip().is_some_and(|ip| ip.is_unspecified());
+    let Some(client) = &member.client else {
+        // Members mostly share one clientPort, which two on one machine cannot.
+        let members = ensemble.membership.members.values();
+        let is_shared = members.filter(|other| other.quorum.host == *host).count() > 1
+            || (is_loopback(host) && is_wildcard(listening));
+        return (!is_shared).then(|| on_its_host(listening.port));
+    };
+    // Another machine's loopback address would lead to this one.
+    let is_private = client.host.as_deref().is_some_and(is_loopback) && !is_loopback(host);
+    Some(match is_wildcard(client) || is_private {
+        true => on_its_host(client.port),
+        false => client.clone(),
+    })
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// A member that serves has all txns of earlier epochs, and may show the last of those.
+fn lag((leader, member): (Zxid, Zxid)) -> u32 {
+    match member {
+        _ if member >= leader => 0,
+        _ if member.epoch() == leader.epoch() => leader.counter() - member.counter(),
+        _ => leader.counter(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::Membership;
+
+    #[test]
+    fn a_member_is_asked_only_where_no_other_would_answer() {
+        let lines = [
+            ("a:1:2", Some("a:2181")),
+            ("b:1:2;7", Some("b:7")),
+            ("c:1:2;[::]:7", Some("c:7")),
+            ("d:1:2;front:7", Some("front:7")),
+            ("e:1:2;127.0.0.1:7", Some("e:7")),
+            ("localhost:1:2;127.0.0.9:7", Some("127.0.0.9:7")),
+            ("f:1:2", None),
+            ("f:3:4", None),
+            ("127.0.0.2:1:2", None),
+        ];
+        let text = String::from_iter(
+            (1..)
+                .zip(lines)
+                .map(|(id, (line, _))| format!("server.{id}={line}\n")),
+        );
+        let membership = Membership::parse(text.as_bytes()).unwrap();
+        let ensemble = Ensemble::new(ServerId(1), membership, Duration::ZERO);
+        let listening = ClientAddress {
+            host: None,
+            port: 2181,
+        };
+        for (member, (line, expected)) in ensemble.membership.members.values().zip(lines) {
+            let found =
+                address_of(&ensemble, member, &listening).map(|address| address.to_string());
+            assert_eq!(found.as_deref(), expected, "{line}");
+        }
+    }
+}
