@@ -1,0 +1,181 @@
+"""The Debian package, the systemd unit, and the container files, short of a container."""
+
+import json
+import os
+import re
+import socket
+import stat
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+from kazoo.client import KazooClient
+
+from harness import servers
+from programs import PATIENCE, SOURCES, run
+
+PACKAGING = servers.REPOSITORY / "packaging"
+
+
+@pytest.fixture(scope="module")
+def public():
+    """A directory that any user can reach, unlike pytest's."""
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
+
+
+@pytest.fixture(scope="module")
+def root(binary, public):
+    """The files of the Debian package."""
+    built = run(servers.REPOSITORY / "scripts/build-deb", "--binary", binary, "--to", public)
+    run("dpkg-deb", "--raw-extract", built.stdout.splitlines()[-1], public / "root")
+    return public / "root"
+
+
+def test_the_package_has_its_manual_and_completions(root):
+    assert "libc6" in (root / "DEBIAN/control").read_text()
+    assert "/etc/ringkeeper/zoo.cfg\n" in (root / "DEBIAN/conffiles").read_text()
+    manual = run("man", "--warnings", "-M", root / "usr/share/man", "ringkeeper-restore").stdout
+    assert "epoch-margin" in manual
+    assert "warning" not in manual
+    ask = 'source "$0"; COMP_WORDS=(ringkeeper rest); COMP_CWORD=1; '
+    ask += '_ringkeeper ringkeeper rest ringkeeper; echo "${COMPREPLY[@]}"'
+    completions = root / "usr/share/bash-completion/completions/ringkeeper"
+    assert run("bash", "-c", ask, completions).stdout == "restore\n"
+
+
+def test_systemd_accepts_the_unit_and_finds_it_hardened(root, tmp_path):
+    text = (root / "lib/systemd/system/ringkeeper.service").read_text()
+    unit = tmp_path / "ringkeeper.service"
+    unit.write_text(text.replace("=/usr/bin/", f"={root}/usr/bin/"))
+    manual = f"MANPATH={root}/usr/share/man"
+    assert unit.name not in run("env", manual, "systemd-analyze", "verify", unit).stdout
+    run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
+
+
+def expand(names):
+    for name in names:
+        if name.startswith("@"):
+            listed = run("systemd-analyze", "syscall-filter", name).stdout
+            yield from expand(re.findall(r"^ +([@\w-]+)$", listed, re.MULTILINE))
+        else:
+            yield name
+
+
+def profile_of_the_unit():
+    unit = (PACKAGING / "ringkeeper.service").read_text()
+    [names] = re.findall(r"^SystemCallFilter=(.*)", unit, re.MULTILINE)
+    allowed = {"action": "SCMP_ACT_ALLOW", "names": list(expand(names.split()))}
+    return {"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": 1, "syscalls": [allowed]}
+
+
+def profile_for_containers():
+    return json.loads((PACKAGING / "seccomp.json").read_text())
+
+
+def confined(profile, directory):
+    directory.mkdir()
+    directory.chmod(0o777)
+    (directory / "seccomp.json").write_text(json.dumps(profile))
+    return [sys.executable, str(SOURCES / "confined.py"), str(directory / "seccomp.json")]
+
+
+@pytest.mark.parametrize("profile", [profile_of_the_unit, profile_for_containers])
+def test_an_ordinary_user_runs_it_under_each_filter_with_private_files(root, public, profile):
+    home = public / profile.__name__
+    program = [*confined(profile(), home), str(root / "usr/bin/ringkeeper")]
+    settings = {"snapCount": 10, "preAllocSize": 2048, "dataLogDir": home / "log"}
+    server = servers.Server("ringkeeper", [*program, "serve"], home, settings)
+    server.config.chmod(0o644)
+    for turn in range(2):
+        with server:
+            status = Path(f"/proc/{server.pid}/status").read_text()
+            assert "Seccomp:\t2" in status
+            assert "Uid:\t0" not in status
+            client = KazooClient(server.address)
+            client.start(PATIENCE)
+            for node in range(30):
+                client.create(f"/{turn}/{node}", b"secret", makepath=True)
+            assert len(client.get_children("/0")) == 30
+            client.stop()
+            client.close()
+            run(*program, "status", server.config)
+            run(*program, "backup", server.config, "--to", home / f"backup-{turn}")
+    assert not re.search("WARN.*cannot|ERROR", server.log_tail())
+    run(*program, "restore", home / "backup-1", "--to", home / "restored")
+    run(*program, "export", server.config, "--to", home / "exported")
+
+    files = list(home.glob("*/**/*"))
+    assert {"log", "manifest", "snapshot", "version-2"} <= {file.stem for file in files}
+    assert [file for file in files if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
+
+
+def test_without_io_uring_the_start_says_what_a_container_needs(root, public):
+    profile = profile_for_containers()
+    profile["syscalls"] = [it for it in profile["syscalls"] if "io_uring_setup" not in it["names"]]
+    home = public / "denied"
+    program = [*confined(profile, home), str(root / "usr/bin/ringkeeper")]
+    config = servers.Server("ringkeeper", [], home).config
+    config.chmod(0o644)
+    assert "use a seccomp profile" in run(*program, "serve", config, check=False).stdout
+
+
+def test_readiness_is_told_once_the_data_is_recovered_and_the_port_open(binary, public):
+    def new(address):
+        command = ["env", f"NOTIFY_SOCKET={address}", str(binary), "serve"]
+        return servers.Server("ringkeeper", command, public / "notify")
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(public / "socket"))
+        manager.settimeout(PATIENCE)
+        server = new(manager.getsockname())
+        server.launch()
+        try:
+            assert manager.recv(100) == b"READY=1\n"
+            assert server.mode() == "standalone"
+        finally:
+            server.stop()
+
+        for manifest in server.data.glob("ringkeeper/manifest.*"):
+            manifest.rename(manifest.with_name(f"saved-{manifest.name}"))
+        told = f"NOTIFY_SOCKET={manager.getsockname()}"
+        assert run("env", told, binary, "serve", server.config, check=False).returncode == 3
+        manager.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            manager.recv(100)
+
+
+@pytest.mark.parametrize("name", ["debian/zoo.cfg", "docker/zoo.cfg"])
+def test_each_shipped_configuration_passes_the_check(binary, tmp_path, name):
+    config = tmp_path / "zoo.cfg"
+    config.write_text((PACKAGING / name).read_text().replace("Dir=/", f"Dir={tmp_path}/"))
+    assert "is for a standalone server" in run(binary, "check", config).stdout
+
+
+@pytest.mark.parametrize("ordinal", [0, 2])
+def test_a_pod_takes_its_id_from_its_name(binary, tmp_path, ordinal):
+    manifest = (PACKAGING / "kubernetes.yaml").read_text()
+    manifest = re.sub(r"(?<=[=> ])/(data|conf)\b", str(tmp_path), manifest)
+    config = re.findall(r"zoo\.cfg: \|\n(.*?)^---", manifest, re.DOTALL | re.MULTILINE)[0]
+    (tmp_path / "zoo.cfg").write_text(textwrap.dedent(config))
+    # Its members' names are not this test's to look up.
+    script = re.findall(r"- -ec\n +- (.*)", manifest)[0].replace(" serve ", " check ")
+    variables = [f"POD_NAME=ringkeeper-{ordinal}", f"PATH={binary.parent}:{os.environ['PATH']}"]
+    assert f"is for member {ordinal + 1}" in run("env", *variables, "sh", "-ec", script).stdout
+
+
+def test_the_crate_has_every_file_that_the_build_reads():
+    manifest = servers.REPOSITORY / "Cargo.toml"
+    listing = ["cargo", "package", "--list", "--allow-dirty", "--frozen", "--manifest-path"]
+    packaged = {servers.REPOSITORY / name for name in run(*listing, manifest).stdout.splitlines()}
+    sources = set(servers.REPOSITORY.glob("src/**/*.rs"))
+    included = {
+        (source.parent / name).resolve()
+        for source in sources
+        for name in re.findall(r'include_(?:str|bytes)!\("(.*?)"\)', source.read_text())
+    }
+    assert servers.REPOSITORY / "conf/zoo.cfg" in included
+    assert sources | included <= packaged
