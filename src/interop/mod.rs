@@ -17,5 +17,4 @@ mod transfer;
 pub use error::InteropError;
 pub use files::{Dirs, Listing};
 pub use replay::rehearse;
-pub use replay::replay;
 pub use transfer::{Download, Upload};

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 from threading import Barrier
@@ -40,6 +41,14 @@ def test_every_line_of_a_json_log_is_json(binary, tmp_path):
     event = json.loads(failed.stdout)
     assert (failed.returncode, event["level"]) == (2, "ERROR")
     assert "cannot read it" in event["message"]
+
+
+def test_audit_events_are_logged_with_the_log_off(binary, tmp_path):
+    command = ["env", "RINGKEEPER_LOG=off", str(binary), "serve"]
+    with servers.Server("ringkeeper", command, tmp_path, {"audit.enable": "true"}) as server:
+        pass
+    found = re.sub(r".* INFO audit: .*operation=(\w+).*", r"\1", server.log_tail())
+    assert found.splitlines() == ["serverStart", "serverStop"]
 
 
 def status(binary, config, *flags):

@@ -8,6 +8,8 @@ import stat
 import sys
 import tempfile
 import textwrap
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -83,11 +85,27 @@ def confined(profile, directory):
     return [sys.executable, str(SOURCES / "confined.py"), str(directory / "seccomp.json")]
 
 
+def probes(port):
+    """The status that each of a pod's probes gets."""
+    statuses = []
+    for path in re.findall(r"httpGet: { path: (.*?),", (PACKAGING / "kubernetes.yaml").read_text()):
+        with closing(HTTPConnection(servers.HOST, port, timeout=PATIENCE)) as connection:
+            connection.request("GET", path)
+            statuses.append(connection.getresponse().status)
+    return statuses
+
+
 @pytest.mark.parametrize("profile", [profile_of_the_unit, profile_for_containers])
 def test_an_ordinary_user_runs_it_under_each_filter_with_private_files(root, public, profile):
     home = public / profile.__name__
     program = [*confined(profile(), home), str(root / "usr/bin/ringkeeper")]
     settings = {"snapCount": 10, "preAllocSize": 2048, "dataLogDir": home / "log"}
+    admin = {
+        "enableServer": "true",
+        "serverAddress": servers.HOST,
+        "serverPort": servers.free_port(),
+    }
+    settings |= {f"admin.{key}": value for key, value in admin.items()}
     server = servers.Server("ringkeeper", [*program, "serve"], home, settings)
     server.config.chmod(0o644)
     for turn in range(2):
@@ -102,6 +120,7 @@ def test_an_ordinary_user_runs_it_under_each_filter_with_private_files(root, pub
             assert len(client.get_children("/0")) == 30
             client.stop()
             client.close()
+            assert probes(admin["serverPort"]) == [200] * 3
             run(*program, "status", server.config)
             run(*program, "backup", server.config, "--to", home / f"backup-{turn}")
     assert not re.search("WARN.*cannot|ERROR", server.log_tail())
