@@ -8,8 +8,8 @@ use bytes::Bytes;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Inbound {
     Opened(SocketAddr),
-    /// The subject of the certificate that the client has proved to hold. It comes before any frame.
-    Certified(String),
+    /// It uses TLS, and has proved to hold a certificate with this subject. It comes before any frame.
+    Secured(Option<String>),
     /// Whole frames, each with its length.
     Frames(Bytes),
     /// The connection began with four letters in place of a length.

@@ -158,9 +158,13 @@ pub fn conf_json(view: &View<'_>) -> Value {
 
 pub fn conf(view: &View<'_>, out: &mut String) -> fmt::Result {
     let (config, [data, log], shared) = (view.config, view.host.directories(), conf_json(view));
+    let secure = config.security.secure_address.as_ref();
     let lines: [(&str, &dyn fmt::Display); 12] = [
         ("clientPort", &shared["client_port"]),
-        ("secureClientPort", &-1),
+        (
+            "secureClientPort",
+            &secure.map_or(-1, |it| i32::from(it.port)),
+        ),
         ("dataDir", &data.path.escape_debug()),
         ("dataDirSize", &data.bytes),
         ("dataLogDir", &log.path.escape_debug()),

@@ -257,21 +257,10 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "TLS",
+            feature: "TLS on the metrics port",
             harmless: &[],
         },
         names: &["metricsProvider.ssl.*"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "TLS",
-            harmless: &["false"],
-        },
-        names: &[
-            "admin.portUnification",
-            "admin.forceHttps",
-            "admin.needClientAuth",
-        ],
     },
     Group {
         treatment: Treatment::Refused {

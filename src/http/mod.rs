@@ -5,23 +5,28 @@ mod desk;
 mod routes;
 mod transfer;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
+use tokio_rustls::TlsAcceptor;
+
 pub use self::desk::Desk;
 pub use self::routes::Site;
+use crate::tls;
 
 /// For each port. They come out of the descriptors that are kept back from clients.
 const CONNECTIONS_MAX: usize = 24;
@@ -43,6 +48,14 @@ enum Stage {
 struct Visit {
     peer: SocketAddr,
     stage: Cell<Stage>,
+    /// That of the client's certificate.
+    subject: OnceCell<String>,
+}
+
+pub struct Https {
+    /// The one in force.
+    pub context: Box<dyn Fn() -> Arc<tls::Context>>,
+    pub takes_plain: bool,
 }
 
 /// Serves `site` from a task of its own.
@@ -52,7 +65,7 @@ pub fn listen(socket: std::net::TcpListener, site: Site) -> io::Result<()> {
 }
 
 async fn accept(listener: TcpListener, site: Rc<Site>) {
-    let mut open: Vec<(Rc<Visit>, JoinHandle<()>)> = Vec::new();
+    let mut open: Vec<(Rc<Visit>, JoinHandle<_>)> = Vec::new();
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             sleep(ACCEPT_RETRY).await;
@@ -65,18 +78,45 @@ async fn accept(listener: TcpListener, site: Rc<Site>) {
         {
             open.remove(at).1.abort();
         }
-        let stage = Cell::new(Stage::Silent);
-        let visit = Rc::new(Visit { peer, stage });
-        let task = spawn_local(serve(stream, Rc::clone(&visit), Rc::clone(&site)));
+        let (stage, subject) = (Cell::new(Stage::Silent), OnceCell::new());
+        let visit = Rc::new(Visit {
+            peer,
+            stage,
+            subject,
+        });
+        let task = spawn_local(greet(stream, Rc::clone(&visit), Rc::clone(&site)));
         open.push((visit, task));
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) {
+/// However a connection ends, its client finds out by itself; there is nothing to log.
+async fn greet(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) -> io::Result<()> {
+    let Some(https) = &site.https else {
+        return serve(stream, &visit, &site).await;
+    };
+    let mut first = [0];
+    timeout(site.patience(), stream.peek(&mut first)).await??;
+    if https.takes_plain && first[0].is_ascii_alphabetic() {
+        return serve(stream, &visit, &site).await;
+    }
+    let acceptor = TlsAcceptor::from((https.context)().server_config()?);
+    let stream = timeout(site.patience(), acceptor.accept(stream)).await??;
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+    if let Some(subject) = chain.first().and_then(|leaf| tls::subject_of(leaf)) {
+        visit.subject.get_or_init(|| subject);
+    }
+    serve(stream, &visit, &site).await
+}
+
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    visit: &Visit,
+    site: &Site,
+) -> io::Result<()> {
     let answer = |request| async {
         visit.stage.set(Stage::Asking);
-        Ok::<_, Infallible>(site.answer(request, &visit).await)
+        Ok::<_, Infallible>(site.answer(request, visit).await)
     };
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -86,10 +126,10 @@ async fn serve(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) {
         .half_close(true)
         .title_case_headers(true)
         .serve_connection(TokioIo::new(stream), service_fn(answer));
-    // However a connection ends, its client finds out by itself; there is nothing to log.
     let mut connection = pin!(connection);
     let is_late = timeout(2 * site.patience(), &mut connection).await.is_err();
     if is_late && visit.stage.get() == Stage::Transferring {
-        _ = timeout(TRANSFER_TIME_MAX, connection).await;
+        _ = timeout(TRANSFER_TIME_MAX, connection).await?;
     }
+    Ok(())
 }

@@ -12,9 +12,9 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use serde_json::json;
 
-use super::Visit;
 use super::desk::{BUSY, Desk};
 use super::transfer::{self, Transfers};
+use super::{Https, Visit};
 use crate::commands::prometheus::Scrapes;
 use crate::commands::{self, COMMANDS, Command, Need, Query};
 use crate::config::Admin;
@@ -29,6 +29,7 @@ pub type Response = hyper::Response<BoxBody<Bytes, std::convert::Infallible>>;
 pub struct Site {
     desk: Rc<Desk>,
     kind: Kind,
+    pub(super) https: Option<Https>,
 }
 
 enum Kind {
@@ -37,10 +38,11 @@ enum Kind {
 }
 
 impl Site {
-    pub fn admin(desk: &Rc<Desk>, settings: Admin) -> Site {
+    pub fn admin(desk: &Rc<Desk>, settings: Admin, https: Option<Https>) -> Site {
         Site {
             desk: Rc::clone(desk),
             kind: Kind::Admin(settings, Transfers::default()),
+            https,
         }
     }
 
@@ -48,6 +50,7 @@ impl Site {
         Site {
             desk: Rc::clone(desk),
             kind: Kind::Metrics(Arc::default()),
+            https: None,
         }
     }
 

@@ -143,6 +143,15 @@ fn identify(
                 .ok()?;
             Some(who)
         }
+        [b"x509"] | [b"x509", _] => {
+            let mut who = Identities::decode(Identities::NONE_ENCODED, config.skip_acl);
+            let subject = visit.subject.get();
+            who.add_x509(
+                subject?.clone(),
+                subject == config.security.x509_super_user.as_ref(),
+            );
+            Some(who)
+        }
         [b"ip"] | [b"ip", _] => {
             let forwarded = request.headers().get("x-forwarded-for");
             let address = match forwarded.filter(|_| settings.trusts_forwarded_for) {

@@ -22,8 +22,10 @@ impl Processor {
 }
 
 impl Core {
-    /// The TLS handshake has proved `subject`.
-    pub(super) fn certify(&self, client: &mut Client, subject: String) {
+    /// The TLS handshake is over, and has proved `subject` if there was a certificate.
+    pub(super) fn certify(&self, client: &mut Client, subject: Option<String>) {
+        client.is_secure = true;
+        let Some(subject) = subject else { return };
         let is_super = self.config.security.x509_super_user.as_ref() == Some(&subject);
         client.identities.add_x509(subject, is_super);
         self.review(client);

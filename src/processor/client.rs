@@ -15,6 +15,7 @@ use crate::sasl;
 pub struct Client {
     pub conn: ConnId,
     pub peer: SocketAddr,
+    pub is_secure: bool,
     pub identities: Identities,
     /// Whether it lacks an identity that is enforced.
     pub is_barred: bool,

@@ -114,6 +114,7 @@ impl Clients {
         let client = Client {
             conn,
             peer,
+            is_secure: false,
             is_barred: !identities.satisfy(&security.enforced),
             identities,
             sasl: Default::default(),

@@ -111,7 +111,7 @@ fn describe(client: &Client, core: &Core) -> ConnectionFacts {
         .map_or(core.now.elapsed, |last| last.at);
     ConnectionFacts {
         peer: client.peer,
-        is_secure: false,
+        is_secure: client.is_secure,
         is_reading: !matches!(client.phase, Phase::Greeting { .. }) && !client.outbox.is_paused(),
         outstanding: client.pipeline.len(),
         activity: client.activity,

@@ -293,7 +293,7 @@ impl Processor {
                     .admit(conn, peer, &core.config, now, &mut self.effects)
             }
             (_, None) => {}
-            (Inbound::Certified(subject), Some(client)) => core.certify(client, subject),
+            (Inbound::Secured(subject), Some(client)) => core.certify(client, subject),
             (Inbound::Frames(frames), Some(client)) => {
                 core.touch(client);
                 core.metrics.counts.bytes_received += frames.len() as u64;

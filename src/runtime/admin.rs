@@ -16,8 +16,9 @@ use super::error::{Context, ServeError};
 use super::host::ThisHost;
 use super::listener;
 use super::post::{Message, Post};
+use super::security::Certificates;
 use crate::config::{ClientAddress, Config};
-use crate::http::{self, Desk, Site};
+use crate::http::{self, Desk, Https, Site};
 use crate::processor::{Input, Outgoing};
 
 pub struct Ports {
@@ -95,6 +96,7 @@ impl Line {
 pub fn spawn(
     config: &Config,
     ports: Ports,
+    certificates: Option<Certificates>,
     host: ThisHost,
     cpu: usize,
 ) -> Result<Line, ServeError> {
@@ -129,10 +131,14 @@ pub fn spawn(
     let (report, started) = mpsc::channel();
     let serve = async move |config: Config| {
         let settings = config.monitoring.admin.clone();
+        let https = certificates.map(|certificates| Https {
+            context: Box::new(move || certificates.current()),
+            takes_plain: config.security.admin_unification,
+        });
         let desk = Desk::new(config, host, tell_processor);
         let admin = ports
             .admin
-            .zip(settings.map(|settings| Site::admin(&desk, settings)));
+            .zip(settings.map(|settings| Site::admin(&desk, settings, https)));
         let metrics = ports.metrics.map(|socket| (socket, Site::metrics(&desk)));
         let mut sites = admin.into_iter().chain(metrics);
         _ = report.send(sites.try_for_each(|(socket, site)| http::listen(socket, site)));

@@ -43,7 +43,7 @@ use self::listener::Door;
 use self::placement::Placement;
 pub use self::progress::Progress;
 use self::read_ahead::ReadAhead;
-use self::security::Credentials;
+pub use self::security::Credentials;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::interop::{Dirs, import};
@@ -150,6 +150,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         }
     }
     let mut roles: Vec<_> = placement.cpus.iter().map(|_| Roles::default()).collect();
+    let admin_certificates = credentials.admin.take();
     let mut gate = Some(
         Gate::new(
             config,
@@ -181,6 +182,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let line = admin::spawn(
         config,
         admin_ports,
+        admin_certificates,
         host,
         placement.cpus[placement.background],
     )?;

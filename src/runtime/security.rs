@@ -30,6 +30,7 @@ impl Certificates {
 pub struct Credentials {
     pub clients: Option<Certificates>,
     pub members: Option<Certificates>,
+    pub admin: Option<Certificates>,
     pub sasl: Option<sasl::Server>,
     reloads: Vec<Box<dyn FnMut() + Send>>,
 }
@@ -40,6 +41,7 @@ impl Credentials {
         let mut all = Credentials {
             clients: None,
             members: None,
+            admin: None,
             sasl: None,
             reloads: Vec::new(),
         };
@@ -50,6 +52,9 @@ impl Credentials {
             && (security.ssl_quorum || security.member_unification)
         {
             all.members = Some(all.certificates(settings)?);
+        }
+        if let Some(settings) = &security.admin_tls {
+            all.admin = Some(all.certificates(settings)?);
         }
         if let Some(settings) = &security.sasl {
             let keytab = match settings.mechanism.clone() {

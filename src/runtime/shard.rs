@@ -206,6 +206,7 @@ impl Shard {
         let Arrival { peer, door, permit } = accepted.arrival;
         self.serial += 1;
         let conn = ConnId::new(self.setup.index, self.serial);
+        let is_secure = accepted.opened.stream.is_secure();
         let early = match self.register(conn, accepted.opened, Some(permit), !door.is_for_clients())
         {
             Ok(early) => early,
@@ -217,8 +218,11 @@ impl Shard {
             tell(post, Input::Link(conn, LinkEvent::Accepted(port)));
         } else {
             tell(post, Input::Client(conn, Inbound::Opened(peer)));
-            if let Some(subject) = accepted.subject {
-                tell(post, Input::Client(conn, Inbound::Certified(subject)));
+            if is_secure {
+                tell(
+                    post,
+                    Input::Client(conn, Inbound::Secured(accepted.subject)),
+                );
             }
         }
         self.catch_up(conn, &early, post, now);

@@ -21,6 +21,7 @@ use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
 pub use self::stores::{Contents, read_file};
 pub use self::stream::{Scratch, Stream};
+pub use self::subject::of as subject_of;
 use self::trust::Trust;
 use crate::config::security::Tls;
 
@@ -113,10 +114,13 @@ impl Context {
     /// For a caller that cannot block. It owes [`Stream::shake_hands`], then
     /// [`Context::verify_client_name`].
     pub fn begin_accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        let server = self.server.clone();
-        let server = server.ok_or_else(|| io::Error::other("no key store is set"))?;
-        let session = ServerConnection::new(server).map_err(io::Error::other)?;
+        let session = ServerConnection::new(self.server_config()?).map_err(io::Error::other)?;
         Ok(Stream::secure(socket, session.into()))
+    }
+
+    pub fn server_config(&self) -> io::Result<Arc<ServerConfig>> {
+        let server = self.server.clone();
+        server.ok_or_else(|| io::Error::other("no key store is set"))
     }
 
     /// Waits for DNS, if reverse lookups are allowed.

@@ -13,7 +13,7 @@ from kazoo.security import CREATOR_ALL_ACL, make_acl
 
 import secured
 from harness import servers
-from harness.certificates import RSA, Authority, openssl
+from harness.certificates import RSA, Authority, openssl, store_settings
 from programs import PATIENCE, java_shell, run
 from secured import answers, await_log, kazoo_tls, session
 
@@ -315,3 +315,49 @@ def test_bench_verifies_the_server(binary, serve, authority, alice, tmp_path):
         assert "not trusted" in attempt(Authority(tmp_path, "/CN=other").certificate).stdout
         assert "not for 127.0.0.1" in attempt(authority.certificate).stdout
         assert attempt(authority.certificate, "--no-hostname-verification").returncode == 0
+
+
+def test_status_and_check_work_on_a_server_with_only_a_secure_port(binary, serve, authority, alice):
+    with serve({"4lw.commands.whitelist": "*"}) as server:
+        assert f"secureClientPort={server.secure_port}\n" in server.word("conf")
+        lines = server.config.read_text().splitlines()
+        secure_only = server.config.with_name("secure.cfg")
+        secure_only.write_text("\n".join(it for it in lines if not it.startswith("clientPort")))
+        assert "Mode: standalone" in run(binary, "status", secure_only).stdout
+        with secure_only.open("a") as file:
+            file.write("\nssl.keyStore.location=missing.pem")
+        checked = run(binary, "check", secure_only, check=False)
+        assert checked.returncode == 2
+        assert "missing.pem" in checked.stdout
+
+
+@pytest.mark.parametrize("switch", ["admin.forceHttps", "admin.portUnification"])
+def test_the_admin_server_takes_https_and_certificates(serve, authority, own, alice, switch):
+    port = servers.free_port()
+    settings = {
+        "admin.enableServer": "true",
+        "admin.serverAddress": servers.HOST,
+        "admin.serverPort": port,
+        "admin.needClientAuth": "true",
+        switch: "true",
+        **store_settings("ssl.quorum", own.store, authority.certificate),
+    }
+
+    def get(scheme, command, identity=None):
+        flags = ["--cert", identity.store] if identity else []
+        flags += ["--cacert", authority.certificate, "--header", "Authorization: x509"]
+        url = f"{scheme}://{servers.HOST}:{port}/commands/{command}"
+        words = ["curl", "--silent", "--noproxy", "*", "--max-time", str(PATIENCE), *flags, url]
+        return json.loads(run(*words, check=False).stdout or "{}")
+
+    with (
+        serve(settings) as server,
+        session(server.secure_address, **kazoo_tls(authority, alice)) as client,
+    ):
+        client.set_acls("/", CREATOR_ALL_ACL)
+        assert len(get("https", "connections", alice)["secure_connections"]) == 1
+        assert get("https", "snapshot?streaming=false", alice)["error"] is None
+        assert get("https", "snapshot", authority.issue("/CN=bob"))["error"] == "Not authorized"
+        assert get("https", "ruok") == {}
+        plain = get("http", "snapshot").get("error")
+        assert plain == (None if switch == "admin.forceHttps" else "Not authenticated")

@@ -10,7 +10,7 @@ use super::disk::Disk;
 use super::tool::{Failure, Outcome, Place, Source, say};
 use super::{DEFAULT_CONFIG, EXIT_CONFIG, flags, init};
 use crate::config::{self, Config};
-use crate::runtime::Progress;
+use crate::runtime::{Credentials, Progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,7 +73,9 @@ fn check_config(report: &mut Report<'_>, args: &Args) -> Option<Config> {
         .config
         .map_err(|error| report.fail(EXIT_CONFIG, error))
         .ok()?;
-    if review.refusals.is_empty() {
+    if let Err(error) = Credentials::load(&config.security) {
+        report.fail(EXIT_CONFIG, error);
+    } else if review.refusals.is_empty() {
         match &config.ensemble {
             Some(ensemble) => report.ok(format_args!(
                 "{:?} is for member {}",

@@ -6,6 +6,7 @@ use std::thread;
 use super::srvr::Answer;
 use crate::config::{ClientAddress, Ensemble, Member};
 use crate::id::{ServerId, Zxid};
+use crate::tls::Context;
 
 pub struct Row {
     pub id: ServerId,
@@ -25,14 +26,21 @@ impl Row {
 
 /// Asks all at once, so that their zxids are of nearly one moment, and those that are down cost
 /// one timeout in all. This server listens on `listening`, and is reached at `local`.
-pub fn survey(ensemble: &Ensemble, listening: &ClientAddress, local: &ClientAddress) -> Vec<Row> {
+/// `tls` is for that port alone.
+pub fn survey(
+    ensemble: &Ensemble,
+    listening: &ClientAddress,
+    local: &ClientAddress,
+    tls: Option<&Context>,
+) -> Vec<Row> {
     let ask = |id: ServerId, member: &Member| {
         let is_local = id == ensemble.my_id;
         let address = match is_local {
             true => Some(local.clone()),
             false => address_of(ensemble, member, listening),
         };
-        let asked = address.map(|address| (address.clone(), Answer::from(&address)));
+        let tls = tls.filter(|_| is_local || member.client.is_none());
+        let asked = address.map(|address| (address.clone(), Answer::from(&address, tls)));
         Row {
             id,
             is_local,

@@ -13,6 +13,7 @@ use super::disk::Disk;
 use super::tool::{self, Failure, Outcome, say};
 use super::{DEFAULT_CONFIG, EXIT_CONFIG};
 use crate::config::{self, ClientAddress, Ensemble};
+use crate::tls::Context;
 
 const EXIT_NOT_SERVING: u8 = 1;
 
@@ -30,15 +31,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let listening = config::find_client_address(&args.config, &Disk)
-        .map_err(|error| Failure::new(error, EXIT_CONFIG))?;
+    let (listening, tls) = own_port(&args.config)?;
     let address = reachable(&listening);
     let ensemble = (!args.local).then(|| ensemble(&args.config)).flatten();
     let rows = ensemble.map_or(Vec::new(), |ensemble| {
-        members::survey(&ensemble, &listening, &address)
+        members::survey(&ensemble, &listening, &address, tls.as_ref())
     });
     let own = rows.iter().find(|row| row.is_local).and_then(Row::answer);
-    let answer = own.cloned().unwrap_or_else(|| Answer::from(&address));
+    let answer = own
+        .cloned()
+        .unwrap_or_else(|| Answer::from(&address, tls.as_ref()));
     if args.json {
         say(print::json(&address, &answer, &rows));
     } else {
@@ -57,6 +59,25 @@ pub fn run(args: &Args) -> Outcome {
         }
     };
     Err(Failure::new(message, EXIT_NOT_SERVING))
+}
+
+/// A server that has only a secure port is asked with its own stores.
+fn own_port(path: &Path) -> Result<(ClientAddress, Option<Context>), Failure> {
+    let no_plain_port = match config::find_client_address(path, &Disk) {
+        Ok(address) => return Ok((address, None)),
+        Err(error) => Failure::new(error, EXIT_CONFIG),
+    };
+    let security = tool::load(path)
+        .map(|config| config.security)
+        .unwrap_or_default();
+    let (address, mut tls) = security
+        .secure_address
+        .zip(security.client_tls)
+        .ok_or(no_plain_port)?;
+    // A certificate seldom names the loopback address, and `srvr` tells no secret.
+    tls.verify_server_name = false;
+    let context = Context::load(&tls).map_err(|error| Failure::new(error, EXIT_CONFIG))?;
+    Ok((address, Some(context)))
 }
 
 /// The server's own state can be told even from a file that is not fit to start one.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use crate::cli::tool::parse_zxid;
 use crate::config::ClientAddress;
 use crate::id::Zxid;
+use crate::tls::{Context, Stream};
 
 /// For connecting, and again for the whole reply.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,8 +28,8 @@ pub enum Answer {
 }
 
 impl Answer {
-    pub fn from(address: &ClientAddress) -> Answer {
-        let reply = match connect(address).and_then(ask) {
+    pub fn from(address: &ClientAddress, tls: Option<&Context>) -> Answer {
+        let reply = match ask(address, tls) {
             Ok(reply) => reply,
             Err(error) => return Answer::Missing(error.to_string()),
         };
@@ -69,27 +70,22 @@ fn connect(address: &ClientAddress) -> io::Result<TcpStream> {
     Err(failure)
 }
 
-fn ask(mut stream: TcpStream) -> io::Result<String> {
-    let deadline = Instant::now() + TIMEOUT;
-    stream.set_write_timeout(Some(TIMEOUT))?;
+fn ask(address: &ClientAddress, tls: Option<&Context>) -> io::Result<String> {
+    let (socket, deadline) = (connect(address)?, Instant::now() + TIMEOUT);
+    let mut stream = match tls {
+        Some(tls) => tls.connect(
+            socket,
+            address.host.as_deref().unwrap_or_default(),
+            deadline,
+        )?,
+        None => Stream::from(socket),
+    };
     stream.write_all(b"srvr")?;
-    let mut reply = Vec::new();
-    let mut chunk = [0; 1024];
-    while reply.len() < REPLY_BYTES_MAX {
-        let left = deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            return Err(io::ErrorKind::TimedOut.into());
-        }
-        stream.set_read_timeout(Some(left))?;
-        match stream.read(&mut chunk) {
-            Ok(0) => break,
-            Ok(count) => reply.extend_from_slice(&chunk[..count]),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                ) => {}
-            Err(error) => return Err(error),
+    let (mut reply, mut chunk) = (Vec::new(), [0; 1024]);
+    while reply.len() < REPLY_BYTES_MAX && Instant::now() < deadline {
+        match stream.wait_for(deadline, |stream| stream.read(&mut chunk))? {
+            0 => break,
+            count => reply.extend_from_slice(&chunk[..count]),
         }
     }
     Ok(String::from_utf8_lossy(&reply).into_owned())

@@ -33,6 +33,10 @@ pub struct Security {
     pub member_unification: bool,
     /// `ssl.quorum.*`, when it names a key store. Either of the two above implies that.
     pub quorum_tls: Option<Tls>,
+    /// The members' stores, with `admin.forceHttps` or `admin.portUnification`.
+    pub admin_tls: Option<Tls>,
+    /// The second of those without the first.
+    pub admin_unification: bool,
     /// `X509AuthenticationProvider.superUser`
     pub x509_super_user: Option<String>,
     pub providers: Providers,

@@ -97,6 +97,24 @@ pub fn configure(
         }
         security.quorum_tls = Some(tls);
     }
+    configure_admin(security, &keys)
+}
+
+fn configure_admin(security: &mut Security, keys: &Keys<'_>) -> Result<(), ConfigError> {
+    let forced = keys.settings.if_true("admin.forceHttps")?;
+    let need = keys.settings.if_true("admin.needClientAuth")?;
+    let Some(cause) = forced.or(keys.settings.if_true("admin.portUnification")?) else {
+        return need.map_or(Ok(()), |need| {
+            Err(need.error("plain HTTP has no certificates; set admin.forceHttps=true too"))
+        });
+    };
+    let tls = Tls {
+        client_auth: need.map_or(ClientAuth::None, |_| ClientAuth::Need),
+        verify_client_name: false,
+        ..keys.read("sslQuorumReloadCertFiles", true)?
+    };
+    keys.require_stores(&tls, cause, need.is_some())?;
+    (security.admin_tls, security.admin_unification) = (Some(tls), forced.is_none());
     Ok(())
 }
 
