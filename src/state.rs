@@ -157,20 +157,25 @@ impl State {
 
     /// Has `/zookeeper/config` show `membership`. Each member does this for itself, with no txn.
     pub fn show_membership(&mut self, membership: &Membership, time: i64) {
+        self.set_config(&membership.text(), -1, membership.version, time);
+    }
+
+    /// For a restore. A leader would take the old one for a reconfig, and call its members, which
+    /// may still be running.
+    pub fn forget_membership(&mut self) {
+        self.set_config("", 0, Zxid::ZERO, 0);
+    }
+
+    fn set_config(&mut self, text: &str, version: i32, zxid: Zxid, time: i64) {
         if let Some(id) = self.tree.find(path::CONFIG) {
             let by = TxnHeader {
                 session: SessionId::NONE,
                 cxid: 0,
-                zxid: membership.version,
+                zxid,
                 time,
             };
-            self.tree.set_data(
-                id,
-                path::CONFIG,
-                Some(membership.text().as_bytes()),
-                -1,
-                &by,
-            );
+            self.tree
+                .set_data(id, path::CONFIG, Some(text.as_bytes()), version, &by);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::{Request, StatusCode};
 use serde_json::json;
+use tokio::sync::Mutex;
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::timeout;
 
@@ -22,6 +24,7 @@ use crate::commands::{Facts, NOT_SERVING, Query};
 use crate::config::{Admin, Config};
 use crate::id::Epoch;
 use crate::interop::{Download, Upload};
+use crate::limits::txn_bytes_max;
 use crate::state::State;
 
 pub const NAMES: [&str; 2] = ["snapshot", "restore"];
@@ -31,6 +34,8 @@ pub const NAMES: [&str; 2] = ["snapshot", "restore"];
 pub struct Transfers {
     snapshot_at: Cell<Option<Instant>>,
     restore_at: Cell<Option<Instant>>,
+    /// Held while a snapshot is sized, which goes on even if its client has gone.
+    sizing: Arc<Mutex<()>>,
 }
 
 type Refusal = (StatusCode, String);
@@ -51,13 +56,18 @@ impl Transfers {
                 &self.snapshot_at,
                 settings.rate_interval / 1000,
             )?;
+            let turn = Arc::clone(&self.sizing).lock_owned().await;
             let Facts {
                 frozen, refusal, ..
             } = *desk.ask(Query::Snapshot).await;
             let state = frozen.ok_or_else(|| broken(refusal.unwrap_or_default()))?;
             let download = || Download::new(state.clone(), desk.config.txn_digests);
             let measured = download();
-            let size = blocking(move || measured.map(|piece| piece.len()).sum::<usize>()).await;
+            let size = blocking(move || {
+                let _turn = turn;
+                measured.map(|piece| piece.len()).sum::<usize>()
+            })
+            .await;
             let is_streaming =
                 parameter(request, "streaming").is_none_or(|it| it.eq_ignore_ascii_case("true"));
             let mut response = success("snapshot", json!({}));
@@ -91,10 +101,14 @@ impl Transfers {
         let work = async {
             authorize(desk, settings, &request, visit).await?;
             admit(settings.restores, &self.restore_at, settings.rate_interval)?;
-            let (state, epoch) = receive(request.into_body(), settings.idle_timeout).await?;
+            let (state, epoch) =
+                receive(request.into_body(), settings.idle_timeout, &desk.config).await?;
             let facts = desk.ask(Query::Restore(Box::new(state), epoch)).await;
             match facts.refusal {
-                Some(why) => Err((StatusCode::CONFLICT, why)),
+                Some(why) => {
+                    self.restore_at.set(None);
+                    Err((StatusCode::CONFLICT, why))
+                }
                 None => Ok(success(
                     "restore",
                     json!({ "last_zxid": facts.status.zxid.0 }),
@@ -193,10 +207,15 @@ async fn send(mut download: Download, mut sender: Sender<Bytes>, patience: Durat
     }
 }
 
-async fn receive(mut body: Incoming, patience: Duration) -> Result<(State, Epoch), Refusal> {
+async fn receive(
+    mut body: Incoming,
+    patience: Duration,
+    config: &Config,
+) -> Result<(State, Epoch), Refusal> {
+    let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
     let damaged = |cause| {
         broken(format!(
-            "the body is not a whole, uncompressed snapshot: {cause}"
+            "the body is not a whole, uncompressed and usable snapshot: {cause}"
         ))
     };
     let mut upload = Upload::default();
@@ -207,7 +226,9 @@ async fn receive(mut body: Incoming, patience: Duration) -> Result<(State, Epoch
             ));
         };
         let Some(frame) = frame else {
-            return blocking(move || upload.finish()).await.map_err(damaged);
+            return blocking(move || upload.finish(txn_bytes_max))
+                .await
+                .map_err(damaged);
         };
         let bytes = frame
             .map_err(|error| broken(error.to_string()))?

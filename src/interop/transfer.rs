@@ -4,9 +4,10 @@ use simd_adler32::Adler32;
 
 use super::snapshot::{HEADER, Stream, seal};
 use crate::id::{Epoch, Zxid};
+use crate::path;
 use crate::state::{FrozenState, State};
 use crate::store::snapshot::{Decoder, Encoder};
-use crate::tree::NodeId;
+use crate::tree::{FrozenTree, NodeId, Owner, Walk};
 use crate::txn::DIGEST_VERSION;
 use crate::wire::jute::{DecodeError, Decoded, Writer};
 
@@ -93,11 +94,14 @@ impl Upload {
         Ok(())
     }
 
-    /// The state, and the latest epoch that the file mentions.
-    pub fn finish(mut self) -> Decoded<(State, Epoch)> {
+    /// The state, and the latest epoch that the file mentions. No node may be larger than a txn.
+    pub fn finish(mut self, txn_bytes_max: usize) -> Decoded<(State, Epoch)> {
         self.stream.feed(&mut self.decoder)?;
-        let state = self.decoder.finish(Zxid::ZERO)?;
+        let mut state = self.decoder.finish(Zxid::ZERO)?;
         self.stream.trailer()?;
+        check_nodes(&state.tree.freeze(), txn_bytes_max)?;
+        state.tree.add_missing_built_ins();
+        state.forget_membership();
         let stats = state
             .tree
             .subtree(NodeId::ROOT)
@@ -110,6 +114,73 @@ impl Upload {
         match known.max().unwrap_or_default().epoch() {
             epoch if epoch.0 >= Epoch::MAX.0 / 2 => Err(DecodeError::Invalid("epoch")),
             epoch => Ok((state, epoch)),
+        }
+    }
+}
+
+/// Refuses what no txn could have made: a learner could not take it in, or a leader delete it.
+fn check_nodes(tree: &FrozenTree, txn_bytes_max: usize) -> Decoded<()> {
+    let mut walk = Walk::default();
+    while let Some((path, node, acl)) = walk.next(tree) {
+        let owner = node.meta.stored.owner;
+        let is_fixed = path.is_empty() || path::is_built_in(path);
+        if path.len() + node.data_len() + tree.acl(acl).0.len() > txn_bytes_max {
+            return Err(DecodeError::Invalid(
+                "size of a znode, which jute.maxbuffer must allow",
+            ));
+        } else if !path.is_empty() && !path::is_valid(path) {
+            return Err(DecodeError::Invalid("path"));
+        } else if (is_fixed && owner != Owner::default())
+            || (owner.session().is_some() && node.meta.children > 0)
+        {
+            return Err(DecodeError::Invalid("ephemeral owner"));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tree::{NewNode, StoredStat, Tree};
+    use crate::wire::records::AclList;
+
+    fn round_trip(nodes: &[(&'static str, usize, Owner)]) -> Decoded<usize> {
+        let data = [0; 2000];
+        let node = |&(path, len, owner): &(&'static str, usize, Owner)| NewNode {
+            path: path.as_bytes(),
+            data: Some(&data[..len]),
+            acl: AclList::OPEN,
+            stored: StoredStat {
+                owner,
+                ..StoredStat::default()
+            },
+        };
+        let mut tree = Tree::with_root(node(&("/", 0, Owner(0))));
+        nodes
+            .iter()
+            .for_each(|it| _ = tree.restore(node(it)).unwrap());
+        let (state, mut upload) = (
+            State {
+                tree,
+                ..State::default()
+            },
+            Upload::default(),
+        );
+        Download::new(state.freeze(), true).try_for_each(|piece| upload.push(&piece))?;
+        Ok(upload.finish(1000)?.0.tree.len())
+    }
+
+    #[test]
+    fn only_a_tree_that_txns_could_have_made_is_taken() {
+        assert_eq!(round_trip(&[("/a", 900, Owner(7))]), Ok(5));
+        for nodes in [
+            &[("/a", 1000, Owner(0))][..],
+            &[("/a", 0, Owner(7)), ("/a/b", 0, Owner(0))],
+            &[("/zookeeper", 0, Owner::CONTAINER)],
+            &[("/a\0", 0, Owner(0))],
+        ] {
+            assert!(round_trip(nodes).is_err(), "{nodes:?}");
         }
     }
 }

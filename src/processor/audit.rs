@@ -14,6 +14,9 @@ use crate::wire::records::AclList;
 use crate::wire::request::{Update, Write};
 
 const EXPIRED_EPHEMERAL: &str = "ephemeralZNodeDeletionOnSessionCloseOrExpire";
+/// A client chooses its digest names, and each line repeats them.
+const NAME_BYTES_MAX: usize = 128;
+const NAMES_MAX: usize = 6;
 const NODE_TYPES: [&str; 7] = [
     "persistent",
     "ephemeral",
@@ -75,8 +78,11 @@ impl Audit {
         client.identities.encode_users(&mut identities);
         let users = Reader::new(&identities)
             .items(quorum::identity)
-            .map(|(_, user)| text(user));
-        let users: Vec<_> = users.filter(|user| !user.is_empty()).collect();
+            .map(|(_, user)| text(&user[..user.len().min(NAME_BYTES_MAX)]));
+        let users: Vec<_> = users
+            .filter(|user| !user.is_empty())
+            .take(NAMES_MAX)
+            .collect();
         let (session, ip) = (
             client.session,
             acl::java_text(client.peer.ip().to_canonical()),

@@ -12,6 +12,7 @@ use crate::limits::WORDS_WAITING_MAX;
 use crate::metrics::Mode;
 use crate::state::State;
 use crate::tree::NodeId;
+use crate::zab::Position;
 
 /// ZooKeeper's, which it too only stores unless its log level is TRACE.
 const TRACE_MASK: i64 = 306;
@@ -221,6 +222,18 @@ impl Processor {
 
     /// Returns whether it has just handed the state to ZAB.
     fn advance_restore(&mut self) -> bool {
+        // A Java leader could later give an absent member a DIFF that passes over the restore.
+        let Position {
+            id,
+            membership,
+            learners,
+            ..
+        } = self.core.zab.position();
+        let serves = |other| learners.iter().any(|it| it.id == other && it.is_serving);
+        let is_whole = membership
+            .members
+            .keys()
+            .all(|&other| other == id || serves(other));
         let (core, (ticket, stage)) = (
             &mut self.core,
             self.reports.restore.take().expect("there is one"),
@@ -229,6 +242,9 @@ impl Processor {
             Restore::Waiting(..) if !core.is_connected() || !core.zab.leads() => Some(
                 "this member does not lead; send the snapshot to the leader, which restores every member",
             ),
+            Restore::Waiting(..) if !is_whole => {
+                Some("a member is missing; start it, or remove it from the ensemble")
+            }
             Restore::Waiting(state, epoch) if core.can_propose() && self.snapshots.is_idle() => {
                 tracing::warn!(
                     "restoring a snapshot of {} znodes in place of all data",

@@ -10,7 +10,6 @@ use super::spans::spans;
 use super::stored::Stored;
 use super::{Builder, Fingerprint, Layout, Origin, StoreError};
 use crate::id::{Epoch, SessionId, Zxid};
-use crate::path;
 use crate::state::State;
 use crate::txn::TxnHeader;
 
@@ -61,7 +60,7 @@ pub fn restore(
     // Counter 0 would claim to continue any earlier history.
     let zxid = Zxid::new(epoch, through.counter().saturating_add(1));
     state.zxid = zxid;
-    forget_membership(&mut state);
+    state.forget_membership();
     builder.start_from(state.freeze(), state.snapshot_bytes_estimate())?;
     // Not before, or a start would take a restore that was cut short for an import.
     builder.set_origin(request.beside.map_or(Origin::Own, Origin::Import));
@@ -123,20 +122,5 @@ fn last_txn_by(source: &Stored<'_>, time: i64) -> Result<Zxid, StoreError> {
         None => before.ok_or(StoreError::BeforeHistory {
             first: source.first_moment(),
         }),
-    }
-}
-
-/// A leader would take it for a reconfig, and call the old members: which may still be running.
-fn forget_membership(state: &mut State) {
-    if let Some(config) = state.tree.find(path::CONFIG) {
-        let nobody = TxnHeader {
-            session: SessionId::NONE,
-            cxid: 0,
-            zxid: Zxid::ZERO,
-            time: 0,
-        };
-        state
-            .tree
-            .set_data(config, path::CONFIG, Some(b""), 0, &nobody);
     }
 }

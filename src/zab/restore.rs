@@ -24,7 +24,6 @@ impl Zab {
             let next = member.current_epoch.max(Epoch(epoch.0 + 1));
             member.save_epochs(next, next);
         } else {
-            // Learners would take the snapshot's membership for a reconfig.
             state.show_membership(member.membership(), member.now.wall_ms);
             member.save_epochs(member.accepted_epoch.max(epoch), member.current_epoch);
         }

@@ -63,6 +63,9 @@ enum Phase {
     Serving,
 }
 
+/// A restore writes the whole tree, and is undone if its leader resigns meanwhile.
+const RESTORE_GRACE: Duration = Duration::from_secs(600);
+
 /// Why a learner's link is closed.
 type Fault = String;
 
@@ -155,7 +158,11 @@ impl Leader {
         if member.is_standalone || (member.storing == 0 && member.journal.durable >= self.owes.0) {
             self.owes = (member.journal.last, now);
         }
-        match now - self.owes.1 > member.ensemble.sync_limit {
+        let grace = member
+            .restoring
+            .as_ref()
+            .map_or(Duration::ZERO, |_| RESTORE_GRACE);
+        match now - self.owes.1 > member.ensemble.sync_limit + grace {
             true => Err(Leave::because(
                 "its own disk has not finished a write within syncLimit",
             )),

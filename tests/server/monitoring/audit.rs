@@ -79,6 +79,7 @@ fn a_line_has_no_forged_field_and_no_password_hash() {
     let mut server = ringkeeper().key("audit.enable", true).start();
     let (mut client, id) = (server.client(), digest_id("ann:secret"));
     client.call(Request::digest_auth("x\tresult=success\n:p"));
+    client.call(Request::digest_auth(&"\u{1}".repeat(10_000)));
     client.call(Request::delete("/a\tresult=success\n"));
     let acl = Some(vec![Acl::new(perm::ALL, "digest", &id)]);
     client.ok(Request::SetAcl {
@@ -97,5 +98,6 @@ fn a_line_has_no_forged_field_and_no_password_hash() {
         ["success", "failure", "success", "invoked"],
         "{log}"
     );
+    assert!(log.lines().all(|line| line.len() < 1200));
     assert!(log.contains("acl=digest:ann:x:cdrwa") && !log.contains(&id[4..]));
 }

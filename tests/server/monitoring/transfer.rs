@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Answer, Http, equip, ringkeeper, start, zookeeper};
 use crate::support::{
-    Acl, Cluster, Program, Request, Seat, Server, Setup, Tree, digest_id, flag, perm,
+    Acl, Cluster, Program, Request, Seat, Server, Setup, Tree, digest_id, flag, perm, wait_until,
 };
 
 const ROOT: &str = "Authorization: digest root:secret";
@@ -135,6 +135,17 @@ fn a_restore_on_the_leader_reaches_every_member() {
     cluster[1].synced_client().create("/replaced");
     let refused = upload(&admins[1], ROOT, &file);
     assert!(refused.status == 409 && refused.text().contains("send the snapshot to the leader"));
+    cluster.kill(&[2]);
+    wait_until("the leader misses it", || {
+        cluster[3].metric("zk_learners") == 1
+    });
+    assert!(
+        upload(&admins[2], ROOT, &file)
+            .text()
+            .contains("a member is missing")
+    );
+    cluster.start(&[2]);
+    assert_eq!(cluster.leader(), 3);
     let answer = upload(&admins[2], ROOT, &file);
     assert_eq!(answer.status, 200, "{}", answer.text());
     assert_eq!(cluster.agreed_tree().difference(&tree), None);
