@@ -9,9 +9,8 @@ use rand::rngs::SmallRng;
 use super::spans::spans;
 use super::stored::Stored;
 use super::{Builder, Fingerprint, Layout, Origin, StoreError};
-use crate::id::{Epoch, SessionId, Zxid};
+use crate::id::{Epoch, Zxid};
 use crate::state::State;
-use crate::txn::TxnHeader;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Moment {
