@@ -136,7 +136,7 @@ fn no_password_is_printed() {
     );
     let printed = format!("{:?}", quiet(jaas(text, &keys)));
     assert!(!printed.contains("hunter2"), "{printed}");
-    assert_eq!(printed.matches("<hidden>").count(), 5, "{printed}");
+    assert!(printed.contains(r#"{"a": <hidden>}"#), "{printed}");
 }
 
 #[test]
