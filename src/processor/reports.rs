@@ -151,7 +151,9 @@ impl Processor {
     }
 
     fn has_every_permission(&self, identities: &[u8]) -> bool {
-        let who = Identities::decode(identities, self.core.config.skip_acl);
+        let config = &self.core.config;
+        let who = Identities::decode(identities, config.skip_acl)
+            .with_providers(config.security.providers);
         let tree = &self.core.state.tree;
         [
             perm::READ,

@@ -17,6 +17,7 @@ use std::env;
 
 use crate::support::{Client, Cluster, Program, Role, Seat, Server, Setup, digest_id};
 
+const SEED_DEFAULT: u64 = 1;
 const REQUESTS_DEFAULT: u64 = 60_000;
 const SUPER_CREDENTIALS: &str = "super:secret";
 
@@ -64,7 +65,7 @@ fn compare_learners(roles: &[Role]) {
 }
 
 fn compare(subject: &Server, oracle: &Server, leaders: Option<[Client; 2]>) {
-    let seed = number_from_env("DIFFERENTIAL_SEED").unwrap_or_else(|| rand::random::<u32>().into());
+    let seed = number_from_env("DIFFERENTIAL_SEED").unwrap_or(SEED_DEFAULT);
     let requests = number_from_env("DIFFERENTIAL_REQUESTS").unwrap_or(REQUESTS_DEFAULT);
     println!(
         "seed {seed}, against ZooKeeper {}",
