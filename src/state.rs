@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::config::Membership;
 use crate::id::{SessionId, Zxid};
 use crate::path;
-use crate::tree::{FrozenTree, NewNode, Node, StoredStat, Tree};
+use crate::tree::{FrozenTree, Meta, NewNode, Node, NodeId, StoredStat, Tree};
 use crate::txn::{Change, Txn, TxnHeader};
 use crate::wire::codes::{Code, EventKind};
 use crate::wire::records::AclList;
@@ -36,6 +36,12 @@ pub trait Observer {
 
     /// A node has been made, or given new data or a new ACL.
     fn changed(&mut self, _node: &Node) {}
+
+    /// For a lone setData that this server has prepared: its node, and what that becomes. This
+    /// spares a search and the checksums, which are a tenth of a write's time.
+    fn foreseen(&self) -> Option<(NodeId, Meta)> {
+        None
+    }
 }
 
 impl Observer for () {}
@@ -217,8 +223,13 @@ impl State {
                 data,
                 version,
             } => {
-                let id = tree.find(path).ok_or(Code::NO_NODE)?;
-                tree.set_data(id, path, data, version, by);
+                let work_out = || {
+                    let id = tree.find(path)?;
+                    Some((id, tree[id].meta.with_data(path, data, version, by)))
+                };
+                debug_assert!(observer.foreseen().is_none_or(|it| Some(it) == work_out()));
+                let (id, meta) = observer.foreseen().or_else(work_out).ok_or(Code::NO_NODE)?;
+                tree.put_data(id, path, data, meta);
                 observer.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
                 Some(id)
             }

@@ -6,9 +6,10 @@ use super::{Core, Processor};
 use crate::acl::perm;
 use crate::id::Zxid;
 use crate::metrics::{Metrics, Mode};
+use crate::path;
 use crate::state::{Divergence, Observer};
 use crate::time::warn_throttled;
-use crate::tree::Node;
+use crate::tree::{Meta, Node, NodeId};
 use crate::txn::{self, Change, Multi, Txn, Txns};
 use crate::watch::Watches;
 use crate::wire::codes::{Code, EventKind, op};
@@ -25,19 +26,23 @@ impl Processor {
                 self.snapshots.note_applied(&self.core.state);
             }
         }
-        self.core.pending.retire(self.core.state.zxid);
     }
 
     #[inline]
     fn apply(&mut self, txn: &Txn<'_>) {
         let (core, zxid) = (&mut self.core, txn.header.zxid);
         self.stats.clear();
+        // The server changes nodes under /zookeeper with no txn, so prepare cannot foresee those.
+        let foreseen = core.pending.retire(zxid).filter(
+            |_| matches!(txn.change, Change::SetData { path, .. } if !path.starts_with(path::ZOOKEEPER)),
+        );
         let mut audience = Audience {
             watches: &mut core.watches,
             clients: &mut self.clients,
             stats: &mut self.stats,
             metrics: &mut core.metrics,
             zxid,
+            foreseen,
         };
         let applied = core.state.apply(txn, &mut audience);
         let is_rejected = matches!(applied, Err(Divergence::Rejected(..)));
@@ -148,6 +153,7 @@ struct Audience<'a> {
     stats: &'a mut Vec<Stat>,
     metrics: &'a mut Metrics,
     zxid: Zxid,
+    foreseen: Option<(NodeId, Meta)>,
 }
 
 impl Observer for Audience<'_> {
@@ -175,6 +181,11 @@ impl Observer for Audience<'_> {
     #[inline]
     fn changed(&mut self, node: &Node) {
         self.stats.push(node.stat());
+    }
+
+    #[inline]
+    fn foreseen(&self) -> Option<(NodeId, Meta)> {
+        self.foreseen
     }
 }
 

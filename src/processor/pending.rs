@@ -8,7 +8,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use crate::id::{SessionId, Zxid};
-use crate::tree::{Meta, Tree};
+use crate::tree::{Meta, NodeId, Tree};
 use crate::wire::records::AclList;
 
 /// What prepare needs to know of a node.
@@ -18,6 +18,8 @@ pub struct Shadow {
     /// `None` is the open ACL.
     pub acl: Option<Arc<[u8]>>,
     pub data_len: usize,
+    /// Where the tree has it, if that is known.
+    pub id: Option<NodeId>,
 }
 
 impl Shadow {
@@ -27,14 +29,14 @@ impl Shadow {
 }
 
 pub struct Pending {
-    changes: HashTable<Changed>,
+    /// Oldest first, so that they come and go in the order of memory. They are numbered from `first`.
+    changes: VecDeque<Changed>,
+    first: usize,
+    /// The number of each path's newest change.
+    newest: HashTable<usize>,
     hasher: foldhash::quality::RandomState,
-    /// Each change's zxid and hash, oldest first.
-    order: VecDeque<(Zxid, u64)>,
     ephemerals: VecDeque<(Zxid, SessionId, Box<[u8]>)>,
     digest: u64,
-    /// While a multi is being prepared, what it has replaced.
-    undo: Option<Undo>,
 }
 
 struct Changed {
@@ -43,22 +45,19 @@ struct Changed {
     zxid: Zxid,
     /// `None` once deleted.
     node: Option<Shadow>,
-}
-
-struct Undo {
-    digest: u64,
-    replaced: Vec<Changed>,
+    /// The number of the change that this one hides.
+    previous: Option<usize>,
 }
 
 impl Pending {
     pub fn new(tree: &Tree) -> Pending {
         Pending {
-            changes: HashTable::new(),
+            changes: VecDeque::new(),
+            first: 0,
+            newest: HashTable::new(),
             hasher: Default::default(),
-            order: VecDeque::new(),
             ephemerals: VecDeque::new(),
             digest: tree.digest(),
-            undo: None,
         }
     }
 
@@ -68,17 +67,18 @@ impl Pending {
 
     #[inline]
     pub fn get(&self, tree: &Tree, path: &[u8]) -> Option<Shadow> {
-        if let Some(changed) = self
-            .changes
-            .find(self.hasher.hash_one(path), |other| *other.path == *path)
-        {
-            return changed.node.clone();
+        let change = |number: &usize| &self.changes[number - self.first];
+        let hash = self.hasher.hash_one(path);
+        if let Some(number) = self.newest.find(hash, |it| change(it).is_of(hash, path)) {
+            return change(number).node.clone();
         }
-        let node = &tree[tree.find(path)?];
+        let id = tree.find(path)?;
+        let node = &tree[id];
         Some(Shadow {
             meta: node.meta,
             acl: tree.shared_acl(node).cloned(),
             data_len: node.data_len(),
+            id: Some(id),
         })
     }
 
@@ -94,33 +94,29 @@ impl Pending {
         if let (None, Some(owner)) = (old, meta.and_then(|meta| meta.stored.owner.session())) {
             self.ephemerals.push_back((zxid, owner, path.into()));
         }
-        let hash = self.hasher.hash_one(path);
-        match self
-            .changes
-            .entry(hash, |other| *other.path == *path, |other| other.hash)
-        {
-            Entry::Vacant(entry) => drop(entry.insert(Changed {
-                hash,
-                path: path.into(),
-                zxid,
-                node: new,
-            })),
-            Entry::Occupied(entry) => {
-                let changed = entry.into_mut();
-                let node = std::mem::replace(&mut changed.node, new);
-                match (std::mem::replace(&mut changed.zxid, zxid), &mut self.undo) {
-                    (earlier, _) if earlier == zxid => return,
-                    (zxid, Some(undo)) => undo.replaced.push(Changed {
-                        hash,
-                        path: path.into(),
-                        zxid,
-                        node,
-                    }),
-                    (_, None) => {}
-                }
+        let (hash, next) = (self.hasher.hash_one(path), self.first + self.changes.len());
+        let change = |number: &usize| &self.changes[number - self.first];
+        let previous = match self.newest.entry(
+            hash,
+            |it| change(it).is_of(hash, path),
+            |it| change(it).hash,
+        ) {
+            Entry::Occupied(entry) if change(entry.get()).zxid == zxid => {
+                return self.changes[entry.get() - self.first].node = new;
             }
-        }
-        self.order.push_back((zxid, hash));
+            Entry::Occupied(entry) => Some(std::mem::replace(entry.into_mut(), next)),
+            Entry::Vacant(entry) => {
+                entry.insert(next);
+                None
+            }
+        };
+        self.changes.push_back(Changed {
+            hash,
+            path: path.into(),
+            zxid,
+            node: new,
+            previous,
+        });
     }
 
     /// Paths at which txns in flight create an ephemeral of `session`.
@@ -131,54 +127,49 @@ impl Pending {
             .map(|(_, _, path)| &**path)
     }
 
-    /// Starts a txn that may have to be taken back.
-    pub fn begin(&mut self) {
-        self.undo = Some(Undo {
-            digest: self.digest,
-            replaced: Vec::new(),
-        });
-    }
-
-    pub fn keep(&mut self) {
-        self.undo = None;
-    }
-
-    pub fn roll_back(&mut self, zxid: Zxid) {
-        let Undo { digest, replaced } = self.undo.take().expect("a txn was begun");
+    /// Takes back the txn being prepared. `digest` is the one from before it.
+    pub fn roll_back(&mut self, zxid: Zxid, digest: u64) {
         self.digest = digest;
-        while let Some(change) = self.order.pop_back_if(|change| change.0 == zxid) {
-            self.remove(change);
+        while let Some(change) = self.changes.pop_back_if(|change| change.zxid == zxid) {
+            let number = self.first + self.changes.len();
+            let entry = self.newest.find_entry(change.hash, |&it| it == number);
+            let entry = entry.ok().expect("nothing hides the last txn's changes");
+            match change.previous {
+                Some(previous) => *entry.into_mut() = previous,
+                None => drop(entry.remove()),
+            }
         }
         while self
             .ephemerals
             .pop_back_if(|created| created.0 == zxid)
             .is_some()
         {}
-        for changed in replaced {
-            self.changes
-                .insert_unique(changed.hash, changed, |other| other.hash);
-        }
     }
 
-    /// Forgets what the tree now shows itself.
-    pub fn retire(&mut self, applied: Zxid) {
-        while let Some(change) = self.order.pop_front_if(|change| change.0 <= applied) {
-            self.remove(change);
+    /// Forgets txn `zxid`, which is about to apply. Returns what it makes of the last node that it
+    /// changes, if the tree has that node already.
+    #[inline]
+    pub fn retire(&mut self, zxid: Zxid) -> Option<(NodeId, Meta)> {
+        let mut last = None;
+        while let Some(change) = self.changes.pop_front_if(|change| change.zxid == zxid) {
+            if let Ok(entry) = self.newest.find_entry(change.hash, |&it| it == self.first) {
+                entry.remove();
+            }
+            self.first += 1;
+            last = change.node.and_then(|node| Some((node.id?, node.meta)));
         }
         while self
             .ephemerals
-            .pop_front_if(|created| created.0 <= applied)
+            .pop_front_if(|created| created.0 == zxid)
             .is_some()
         {}
+        last
     }
+}
 
-    /// Removes a change unless a later txn has replaced it.
-    fn remove(&mut self, (zxid, hash): (Zxid, u64)) {
-        if let Ok(entry) = self
-            .changes
-            .find_entry(hash, |other| (other.zxid, other.hash) == (zxid, hash))
-        {
-            entry.remove();
-        }
+impl Changed {
+    #[inline]
+    fn is_of(&self, hash: u64, path: &[u8]) -> bool {
+        self.hash == hash && *self.path == *path
     }
 }

@@ -146,7 +146,7 @@ impl Prepare<'_> {
     fn multi(&mut self, writes: &[Write<'_>], author: Author<'_>) -> Result<(), Code> {
         let mut list = Vec::new();
         list.count(writes.len());
-        self.pending.begin();
+        let digest = self.pending.digest();
         let searched = author.identities.bytes_searched();
         let failure = writes.iter().enumerate().find_map(|(at, &write)| {
             // ZooKeeper 3.8.0 cannot read a create2 inside a multi. Only the reply differs.
@@ -169,20 +169,17 @@ impl Prepare<'_> {
             let result = result.and_then(|()| require(fits, Code::BAD_ARGUMENTS));
             result.err().map(|code| (at, code))
         });
-        match failure {
-            None => self.pending.keep(),
-            Some((failed, code)) => {
-                self.pending.roll_back(self.header.zxid);
-                require(code != Code::MARSHALLING, code)?;
-                list.truncate(4);
-                let before = std::iter::repeat_n(Code::OK, failed);
-                let codes = before
-                    .chain([code])
-                    .chain(std::iter::repeat(Code::RUNTIME_INCONSISTENCY));
-                codes
-                    .take(writes.len())
-                    .for_each(|code| Multi::encode_entry(&Change::Error(code), &mut list));
-            }
+        if let Some((failed, code)) = failure {
+            self.pending.roll_back(self.header.zxid, digest);
+            require(code != Code::MARSHALLING, code)?;
+            list.truncate(4);
+            let before = std::iter::repeat_n(Code::OK, failed);
+            let codes = before
+                .chain([code])
+                .chain(std::iter::repeat(Code::RUNTIME_INCONSISTENCY));
+            codes
+                .take(writes.len())
+                .for_each(|code| Multi::encode_entry(&Change::Error(code), &mut list));
         }
         self.emit(Change::Multi(Multi(&list)));
         Ok(())
@@ -237,7 +234,7 @@ impl Prepare<'_> {
                     Some(Shadow {
                         meta,
                         data_len,
-                        acl: node.acl,
+                        ..node
                     }),
                 );
                 done(
@@ -402,6 +399,7 @@ fn shadow(meta: Meta, acl: &[u8], data_len: usize) -> Shadow {
         meta,
         acl: (AclList(acl) != AclList::OPEN).then(|| acl.into()),
         data_len,
+        id: None,
     }
 }
 

@@ -88,6 +88,7 @@ impl Processor {
         core.mode = None;
         core.audit.iter_mut().for_each(Audit::note_stopped);
         core.expiry = Expiry::new(core.config.tick);
+        core.pending = Pending::new(&core.state.tree);
         core.closing.clear();
         self.joining.clear();
         self.snapshots.cancel();

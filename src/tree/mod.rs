@@ -301,8 +301,19 @@ impl Tree {
         version: i32,
         by: &TxnHeader,
     ) {
+        self.put_data(
+            id,
+            path,
+            data,
+            self[id].meta.with_data(path, data, version, by),
+        );
+    }
+
+    /// `meta` must be the node's own, [`Meta::with_data`].
+    #[inline]
+    pub fn put_data(&mut self, id: NodeId, path: &[u8], data: Option<&[u8]>, meta: Meta) {
         let growth = self.update(id, |node| {
-            node.meta = node.meta.with_data(path, data, version, by);
+            node.meta = meta;
             node.content.set_data(data);
         });
         self.charge_quota(path, 0, growth);

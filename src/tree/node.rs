@@ -114,7 +114,7 @@ impl Content {
 
 /// The part of a node that writes check and change. Prepare and apply both step it with these
 /// methods, which is why they reach the same digest.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Meta {
     pub stored: StoredStat,
     pub children: u32,

@@ -16,7 +16,7 @@ use crate::time::{Now, Throttle, warn_throttled};
 /// through. History grows by no more than this from each start, so that under load, and on a new
 /// store too, the log soon runs on recycled segments.
 const HISTORY_BYTES_AT_ONCE: u64 = 128 << 20;
-const HISTORY_BYTES_PER_SECOND: u64 = 4 << 20;
+const HISTORY_BYTES_PER_SECOND: u64 = 1 << 20;
 /// Between looks for a request from `ringkeeper purge`.
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const PINNED_RETRY: Duration = Duration::from_secs(1);
