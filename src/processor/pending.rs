@@ -133,7 +133,7 @@ impl Pending {
         while let Some(change) = self.changes.pop_back_if(|change| change.zxid == zxid) {
             let number = self.first + self.changes.len();
             let entry = self.newest.find_entry(change.hash, |&it| it == number);
-            let entry = entry.ok().expect("nothing hides the last txn's changes");
+            let entry = entry.expect("nothing hides the last txn's changes");
             match change.previous {
                 Some(previous) => *entry.into_mut() = previous,
                 None => drop(entry.remove()),
