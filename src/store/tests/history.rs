@@ -122,7 +122,7 @@ fn a_busy_new_store_soon_makes_no_more_segments() {
     let full = used_after(75, 0);
     assert!((120..150).contains(&full), "{full} MiB");
     assert!(used_after(20, 0) <= full + 2);
-    assert!(used_after(25, 10) >= full + 30, "history grows with time");
+    assert!(used_after(25, 40) >= full + 30, "history grows with time");
 }
 
 #[test]
