@@ -10,7 +10,6 @@ use crate::session::{self, Owner};
 use crate::wire::codes::op;
 use crate::wire::handshake::{ConnectReply, ConnectRequest};
 use crate::wire::jute::Reader;
-use crate::wire::quorum::ToLeader;
 
 impl Processor {
     /// Handles a connection's first frame, if it has come.
@@ -76,12 +75,12 @@ impl Processor {
         } else if is_new {
             core.submit_session(session, timeout.as_millis() as i32);
             wait_for = None;
-        } else if is_proven && core.zab.leads() {
-            core.expiry
-                .renew(session, timeout, Some(Owner::Here), core.now);
         } else if is_proven {
-            core.zab
-                .tell_leader(ToLeader::Revalidate { session, timeout });
+            if core.zab.leads() {
+                core.expiry
+                    .renew(session, timeout, Some(Owner::Here), core.now);
+            }
+            core.zab.revalidate(session, timeout);
             wait_for = None;
         }
         // As in ZooKeeper, even a wrong password displaces the session's older connection.

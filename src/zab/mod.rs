@@ -85,7 +85,7 @@ pub enum Event {
         session: SessionId,
         timeout: Duration,
     },
-    /// On a learner: the leader's answer to that.
+    /// The leader's answer to that. To a leader's own client it says only that it still leads.
     Revalidated {
         session: SessionId,
         valid: bool,
@@ -354,11 +354,22 @@ impl Zab {
         debug_assert_eq!(request.op, op::SYNC);
         match &mut self.role {
             Role::Looking(_) => {}
-            Role::Leading(leader) => leader.sync(conn),
+            Role::Leading(leader) => leader.confirm(Event::Synced(conn)),
             Role::Learning(learner) => {
                 learner.note_sync(conn);
                 learner.send(ToLeader::Request(request), &mut self.member);
             }
+        }
+    }
+
+    /// Asks whether a session may resume here, which ends in [`Event::Revalidated`].
+    pub fn revalidate(&mut self, session: SessionId, timeout: Duration) {
+        match &mut self.role {
+            Role::Leading(leader) => leader.confirm(Event::Revalidated {
+                session,
+                valid: true,
+            }),
+            _ => self.tell_leader(ToLeader::Revalidate { session, timeout }),
         }
     }
 

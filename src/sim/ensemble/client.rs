@@ -35,8 +35,6 @@ pub struct Client {
 struct Link {
     socket: SocketId,
     dialed_at: Duration,
-    /// If the server was behind the newest leader then, that leader may never hear of the handshake.
-    was_current: bool,
     is_open: bool,
     input: Vec<u8>,
     pending: VecDeque<Sent>,
@@ -157,7 +155,6 @@ impl Client {
         self.link = Some(Link {
             socket: world.network.dial(host, server, None, agenda),
             dialed_at: agenda.now,
-            was_current: world.history.is_current(server),
             is_open: false,
             input: Vec::new(),
             pending: VecDeque::new(),
@@ -247,10 +244,7 @@ impl Client {
         }
         assert!([SessionId::NONE, session].contains(&self.session));
         (self.session, link.is_open) = (session, true);
-        let known = world.history.sessions.entry(session).or_default();
-        if link.was_current {
-            known.heard_at = link.dialed_at;
-        }
+        world.history.sessions.entry(session).or_default().heard_at = link.dialed_at;
         if !self.watches.is_empty() {
             let keys = self.watches.keys().copied().collect();
             self.send(Request::SetWatches(self.seen, keys), world);

@@ -49,8 +49,6 @@ pub struct History {
     is_standalone: bool,
     /// With when it began to serve.
     leaders: BTreeMap<Epoch, (Leader, Duration)>,
-    /// The epoch that each server was last in.
-    pub epochs: BTreeMap<usize, Epoch>,
     proposals: BTreeMap<Zxid, Proposal>,
     /// With the tree's digest after each.
     committed: BTreeMap<Zxid, u64>,
@@ -69,7 +67,6 @@ impl History {
         History {
             is_standalone: plan.is_standalone(),
             leaders: BTreeMap::new(),
-            epochs: BTreeMap::new(),
             proposals: BTreeMap::new(),
             committed: BTreeMap::from([(start, state.tree.digest())]),
             state,
@@ -81,10 +78,6 @@ impl History {
 
     pub fn end(&self) -> Zxid {
         self.state.zxid
-    }
-
-    pub fn is_current(&self, server: usize) -> bool {
-        self.epochs.get(&server) >= self.leaders.keys().next_back()
     }
 
     pub fn note_leader(&mut self, epoch: Epoch, leader: Leader, agenda: &mut Agenda) {

@@ -371,7 +371,6 @@ impl Process {
             metrics.counts.digest_mismatches, 0,
             "a txn does not fit the tree"
         );
-        history.epochs.insert(self.server, zab.epoch());
         if zab.mode() == Some(Mode::Leader) {
             history.note_leader(zab.epoch(), (self.server, self.run, self.terms), agenda);
         }

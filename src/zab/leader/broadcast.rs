@@ -62,11 +62,11 @@ impl Leader {
             self.own_ack = member.journal.durable;
         }
         let confirmed = self.round_confirmed(member);
-        while let Some((_, conn)) = self
+        while let Some((_, event)) = self
             .local_syncs
             .pop_front_if(|(round, _)| *round <= confirmed)
         {
-            member.events.push(Event::Synced(conn));
+            member.events.push(event);
         }
         let mut through = self.acked_by_quorum(member.membership(), member);
         let mut activation = None;
@@ -149,10 +149,10 @@ impl Leader {
             .unwrap_or(Zxid::ZERO)
     }
 
-    /// Starts a sync for a client of this member.
-    pub fn sync(&mut self, conn: ConnId) {
+    /// Raises `event` once a quorum has shown that this member still leads.
+    pub fn confirm(&mut self, event: Event) {
         self.round_wanted = self.round_sent + 1;
-        self.local_syncs.push_back((self.round_wanted, conn));
+        self.local_syncs.push_back((self.round_wanted, event));
     }
 
     /// The last round of pings that a quorum has answered. Those members still followed this
@@ -212,8 +212,9 @@ impl Leader {
             self.turn = (self.turn + 1) % self.peers.len();
             let is_ready = match self.peers[self.turn].asks.front() {
                 Some(Ask::Write(_)) => self.has_room(member),
-                Some(Ask::Sync(round)) => *round <= self.round_confirmed(member),
-                Some(Ask::Revalidate(..)) => true,
+                Some(Ask::Sync(round) | Ask::Revalidate(round, ..)) => {
+                    *round <= self.round_confirmed(member)
+                }
                 None => false,
             };
             idle = if is_ready { 0 } else { idle + 1 };
@@ -221,11 +222,13 @@ impl Leader {
             match is_ready.then(|| peer.pop_ask()).flatten() {
                 Some(Ask::Write(request)) => return Some((peer.conn, request)),
                 Some(Ask::Sync(_)) => peer.answer(ToLearner::Sync, member),
-                Some(Ask::Revalidate(session, timeout)) => member.events.push(Event::Revalidate {
-                    link: peer.conn,
-                    session,
-                    timeout,
-                }),
+                Some(Ask::Revalidate(_, session, timeout)) => {
+                    member.events.push(Event::Revalidate {
+                        link: peer.conn,
+                        session,
+                        timeout,
+                    })
+                }
                 None => {}
             }
         }

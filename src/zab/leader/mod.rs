@@ -45,7 +45,8 @@ pub struct Leader {
     round_sent: u64,
     round_wanted: u64,
     ping_at: Duration,
-    local_syncs: VecDeque<(u64, ConnId)>,
+    /// What this member's own clients wait for, each with the round that must confirm it.
+    local_syncs: VecDeque<(u64, Event)>,
     /// Which learner's request is looked at first, so that none starves the others.
     turn: usize,
 }
@@ -290,7 +291,8 @@ impl Leader {
                 );
             }
             (Stage::Serving, ToLeader::Revalidate { session, timeout }) => {
-                peer.push_ask(Ask::Revalidate(session, timeout));
+                self.round_wanted = self.round_sent + 1;
+                peer.push_ask(Ask::Revalidate(self.round_wanted, session, timeout));
             }
             (Stage::Serving, ToLeader::Request(Forwarded { op: op::SYNC, .. })) => {
                 self.round_wanted = self.round_sent + 1;

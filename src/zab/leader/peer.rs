@@ -49,7 +49,8 @@ pub enum Ask {
     /// With the round of pings that must confirm it.
     Sync(u64),
     /// It takes its turn, as the writes before it may be from the session's last connection.
-    Revalidate(SessionId, Duration),
+    /// It too needs a round: a leader that has been replaced does not know which sessions live.
+    Revalidate(u64, SessionId, Duration),
 }
 
 impl Ask {

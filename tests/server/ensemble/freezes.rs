@@ -26,6 +26,16 @@ fn a_leader_with_frozen_followers_acknowledges_nothing() {
     assert!(cluster.agreed_tree().has("/before"));
 }
 
+/// It may have been replaced, and then knows nothing of newer sessions.
+#[test]
+fn a_leader_with_frozen_followers_answers_for_no_session() {
+    let seats = vec![Seat::voter(&Program::Ringkeeper); 2];
+    let cluster = Cluster::new(seats, |setup| setup.key("syncLimit", 10)).formed();
+    let resume = cluster[2].synced_client().disconnect();
+    cluster[1].freeze();
+    assert!(Client::try_connect(cluster[2].address(), &resume).is_none());
+}
+
 /// The leader and its learner could be a minority that a newer leader has left behind.
 #[test]
 fn a_sync_through_a_learner_needs_a_live_quorum() {
