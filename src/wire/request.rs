@@ -121,6 +121,7 @@ impl<'a> Update<'a> {
                     Ok(Update::Multi(writes))
                 }
                 Err(NULL_ACL) => Err(NULL_ACL),
+                _ if first_write(input) == Err(NULL_ACL) => Err(NULL_ACL),
                 _ => Ok(Update::Malformed),
             },
             op::RECONFIG => Ok(Update::Reconfig(Reconfig {
@@ -385,6 +386,17 @@ fn decode_multi<'a, T>(
             return Ok(operations);
         }
         operations.push(operation(code, &mut input)?);
+    }
+}
+
+/// ZooKeeper reads a multi's first write before it notices that reads came before it.
+fn first_write<'a>(input: &mut Reader<'a>) -> Decoded<Write<'a>> {
+    loop {
+        match (input.int()?, input.bool()?, input.int()?) {
+            (_, true, _) => return Err(DecodeError::Invalid("opcode")),
+            (op::GET_DATA | op::GET_CHILDREN, ..) => _ = (input.nullable()?, input.bool()?),
+            (code, ..) => return Write::decode_in_multi(code, input),
+        }
     }
 }
 

@@ -359,3 +359,32 @@ fn a_java_member_with_no_database_is_empty_and_promises_nothing() {
         })
     ));
 }
+
+#[test]
+fn a_null_acl_takes_no_zxid_even_behind_a_read_in_a_multi() {
+    let mut body = Vec::new();
+    body.int(op::GET_DATA)
+        .bool(false)
+        .int(-1)
+        .bytes(b"/a")
+        .bool(false);
+    body.int(op::CREATE)
+        .bool(false)
+        .int(-1)
+        .bytes(b"/b")
+        .nullable(None);
+    let ending = |acl: &[u8]| {
+        body.clone()
+            .raw(acl)
+            .int(0)
+            .int(-1)
+            .bool(true)
+            .int(-1)
+            .clone()
+    };
+    assert!(Update::decode(op::MULTI, &ending(AclList::NULL.0)).is_err());
+    assert_eq!(
+        Update::decode(op::MULTI, &ending(AclList::OPEN.0)),
+        Ok(Update::Malformed)
+    );
+}
