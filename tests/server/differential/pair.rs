@@ -106,7 +106,7 @@ impl Pair {
         unordered: impl Fn(i64) -> bool,
     ) -> Vec<Reply> {
         let [subject, oracle] = [0, 1].map(|side| {
-            let mut frames = read_flight(&mut twin.clients[side], flight);
+            let mut frames = read_flight(side, &mut twin.clients[side], flight);
             frames
                 .iter_mut()
                 .for_each(|frame| self.normalisers[side].frame(frame));
@@ -198,8 +198,8 @@ impl Drop for Pair {
     }
 }
 
-fn read_flight(client: &mut Client, flight: &[Request]) -> Vec<Frame> {
-    let mut reading = Reading(flight);
+fn read_flight(side: usize, client: &mut Client, flight: &[Request]) -> Vec<Frame> {
+    let mut reading = Reading(flight, ["the subject", "ZooKeeper"][side]);
     let mut frames = Vec::new();
     while !reading.0.is_empty() {
         let Some(frame) = client.next_frame() else {
@@ -214,12 +214,16 @@ fn read_flight(client: &mut Client, flight: &[Request]) -> Vec<Frame> {
 }
 
 /// Names the request whose reply never came or could not be decoded.
-struct Reading<'a>(&'a [Request]);
+struct Reading<'a>(&'a [Request], &'static str);
 
 impl Drop for Reading<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
-            eprintln!("--- while reading the reply to {:?} ---", self.0.first());
+            eprintln!(
+                "--- while reading {}'s reply to {:?} ---",
+                self.1,
+                self.0.first()
+            );
         }
     }
 }

@@ -131,17 +131,14 @@ fn a_session_resumes_on_an_observer_only_after_its_writes_in_flight() {
     let observer = &cluster[3];
     let mut new = Connection::open(observer.address());
     let resume = Handshake::resume(&old.session);
-    thread::scope(|scope| {
-        let zxid_at_resume = scope.spawn(|| {
-            assert_eq!(new.handshake(&resume).unwrap().id, resume.session_id);
-            observer.zxid()
-        });
-        // The leader has heard of the move.
-        old.connection.expect_closed();
-        let before = observer.zxid();
-        cluster[1].thaw();
-        assert!(zxid_at_resume.join().unwrap() > before);
-    });
+    new.write(&resume.encode());
+    let before = observer.zxid();
+    // The follower answers the leader's ping at once, and acknowledges the write only once it is durable.
+    cluster[1].thaw();
+    let session = Session::decode(&new.read_frame().unwrap());
+    assert_eq!(session.id, resume.session_id);
+    assert!(observer.zxid() > before);
+    old.connection.expect_closed();
 }
 
 #[test]
