@@ -62,6 +62,22 @@ pub struct Counts {
     pub snapshots: u64,
     pub snapshots_abandoned: u64,
     pub digest_mismatches: u64,
+    pub scrubbed: Scrubbed,
+    pub writes_refused: u64,
+    /// Connections that were held through an election, and went on.
+    pub holds_ridden: u64,
+    pub writes_resent: u64,
+}
+
+/// What scrubbing has found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scrubbed {
+    pub passes: u64,
+    pub finds: u64,
+    /// Those that are still retained.
+    pub damaged_files: usize,
+    /// Whether a start would need one of them.
+    pub needs_cure: bool,
 }
 
 /// What `srst` resets.
@@ -214,6 +230,8 @@ pub struct SyncCounts {
     pub log_diffs: u64,
     pub truncs: u64,
     pub snaps: u64,
+    /// How often it has given up the lead on purpose.
+    pub handovers: u64,
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::id::{ConnId, ServerId, SessionId};
+use crate::id::{ServerId, SessionId};
 use crate::time::Now;
 use crate::wire::codes::Code;
 
@@ -27,7 +27,7 @@ struct Lease {
 pub enum Owner {
     Unclaimed,
     Here,
-    Learner(ConnId),
+    Learner(ServerId),
 }
 
 impl Expiry {

@@ -34,7 +34,11 @@ impl Modes {
             .copied()
     }
 
-    fn fired_by(kind: EventKind) -> Modes {
+    pub fn are_one_shot(self) -> bool {
+        self.0 & !Modes::ONE_SHOT.0 == 0
+    }
+
+    pub fn fired_by(kind: EventKind) -> Modes {
         match kind {
             EventKind::Created | EventKind::DataChanged => Modes(Modes::ANY.0 & !Modes::CHILD.0),
             EventKind::Deleted => Modes::ANY,
@@ -42,7 +46,7 @@ impl Modes {
         }
     }
 
-    fn meets(self, other: Modes) -> bool {
+    pub fn meets(self, other: Modes) -> bool {
         self.0 & other.0 != 0
     }
 
@@ -96,6 +100,11 @@ impl Watches {
                 let is_data = watchers[&conn].meets(Modes::fired_by(EventKind::DataChanged));
                 (Place((conn, slot)), is_data.then_some(&**path))
             })
+    }
+
+    pub fn of(&self, conn: ConnId) -> impl Iterator<Item = (&[u8], Modes)> {
+        let slots = self.by_connection.range((conn, 0)..=(conn, u32::MAX));
+        slots.map(move |&(_, slot)| (&*self.paths[slot].path, self.paths[slot].watchers[&conn]))
     }
 
     pub fn add(&mut self, conn: ConnId, path: &[u8], modes: Modes) {

@@ -24,7 +24,7 @@ pub fn run(args: &Args) -> Outcome {
     let (source, disk) = (args.source.place()?.ours, Progress::default());
     let target = Dirs::new(&args.to, args.log_to.as_ref().unwrap_or(&args.to));
     retrying(&disk, &source, |_| Ok(()))?;
-    let _stopped = directories::lock_to_read(&source).map_err(|error| match error {
+    let _stopped = directories::lock_to_read(source.dirs()).map_err(|error| match error {
         ServeError::Locked(dir) => {
             let message = format!(
                 "a server is running on {dir:?}, and the export would lack what it acknowledges next; \

@@ -9,10 +9,14 @@ mod inspect;
 mod logging;
 mod manual;
 mod purge;
+mod repair;
 mod restore;
+mod salvage;
 mod serve;
 mod status;
+mod survey;
 mod tool;
+mod top;
 
 use std::env;
 use std::fmt::Display;
@@ -48,6 +52,8 @@ enum Command {
     Serve(serve::Args),
     /// Print a server's mode and each member's role, zxid and lag; exit 0 only if that server is serving
     Status(status::Args),
+    /// Watch an ensemble live: rates, latencies, and the busiest paths, clients and watched nodes
+    Top(top::Args),
     /// Verify the configuration, the machine and the data files, changing nothing
     Check(check::Args),
     /// Print a log or a snapshot, ringkeeper's or ZooKeeper's
@@ -56,6 +62,10 @@ enum Command {
     Backup(backup::Args),
     /// Build a new store from any moment in a backup or in a store's history
     Restore(restore::Args),
+    /// Build a new store from what is whole in a damaged one, and list what is lost
+    Salvage(salvage::Args),
+    /// Have a stopped member fetch its data from its peers, as after a disk is replaced
+    Repair(repair::Args),
     /// Remove old snapshots and log segments
     Purge(purge::Args),
     /// Write a stopped server's data as files that ZooKeeper starts from
@@ -78,6 +88,9 @@ pub fn main() -> ExitCode {
         Command::Inspect(args) => tool::run(|| inspect::run(&args)),
         Command::Backup(args) => tool::run(|| backup::run(&args)),
         Command::Restore(args) => tool::run(|| restore::run(&args)),
+        Command::Salvage(args) => tool::run(|| salvage::run(&args)),
+        Command::Repair(args) => tool::run(|| repair::run(&args)),
+        Command::Top(args) => tool::run(|| top::run(&args)),
         Command::Purge(args) => tool::run(|| purge::run(&args)),
         Command::Export(args) => tool::run(|| export::run(&args)),
         Command::Bench(args) => crate::bench::run(args),

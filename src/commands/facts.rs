@@ -1,6 +1,7 @@
 //! What commands ask of the processor, and the copies that it answers with.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::config::Config;
@@ -23,6 +24,9 @@ pub enum Query {
     Snapshot,
     /// Answered once the server serves again. The epoch is the latest that the state knows of.
     Restore(Box<State>, Epoch),
+    /// These two are answered once the member serves again.
+    HandOver,
+    Repair,
 }
 
 /// What a command needs beyond the [`Status`].
@@ -32,6 +36,8 @@ pub enum Need {
     ResetServer,
     ResetConnections,
     Metrics,
+    /// The metrics, and the last samples of the load.
+    Load,
     /// These are gathered in steps, so they show no single moment.
     List(&'static [Part]),
 }
@@ -48,6 +54,7 @@ pub struct Facts {
     pub status: Status,
     pub metrics: Option<Box<Metrics>>,
     pub listing: Listing,
+    pub load: Window,
     pub frozen: Option<FrozenState>,
     /// Why the server would not, or could not, do as it was asked.
     pub refusal: Option<String>,
@@ -60,6 +67,9 @@ pub struct Status {
     pub mode: Option<Mode>,
     /// Why a write sent now would not commit.
     pub hindrance: Option<&'static str>,
+    pub trouble: Option<Trouble>,
+    pub has_diverged: bool,
+    pub holds_dropped: u64,
     pub position: Position,
     pub counts: Counts,
     pub zxid: Zxid,
@@ -80,6 +90,59 @@ pub struct Status {
     pub unsent_bytes: usize,
     pub waiting_connections: usize,
     pub trace_mask: i64,
+}
+
+/// A hindrance that lies in this member's own files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trouble {
+    Repairing,
+    DiskFull,
+}
+
+impl Trouble {
+    pub fn text(self) -> &'static str {
+        match self {
+            Trouble::Repairing => {
+                "this member's files were damaged, and it waits to repair itself from a leader that the others elect; start them"
+            }
+            Trouble::DiskFull => {
+                "the disk is full, so only sessions, deletes and reads go on; free some space"
+            }
+        }
+    }
+}
+
+/// Samples of a few seconds' load.
+#[derive(Clone, Default)]
+pub struct Window {
+    pub length: Duration,
+    pub requests: Samples,
+    pub events: Samples,
+}
+
+#[derive(Clone, Default)]
+pub struct Samples {
+    pub all: Vec<Sample>,
+    pub paths: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub struct Sample {
+    pub source: Source,
+    /// In `paths`. Empty for a request that names none.
+    pub path: Range<usize>,
+    /// How many it stands for.
+    pub weight: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    Request {
+        peer: SocketAddr,
+        session: SessionId,
+        is_write: bool,
+    },
+    Event,
 }
 
 #[derive(Default)]

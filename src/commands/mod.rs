@@ -10,14 +10,15 @@ mod listings;
 pub mod prometheus;
 mod samples;
 mod server;
+mod top;
 
 use std::fmt::{self, Write};
 
 use serde_json::{Value, json};
 
 pub use self::facts::{
-    ConnectionFacts, CoreUse, Directory, Facts, Host, Listing, Need, Part, Query, SessionFacts,
-    Status, Ticket, View,
+    ConnectionFacts, CoreUse, Directory, Facts, Host, Listing, Need, Part, Query, Sample, Samples,
+    SessionFacts, Source, Status, Ticket, Trouble, View, Window,
 };
 pub use self::json::reply;
 
@@ -51,7 +52,7 @@ const fn word(
     Command {
         names,
         need,
-        is_slow: matches!(need, Need::Metrics | Need::List(_)),
+        is_slow: matches!(need, Need::Metrics | Need::Load | Need::List(_)),
         text: Some(text),
         json,
     }
@@ -72,8 +73,8 @@ const SESSIONS: Need = Need::List(&[Part::Sessions, Part::Ephemerals, Part::Conn
 const WATCHES: Need = Need::List(&[Part::DataWatches]);
 
 #[rustfmt::skip]
-pub static COMMANDS: [Command; 26] = {
-    use Need::{Metrics, Nothing, ResetConnections, ResetServer};
+pub static COMMANDS: [Command; 27] = {
+    use Need::{Load, Metrics, Nothing, ResetConnections, ResetServer};
     use {connections as c, ensemble as e, listings as l, server as s};
     [
         word(&["configuration", "config", "conf"], Nothing, s::conf, s::conf_json).slow(),
@@ -98,6 +99,7 @@ pub static COMMANDS: [Command; 26] = {
         word(&["stat_reset", "srst"], ResetServer, s::srst, nothing),
         word(&["stats", "stat"], CONNECTIONS, c::stat, c::stat_json),
         admin(&["system_properties", "sysp"], s::system_properties),
+        word(&["top", "busy"], Load, top::text, top::json),
         admin(&["voting_view"], e::voting_view),
         word(&["watch_summary", "wchs"], WATCHES, l::wchs, l::wchs_json),
         word(&["watches", "wchc"], WATCHES, l::wchc, l::wchc_json),
@@ -138,7 +140,8 @@ impl Command {
         let runs = view.status().mode.is_some() || WORDS_WHEN_IDLE.contains(&self.short_name());
         let written = match self.text.filter(|_| runs) {
             Some(text) => text(view, &mut out),
-            None => writeln!(out, "{NOT_SERVING}"),
+            None => writeln!(out, "{NOT_SERVING}")
+                .and_then(|()| server::trouble(view.status(), &mut out)),
         };
         written.expect("a string takes any write");
         out

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use serde_json::Value;
 
-use super::{VERSION, View, server};
+use super::{Trouble, VERSION, View, server};
 use crate::metrics::{Distribution, Metrics, Mode};
 
 pub struct Sample {
@@ -98,6 +98,14 @@ fn data(view: &View<'_>, all: &mut Samples) {
     all.gauge("log_queue_bytes", status.undurable_bytes as f64, "Txns that the log has not made durable");
     all.gauge("apply_queue_bytes", status.unapplied_bytes as f64, "Txns that are not applied");
     all.counter("digest_mismatches_count", counts.digest_mismatches, "Txns after which the tree was not the leader's");
+    all.gauge("diverged", f64::from(status.has_diverged), "1 from such a txn until the tree is replaced");
+    all.gauge("repairing", f64::from(status.trouble == Some(Trouble::Repairing)), "1 until a leader has replaced damaged files");
+    all.gauge("disk_full", f64::from(status.trouble == Some(Trouble::DiskFull)), "1 while only sessions and deletes commit");
+    all.counter("writes_refused", counts.writes_refused, "Writes that closed their connection and took no txn");
+    all.counter("scrub_passes", counts.scrubbed.passes, "Times that all files have been read again");
+    all.counter("scrub_damage_found", counts.scrubbed.finds, "Damaged files that this has found");
+    all.gauge("damaged_files", counts.scrubbed.damaged_files as f64, "Those that are still retained");
+    all.gauge("damage_uncured", f64::from(counts.scrubbed.needs_cure), "1 while a start would need one of them");
     all.counter("fsync_threshold_exceed_count", counts.slow_syncs, "Syncs over fsync.warningthresholdms");
     all.counter("snapshots_written", counts.snapshots, "Snapshots finished");
     all.counter("snapshot_error_count", counts.snapshots_abandoned, "Snapshots given up");
@@ -134,6 +142,10 @@ fn replication(view: &View<'_>, all: &mut Samples) {
     all.counter("log_diff_count", syncs.log_diffs, "Those of them read from the log files");
     all.counter("trunc_count", syncs.truncs, "Learners synced by TRUNC");
     all.counter("snap_count", syncs.snaps, "Learners synced by SNAP");
+    all.counter("handover_count", syncs.handovers, "Times that this member has yielded the lead");
+    all.counter("holds_ridden", counts.holds_ridden, "Connections kept through an election");
+    all.counter("holds_dropped", status.holds_dropped, "Connections closed while they waited for a leader");
+    all.counter("writes_resent", counts.writes_resent, "Writes sent again since a new history lacked them");
     if view.config.ensemble.is_some() {
         all.gauge("quorum_size", status.position.membership.voters().count() as f64, "Voters");
     }
@@ -250,7 +262,7 @@ fn flat(view: &View<'_>) -> Vec<(String, Value)> {
 }
 
 /// `value:count` pairs. Unlike percentiles, two readings of them can be subtracted.
-fn buckets(distribution: &Distribution) -> Value {
+pub fn buckets(distribution: &Distribution) -> Value {
     let (histogram, _) = distribution.read();
     let recorded = histogram.iter_recorded();
     let pairs = recorded.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value()));

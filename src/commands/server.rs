@@ -28,7 +28,12 @@ pub fn figures(status: &Status, out: &mut String) -> fmt::Result {
         let [last, min, max] = traffic.proposal_bytes.sizes();
         writeln!(out, "Proposal sizes last/min/max: {last}/{min}/{max}")?;
     }
-    Ok(())
+    trouble(status, out)
+}
+
+/// A line that ZooKeeper lacks, so it stands only when something is wrong.
+pub fn trouble(status: &Status, out: &mut String) -> fmt::Result {
+    (status.trouble.iter()).try_for_each(|it| writeln!(out, "Trouble: {}", it.text()))
 }
 
 /// The least, mean and greatest of latencies, as ZooKeeper rounds them.

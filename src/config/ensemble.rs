@@ -24,6 +24,8 @@ pub struct Ensemble {
     pub sync_limit: Duration,
     /// `cnxTimeout`
     pub connect_timeout: Duration,
+    /// `ringkeeper.holdTimeMs`: how long clients may wait for a leader before they are let go.
+    pub hold_time: Duration,
     /// `reconfigEnabled`
     pub reconfig: bool,
     pub standalone_enabled: bool,
@@ -52,6 +54,7 @@ impl Ensemble {
             init_limit: tick * INIT_TICKS,
             sync_limit: tick * SYNC_TICKS,
             connect_timeout: Duration::from_secs(5),
+            hold_time: Duration::from_secs(3),
             reconfig: false,
             standalone_enabled: true,
             listen_on_all_ips: false,
@@ -62,6 +65,12 @@ impl Ensemble {
             read_only_mode: false,
             file: PathBuf::from("zoo.cfg"),
         }
+    }
+
+    /// Whether the others can elect a leader, and commit, while this member takes no part.
+    pub fn has_quorum_without_me(&self) -> bool {
+        let mut all = [&self.membership].into_iter().chain(&self.next);
+        all.all(|membership| membership.is_quorum(|id| id != self.my_id))
     }
 
     /// Replaces the defaults with what `settings`, read from `file`, say.
@@ -79,6 +88,10 @@ impl Ensemble {
         if let Some(setting) = settings.get("cnxTimeout") {
             let millis = setting.integer(1..=INT_MAX, "milliseconds")?;
             self.connect_timeout = Duration::from_millis(millis.unsigned_abs());
+        }
+        if let Some(setting) = settings.get("ringkeeper.holdTimeMs") {
+            let millis = setting.integer(0..=INT_MAX, "milliseconds")?;
+            self.hold_time = Duration::from_millis(millis.unsigned_abs());
         }
         for (key, field) in [
             ("reconfigEnabled", &mut self.reconfig),

@@ -75,6 +75,8 @@ pub const KEYS: &[Group] = &[
             "ringkeeper.history.sizeLimitInKb",
             "ringkeeper.history.volumePercent",
             "snapshot.trust.empty",
+            "ringkeeper.scrubIntervalMs",
+            "ringkeeper.holdTimeMs",
             "ringkeeper.cores",
             "testingonly.initialZxid",
             "server.*",

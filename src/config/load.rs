@@ -21,9 +21,9 @@ const FRAME_BYTES: RangeInclusive<i64> = 1 << 10..=256 << 20;
 /// Segments are written through before use, so a size given in bytes must not fill the disk.
 const SEGMENT_KIB: RangeInclusive<i64> = 1..=4 << 20;
 const CORES_MAX: usize = 64;
-const WORDS: [&str; 18] = [
-    "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok", "srst",
-    "srvr", "stat", "stmk", "wchc", "wchp", "wchs",
+const WORDS: [&str; 19] = [
+    "busy", "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok",
+    "srst", "srvr", "stat", "stmk", "wchc", "wchp", "wchs",
 ];
 
 /// Reads the zoo.cfg at `path` and the files that it leads to.
@@ -333,6 +333,9 @@ impl Loader<'_> {
             Some(0) => Purge::Never,
             Some(hours) => Purge::Every(Duration::from_secs(hours * 3600)),
         };
+        if let Some(interval) = self.millis("ringkeeper.scrubIntervalMs", 0..=INT_MAX)? {
+            config.scrub_interval = unless_zero(interval);
+        }
         self.switch("snapshot.trust.empty", &mut config.trust_empty_snapshot)
     }
 

@@ -103,6 +103,8 @@ pub struct Config {
     pub snapshots_kept: usize,
     pub purge: Purge,
     pub history: History,
+    /// `ringkeeper.scrubIntervalMs`; `None` turns scrubbing off.
+    pub scrub_interval: Option<Duration>,
     /// `snapshot.trust.empty`: import a ZooKeeper log that has no snapshot.
     pub trust_empty_snapshot: bool,
     /// `ringkeeper.cores`: one executor on each CPU listed, where a CPU may repeat.
@@ -157,6 +159,7 @@ impl Config {
                 bytes_max: 4 << 30,
                 volume_percent: 25,
             },
+            scrub_interval: Some(Duration::from_secs(3600)),
             trust_empty_snapshot: false,
             cores: None,
             initial_counter: 0,
@@ -211,6 +214,7 @@ impl fmt::Debug for Config {
             .field("snapshots_kept", &self.snapshots_kept)
             .field("purge", &self.purge)
             .field("history", &self.history)
+            .field("scrub_interval", &self.scrub_interval)
             .field("trust_empty_snapshot", &self.trust_empty_snapshot)
             .field("cores", &self.cores)
             .field("initial_counter", &self.initial_counter)

@@ -95,7 +95,7 @@ fn every_key_reaches_its_field() {
         znode.container.maxNeverUsedIntervalMs=15 snapCount=16 snapSizeLimitInKb=-1 preAllocSize=100 \
         maxBatchSize=0 forceSync=no fsync.warningthresholdms=17 autopurge.snapRetainCount=18 \
         ringkeeper.history.hours=19 ringkeeper.history.sizeLimitInKb=20 \
-        ringkeeper.history.volumePercent=21 snapshot.trust.empty=true \
+        ringkeeper.history.volumePercent=21 ringkeeper.scrubIntervalMs=22 snapshot.trust.empty=true \
         autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 testingonly.initialZxid=4294967280";
     let (config, warnings) = with(&lines.replace(' ', "\n"), &[("/d/myid", "5\n")]).unwrap();
     let ms = Duration::from_millis;
@@ -135,6 +135,7 @@ fn every_key_reaches_its_field() {
         force_sync: false,
         slow_sync: ms(17),
         snapshots_kept: 18,
+        scrub_interval: Some(ms(22)),
         purge: Purge::Every(ms(7_200_000)),
         history: super::History {
             window: ms(19 * 3_600_000),
@@ -390,7 +391,7 @@ fn every_ensemble_key_reaches_its_field() {
     let lines = "tickTime=10 initLimit=7 syncLimit=3 cnxTimeout=0900 dynamicConfigFile=z.1a \
         reconfigEnabled=true standaloneEnabled=false quorumListenOnAllIPs=true tcpKeepAlive=true \
         leaderServes=no localSessionsEnabled=true localSessionsUpgradingEnabled=true \
-        readonlymode.enabled=true syncEnabled=false";
+        readonlymode.enabled=true syncEnabled=false ringkeeper.holdTimeMs=5";
     membership.version = Zxid(0x1a);
     let expected = Ensemble {
         my_id: ServerId(1),
@@ -399,6 +400,7 @@ fn every_ensemble_key_reaches_its_field() {
         init_limit: ms(70),
         sync_limit: ms(30),
         connect_timeout: ms(900),
+        hold_time: ms(5),
         reconfig: true,
         standalone_enabled: false,
         listen_on_all_ips: true,

@@ -1,6 +1,8 @@
 //! The AdminServer and the metrics endpoint. They share one thread, off the request path, which
 //! also prints the answers to four-letter words.
 
+mod authorize;
+mod control;
 mod desk;
 mod routes;
 mod transfer;

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::desk::{BUSY, Desk};
 use super::transfer::{self, Transfers};
-use super::{Https, Visit};
+use super::{Https, Visit, control};
 use crate::commands::prometheus::Scrapes;
 use crate::commands::{self, COMMANDS, Command, Need, Query};
 use crate::config::Admin;
@@ -100,13 +100,16 @@ impl Site {
                         &name[1..],
                         "snapshot takes GET, and restore POST",
                     ),
+                    Some(name @ ("/handover" | "/repair")) => {
+                        control::run(&name[1..], &self.desk, settings, &request, visit).await
+                    }
                     Some(name) if name.starts_with('/') && is_read => {
                         self.command(&name[1..], &request).await
                     }
                     Some(name) if name.starts_with('/') => failure(
                         StatusCode::METHOD_NOT_ALLOWED,
                         &name[1..],
-                        "only restore takes anything but GET",
+                        "this command takes GET",
                     ),
                     _ => respond(
                         StatusCode::NOT_FOUND,
@@ -174,6 +177,7 @@ fn index(url: &str) -> Response {
         .iter()
         .map(|it| it.names[0])
         .chain(transfer::NAMES)
+        .chain(control::NAMES)
         .collect();
     names.sort_unstable();
     let links = names

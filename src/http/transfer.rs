@@ -1,4 +1,4 @@
-//! `snapshot` and `restore`: the whole data set, out and in, for those with every permission on `/`.
+//! `snapshot` and `restore`: the whole data set, out and in.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,18 +9,18 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::channel::{Channel, Sender};
 use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::{Request, StatusCode};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::timeout;
 
+use super::Visit;
+use super::authorize::{Refusal, authorize};
 use super::desk::Desk;
 use super::routes::{Response, failure, parameter, success};
-use super::{Stage, Visit};
-use crate::acl::Identities;
-use crate::commands::{Facts, NOT_SERVING, Query};
+use crate::commands::{Facts, Query};
 use crate::config::{Admin, Config};
 use crate::id::Epoch;
 use crate::interop::{Download, Upload};
@@ -37,8 +37,6 @@ pub struct Transfers {
     /// Held while a snapshot is sized, which goes on even if its client has gone.
     sizing: Arc<Mutex<()>>,
 }
-
-type Refusal = (StatusCode, String);
 
 impl Transfers {
     pub async fn snapshot(
@@ -117,64 +115,6 @@ impl Transfers {
         };
         work.await
             .unwrap_or_else(|(status, why): Refusal| failure(status, "restore", &why))
-    }
-}
-
-async fn authorize(
-    desk: &Desk,
-    settings: &Admin,
-    request: &Request<Incoming>,
-    visit: &Visit,
-) -> Result<(), Refusal> {
-    let unauthorized = |why: &str| (StatusCode::UNAUTHORIZED, why.to_owned());
-    let header = request.headers().get(AUTHORIZATION);
-    let header = header.ok_or_else(|| unauthorized("Auth info is missing for the command"))?;
-    let who = identify(header.as_bytes(), &desk.config, settings, request, visit);
-    let who = who.ok_or_else(|| unauthorized("Not authenticated"))?;
-    match desk.ask(Query::Authorize(who.encode())).await.refusal {
-        Some(why) if why == NOT_SERVING => Err((StatusCode::OK, why)),
-        Some(why) => Err((StatusCode::FORBIDDEN, why)),
-        None => {
-            visit.stage.set(Stage::Transferring);
-            Ok(())
-        }
-    }
-}
-
-/// Only the identity of the scheme that the header names.
-fn identify(
-    header: &[u8],
-    config: &Config,
-    settings: &Admin,
-    request: &Request<Incoming>,
-    visit: &Visit,
-) -> Option<Identities> {
-    match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
-        [b"digest", secret] => {
-            let mut who = Identities::decode(Identities::NONE_ENCODED, config.skip_acl);
-            let super_digest = config.super_digest.as_deref();
-            who.authenticate(Some(b"digest"), Some(secret), super_digest)
-                .ok()?;
-            Some(who)
-        }
-        [b"x509"] | [b"x509", _] => {
-            let mut who = Identities::decode(Identities::NONE_ENCODED, config.skip_acl);
-            let subject = visit.subject.get();
-            who.add_x509(
-                subject?.clone(),
-                subject == config.security.x509_super_user.as_ref(),
-            );
-            Some(who)
-        }
-        [b"ip"] | [b"ip", _] => {
-            let forwarded = request.headers().get("x-forwarded-for");
-            let address = match forwarded.filter(|_| settings.trusts_forwarded_for) {
-                Some(list) => list.to_str().ok()?.split(',').next()?.trim().parse().ok()?,
-                None => visit.peer.ip(),
-            };
-            Some(Identities::new(address, config.skip_acl))
-        }
-        _ => None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::client::{Phase, Queued, Slot};
 use super::clients::Clients;
+use super::load::Load;
 use super::{Core, Processor};
 use crate::acl::perm;
 use crate::id::Zxid;
@@ -28,6 +29,30 @@ impl Processor {
         }
     }
 
+    /// Has `/zookeeper/config` show the membership in force, which no txn may have done.
+    pub(super) fn show_membership(&mut self) {
+        let core = &mut self.core;
+        let shown = core.state.membership().map(|it| it.version);
+        let membership = &core.zab.ensemble().membership;
+        core.state.show_membership(membership, core.now.wall_ms);
+        let tree = &core.state.tree;
+        if let Some(id) = tree
+            .find(path::CONFIG)
+            .filter(|_| shown != Some(membership.version))
+        {
+            let mut audience = Audience {
+                watches: &mut core.watches,
+                clients: &mut self.clients,
+                stats: &mut self.stats,
+                metrics: &mut core.metrics,
+                load: &mut core.load,
+                zxid: Zxid::UNKNOWN,
+                foreseen: None,
+            };
+            audience.event(EventKind::DataChanged, path::CONFIG, tree.acl(&tree[id]));
+        }
+    }
+
     #[inline]
     fn apply(&mut self, txn: &Txn<'_>) {
         let (core, zxid) = (&mut self.core, txn.header.zxid);
@@ -41,6 +66,7 @@ impl Processor {
             clients: &mut self.clients,
             stats: &mut self.stats,
             metrics: &mut core.metrics,
+            load: &mut core.load,
             zxid,
             foreseen,
         };
@@ -53,6 +79,7 @@ impl Processor {
                 "{divergence}, though it was prepared against it"
             );
             core.metrics.counts.digest_mismatches += 1;
+            core.has_diverged = true;
             warn_throttled!(core.mismatches, core.now, "{divergence}");
         }
 
@@ -67,7 +94,16 @@ impl Processor {
             return;
         };
         let closes = matches!(txn.change, Change::CloseSession { .. });
-        let is_answer = |slot: &Slot| matches!(slot.request, Queued::Write { cxid, .. } if cxid == txn.header.cxid);
+        // No write that is held was sent to a later leader.
+        let is_later = (core.hold.as_ref()).is_some_and(|hold| zxid.epoch() > hold.epoch);
+        let is_answer = |slot: &Slot| {
+            !is_later
+                && matches!(slot.request, Queued::Write { cxid, .. } if cxid == txn.header.cxid)
+        };
+        let (is_own, is_moved) = (
+            client.pipeline.front().is_some_and(is_answer),
+            has_moved(&txn.change),
+        );
         let before = client.pipeline.len();
         match (client.phase, txn.change) {
             (Phase::Joining { .. }, Change::CreateSession { .. }) => {
@@ -77,9 +113,9 @@ impl Processor {
             (Phase::Joining { .. } | Phase::Done, _) | (_, Change::CreateSession { .. }) => return,
             // As in ZooKeeper, the client is left to find its session's new home by itself. That
             // home applies this txn too, and has no such request.
-            _ if is_rejected
-                || has_moved(&txn.change) && client.pipeline.front().is_some_and(is_answer) =>
-            {
+            _ if is_moved && !is_own && client.held.is_none() => return,
+            // Any other txn that was not sent from here shows that the session has moved.
+            _ if is_rejected || is_moved || !is_own => {
                 return clients.close_session(txn.header.session);
             }
             (phase, _) if closes && (phase != Phase::Leaving || before > 1) => {
@@ -93,7 +129,7 @@ impl Processor {
                 Queued::Write {
                     op,
                     cxid,
-                    len,
+                    frame,
                     multi_ops,
                 },
         }) = client.pipeline.pop_front_if(|slot| is_answer(slot))
@@ -105,7 +141,7 @@ impl Processor {
             core.note_reply(client, &Header { xid: cxid, op }, arrived, bytes);
             core.answer_queued(client, &mut clients.queues);
             clients.outstanding -= before - client.pipeline.len();
-            clients.queues.write_bytes -= len;
+            clients.queues.write_bytes -= frame.len();
             clients.queues.flush_later(client);
             if !client.backlog.is_empty() || client.input_ended {
                 clients.queues.schedule(client);
@@ -152,6 +188,7 @@ struct Audience<'a> {
     /// For each node made or changed, its Stat just afterwards.
     stats: &'a mut Vec<Stat>,
     metrics: &'a mut Metrics,
+    load: &'a mut Load,
     zxid: Zxid,
     foreseen: Option<(NodeId, Meta)>,
 }
@@ -162,6 +199,7 @@ impl Observer for Audience<'_> {
         let watchers = self.watches.trigger(path, kind);
         if !watchers.is_empty() {
             self.metrics.watchers[kind as usize - 1].record(watchers.len() as u64);
+            self.load.note_event(path, watchers.len());
         }
         for conn in watchers {
             if let Some(client) = self.clients.all.get_mut(&conn)

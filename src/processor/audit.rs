@@ -127,6 +127,13 @@ impl Audit {
         }
     }
 
+    /// These writes are void, and will be noted again.
+    pub fn forget_last(&mut self, session: SessionId, count: usize) {
+        if let Some(requests) = self.waiting.get_mut(&session) {
+            requests.truncate(requests.len().saturating_sub(count));
+        }
+    }
+
     /// The member has lost its leader, and may never learn what became of these writes.
     pub fn note_stopped(&mut self) {
         for request in std::mem::take(&mut self.waiting).into_values().flatten() {

@@ -11,6 +11,8 @@ use crate::id::{ConnId, SessionId};
 use crate::limits::{OVERDRAFT_BYTES_MAX, UNSENT_BYTES_PAUSE};
 use crate::metrics::Activity;
 use crate::sasl;
+use crate::wire::jute::Reader;
+use crate::wire::request::{Header, Route};
 
 pub struct Client {
     pub conn: ConnId,
@@ -35,6 +37,10 @@ pub struct Client {
     pub queued_reads: usize,
     pub queued_syncs: usize,
     pub outbox: Outbox,
+    pub held: Option<Box<Held>>,
+    /// After a SNAP, which may hide that its session has moved, it may not write until it has been
+    /// heard from for a whole timeout. This is when it was first heard, or `MAX` before that.
+    pub doubted_since: Option<Duration>,
     pub activity: Activity,
     pub opened_ms: i64,
     /// Whether the connection is in the queue for a turn.
@@ -60,6 +66,31 @@ pub enum Phase {
     Done,
 }
 
+/// A connection that waits for its member to have a leader again.
+pub struct Held {
+    pub deadline: Duration,
+    /// What may still be sent. The outbox may not.
+    pub sendable: Vec<u8>,
+    /// The backlog, without its pings.
+    pub requests: VecDeque<(Bytes, Duration)>,
+}
+
+impl Held {
+    pub fn put_by(&mut self, frames: Bytes, arrived: Duration) {
+        self.requests
+            .extend((!frames.is_empty()).then_some((frames, arrived)));
+    }
+
+    pub fn has_writes(&self) -> bool {
+        let is_write =
+            |frame| Header::decode(frame).is_ok_and(|it| Route::of(it.0.op) == Route::Write);
+        self.requests.iter().any(|(frames, _)| {
+            let mut input = Reader::new(frames);
+            std::iter::from_fn(|| input.bytes().ok()).any(is_write)
+        })
+    }
+}
+
 pub struct Slot {
     pub arrived: Duration,
     pub request: Queued,
@@ -70,7 +101,8 @@ pub enum Queued {
     Write {
         op: i32,
         cxid: i32,
-        len: usize,
+        /// With its length, to be taken in again if an election loses it.
+        frame: Bytes,
         multi_ops: Vec<i32>,
     },
     /// A frame that is answered once the leader has confirmed that it still leads.
@@ -80,6 +112,14 @@ pub enum Queued {
 }
 
 impl Client {
+    #[inline]
+    pub fn note_heard(&mut self, now: Duration) {
+        if let Some(since) = self.doubted_since {
+            let since = since.min(now);
+            self.doubted_since = (now - since < self.timeout).then_some(since);
+        }
+    }
+
     pub fn writes_in_flight(&self) -> usize {
         self.pipeline.len() - self.queued_reads - self.queued_syncs
     }
@@ -98,6 +138,8 @@ pub struct Outbox {
     overdraft: usize,
     /// Request bytes to give back to the shard.
     pub credit: usize,
+    /// Those that were given back, and will be counted again.
+    pub debt: usize,
     /// Whether the connection is in the list to flush.
     pub listed: bool,
 }

@@ -46,6 +46,8 @@ pub struct Queues {
     to_flush: Vec<ConnId>,
     /// The writes in all pipelines. On a learner nothing else bounds what it has forwarded.
     pub write_bytes: usize,
+    /// Connections that were closed while they were held.
+    pub holds_dropped: u64,
 }
 
 impl Queues {
@@ -71,6 +73,10 @@ impl Queues {
 
     /// Ends a connection once what it has been told is sent.
     pub fn close(&mut self, client: &mut Client) {
+        if let Some(held) = client.held.take() {
+            client.outbox.bytes = held.sendable;
+            self.holds_dropped += 1;
+        }
         client.phase = Phase::Done;
         self.flush_later(client);
     }
@@ -130,6 +136,8 @@ impl Clients {
             queued_reads: 0,
             queued_syncs: 0,
             outbox: Outbox::default(),
+            held: None,
+            doubted_since: None,
             activity: Default::default(),
             opened_ms: now.wall_ms,
             scheduled: false,
@@ -144,8 +152,8 @@ impl Clients {
         };
         self.outstanding -= client.pipeline.len();
         for slot in &client.pipeline {
-            if let Queued::Write { len, .. } = slot.request {
-                self.queues.write_bytes -= len;
+            if let Queued::Write { frame, .. } = &slot.request {
+                self.queues.write_bytes -= frame.len();
             }
         }
         self.at_shards -= client.outbox.at_shard;
@@ -171,16 +179,19 @@ impl Clients {
     }
 
     pub fn close_all(&mut self, which: impl Fn(&Client) -> bool) {
-        let mut closed: Vec<_> = self
-            .all
-            .values_mut()
-            .filter(|client| which(client))
-            .collect();
-        closed.sort_unstable_by_key(|client| client.conn);
-        closed
-            .into_iter()
-            .for_each(|client| self.queues.close(client));
+        self.each_in_order(|client, queues| {
+            if which(client) {
+                queues.close(client)
+            }
+        });
         self.by_session.clear();
+    }
+
+    /// Not in hash order, so that a simulation replays.
+    pub fn each_in_order(&mut self, mut visit: impl FnMut(&mut Client, &mut Queues)) {
+        let mut all = Vec::from_iter(self.all.values_mut());
+        all.sort_unstable_by_key(|client| client.conn);
+        all.into_iter().for_each(|it| visit(it, &mut self.queues));
     }
 
     pub fn note_sent(&mut self, conn: ConnId, len: usize, now: Now) {
@@ -227,15 +238,21 @@ impl Clients {
                 self.evict(conn, &why, now, effects);
                 continue;
             }
-            if !outbox.bytes.is_empty() || outbox.credit >= BACKLOG_BYTES_MAX / 4 {
+            let repaid = outbox.debt.min(outbox.credit);
+            (outbox.debt, outbox.credit) = (outbox.debt - repaid, outbox.credit - repaid);
+            let ready = match &mut client.held {
+                Some(held) => &mut held.sendable,
+                None => &mut outbox.bytes,
+            };
+            if !ready.is_empty() || outbox.credit >= BACKLOG_BYTES_MAX / 4 {
                 if outbox.at_shard == 0 {
                     outbox.progress_at = now.elapsed;
                 }
-                let bytes = match outbox.bytes.capacity() {
-                    ..=OUTBOX_BYTES_KEPT => bytes::Bytes::copy_from_slice(&outbox.bytes),
-                    _ => std::mem::take(&mut outbox.bytes).into_boxed_slice().into(),
+                let bytes = match ready.capacity() {
+                    ..=OUTBOX_BYTES_KEPT => bytes::Bytes::copy_from_slice(ready),
+                    _ => std::mem::take(ready).into_boxed_slice().into(),
                 };
-                outbox.bytes.clear();
+                ready.clear();
                 outbox.at_shard += bytes.len();
                 self.at_shards += bytes.len();
                 let credit = std::mem::take(&mut outbox.credit);

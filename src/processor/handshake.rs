@@ -1,5 +1,7 @@
 //! Opening and resuming sessions.
 
+use std::time::Duration;
+
 use bytes::Buf;
 
 use super::client::Phase;
@@ -28,12 +30,19 @@ impl Processor {
         let frame = Reader::new(&first)
             .bytes()
             .expect("the shard passes whole frames");
+        let request = ConnectRequest::decode(frame);
+        let timeout = (request.as_ref().map_or(Duration::ZERO, |it| it.timeout))
+            .min(core.config.session_timeout_max)
+            .max(core.config.session_timeout_min);
+        if core.hold_deadline(timeout) > Some(core.now.elapsed) {
+            return queues.wait(client);
+        }
         frames.advance(4 + frame.len());
         client.outbox.credit += 4 + frame.len();
         core.note_request(client);
         core.metrics.counts.handshakes += 1;
 
-        let Ok(request) = ConnectRequest::decode(frame) else {
+        let Ok(request) = request else {
             return core.refuse(
                 client,
                 queues,
@@ -43,10 +52,6 @@ impl Processor {
         if let Err(why) = core.can_serve(&request) {
             return core.refuse(client, queues, format_args!("{why}"));
         }
-        let timeout = request
-            .timeout
-            .min(core.config.session_timeout_max)
-            .max(core.config.session_timeout_min);
         let is_new = request.session == SessionId::NONE;
         let session = if is_new {
             core.session_ids.next()
@@ -81,6 +86,7 @@ impl Processor {
                     .renew(session, timeout, Some(Owner::Here), core.now);
             }
             core.zab.revalidate(session, timeout);
+            *self.revalidations.entry(session).or_default() += 1;
             wait_for = None;
         }
         // As in ZooKeeper, even a wrong password displaces the session's older connection.
@@ -93,6 +99,11 @@ impl Processor {
 
     /// The leader has said whether a session may resume here.
     pub(super) fn revalidated(&mut self, session: SessionId, valid: bool) {
+        // An earlier answer is for a connection that this one has displaced, and may be stale.
+        if let Some(left @ 2..) = self.revalidations.remove(&session) {
+            self.revalidations.insert(session, left - 1);
+            return;
+        }
         let Some(&conn) = self.clients.by_session.get(&session) else {
             return;
         };

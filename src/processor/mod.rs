@@ -8,8 +8,11 @@ mod audit;
 mod auth;
 mod client;
 mod clients;
+mod disk;
 mod handshake;
+mod hold;
 mod listing;
+mod load;
 mod pending;
 mod prepare;
 mod read;
@@ -23,9 +26,14 @@ mod writes;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 pub use self::audit::Audit;
 use self::client::{Client, Phase};
 use self::clients::{Clients, Queues};
+use self::disk::Care;
+use self::hold::Hold;
+use self::load::Load;
 use self::pending::Pending;
 pub use self::reports::Outgoing;
 use self::reports::Reports;
@@ -33,12 +41,12 @@ use self::snapshots::Snapshots;
 use self::upkeep::{Closing, Reaper};
 use crate::commands::{Query, Ticket};
 use crate::config::Config;
-use crate::id::{ConnId, Zxid};
+use crate::id::{ConnId, SessionId, Zxid};
 use crate::limits::{IN_FLIGHT_BYTES_MAX, PASS_WORK_MAX, TURN_WORK_MAX, WORK_BYTES};
-use crate::metrics::{Metrics, Mode};
+use crate::metrics::{Metrics, Mode, Scrubbed};
 use crate::session::{Expiry, SessionIds};
 use crate::state::State;
-use crate::store::keeper::Part;
+use crate::store::keeper::{Part, Report};
 use crate::store::log::Durable;
 use crate::store::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
@@ -59,11 +67,32 @@ pub enum Input {
     SnapshotEnded {
         bytes: Option<u64>,
     },
+    Space {
+        is_full: bool,
+    },
+    Scrubbed(Scrubbed),
     Query(Ticket, Box<Query>),
     /// The text for a connection that sent a four-letter word.
     Answer(ConnId, Vec<u8>),
     /// Comes about ten times a second.
     Tick,
+    /// Ends in [`Effect::Stop`].
+    Stop,
+}
+
+impl Input {
+    /// What the keeper has reported, unless that is for the log.
+    pub fn from_report(report: Report) -> Result<Input, Report> {
+        Ok(match report {
+            Report::SnapshotEnded { bytes } => Input::SnapshotEnded { bytes },
+            Report::Stored => Input::Stored,
+            Report::Truncated(state) => Input::Truncated(state),
+            Report::Fed(link, part) => Input::Fed(link, part),
+            Report::Space { is_full } => Input::Space { is_full },
+            Report::Scrubbed(scrubbed) => Input::Scrubbed(scrubbed),
+            Report::Spare(_) | Report::Resume(_) | Report::Sealed => return Err(report),
+        })
+    }
 }
 
 pub struct Processor {
@@ -71,7 +100,10 @@ pub struct Processor {
     clients: Clients,
     /// Handshakes, each to be answered once its txn has applied.
     joining: VecDeque<(Zxid, ConnId)>,
+    /// How many answers the leader still owes about each session that wants to resume.
+    revalidations: HashMap<SessionId, u32>,
     snapshots: Snapshots,
+    care: Care,
     effects: Vec<Effect>,
     /// Scratch space for the txn being applied.
     stats: Vec<Stat>,
@@ -90,6 +122,11 @@ struct Core {
     zab: Zab,
     /// `None` while clients are not served.
     mode: Option<Mode>,
+    hold: Option<Hold>,
+    /// Whether the tree is not the one that the leader's txns were made for.
+    has_diverged: bool,
+    /// Whether this member's disk is full, and a learner's has been seen not to be.
+    has_better_leader: bool,
     /// These two are a leader's.
     pending: Pending,
     expiry: Expiry,
@@ -99,6 +136,7 @@ struct Core {
     reaper: Reaper,
     sasl: Option<crate::sasl::Server>,
     metrics: Metrics,
+    load: Load,
     audit: Option<Audit>,
     refusals: Throttle,
     mismatches: Throttle,
@@ -149,6 +187,9 @@ impl Processor {
             session_ids: SessionIds::new(zab.id(), now),
             zab,
             mode: None,
+            hold: None,
+            has_diverged: false,
+            has_better_leader: false,
             pending: Pending::new(&state.tree),
             expiry: Expiry::new(config.tick),
             local_sessions: Expiry::new(config.tick),
@@ -157,6 +198,7 @@ impl Processor {
             reaper: Reaper::new(&config, now),
             sasl: None,
             metrics: Metrics::default(),
+            load: Load::default(),
             audit: config.monitoring.audit.then(|| Audit::new(user)),
             refusals: Throttle::default(),
             mismatches: Throttle::default(),
@@ -167,7 +209,9 @@ impl Processor {
             core,
             clients: Clients::default(),
             joining: VecDeque::new(),
+            revalidations: HashMap::default(),
             snapshots: Snapshots::new(schedule),
+            care: Care::default(),
             effects: Vec::new(),
             stats: Vec::new(),
             reports: Reports::new(now.elapsed),
@@ -186,6 +230,7 @@ impl Processor {
         emit: impl FnMut(Effect),
     ) -> bool {
         self.core.now = now;
+        self.enforce_hold();
         self.handle_events();
         inputs.for_each(|input| self.take_in(input));
         self.core.zab.advance(now, self.core.state.zxid);
@@ -230,14 +275,21 @@ impl Processor {
         (&self.core.state, &self.core.zab, &self.core.metrics)
     }
 
+    /// The sessions whose connections are held, for the simulator to check.
+    #[cfg(test)]
+    pub fn held_sessions(&self) -> impl Iterator<Item = SessionId> {
+        let held = self.clients.all.values().filter(|it| it.held.is_some());
+        held.map(|client| client.session)
+    }
+
     /// Returns whether it stopped only to let this member's own clients have a turn.
     fn take_forwarded(&mut self) -> bool {
         let mut work = 0;
         while work < PASS_WORK_MAX
             && !self.core.holds_back_learners()
-            && let Some((link, request)) = self.core.zab.next_request()
+            && let Some((learner, request)) = self.core.zab.next_request()
         {
-            self.core.propose_forwarded(link, &request);
+            self.core.propose_forwarded(learner, &request);
             work += 1 + request.body.len() / WORK_BYTES;
         }
         work >= PASS_WORK_MAX
@@ -247,6 +299,7 @@ impl Processor {
         let (now, core) = (self.core.now, &mut self.core);
         match input {
             Input::Client(conn, event) => self.hear(conn, event),
+            Input::Durable(Durable { txns: 0, .. }) => core.zab.note_stored(),
             Input::Durable(batch) => {
                 core.zab.note_durable(batch.zxid);
                 core.metrics
@@ -271,6 +324,9 @@ impl Processor {
             Input::SnapshotEnded { bytes } => {
                 self.snapshots.note_ended(bytes, now, &mut core.metrics)
             }
+            Input::Space { is_full } => core.zab.note_space(is_full),
+            Input::Scrubbed(scrubbed) => self.note_scrubbed(scrubbed),
+            Input::Stop => core.zab.retire(),
             Input::Query(ticket, query) => self.take_query(ticket, *query),
             Input::Answer(conn, text) => self.answer_word(conn, text),
             Input::Tick => {
@@ -279,8 +335,10 @@ impl Processor {
                     core.metrics.counts.sessions_expired += 1;
                     self.clients.close_session(session);
                 }
+                core.load.tick(now.elapsed);
                 self.clients.evict_stalled(now, &mut self.effects);
                 self.consider_read_only();
+                self.care_for_disk();
             }
         }
     }
@@ -296,6 +354,7 @@ impl Processor {
             (Inbound::Secured(subject), Some(client)) => core.certify(client, subject),
             (Inbound::Frames(frames), Some(client)) => {
                 core.touch(client);
+                client.note_heard(now.elapsed);
                 core.metrics.counts.bytes_received += frames.len() as u64;
                 client.backlog.push_back((frames, now.elapsed));
                 self.clients.queues.schedule(client);

@@ -211,6 +211,19 @@ impl Reading<'_> {
     }
 }
 
+/// What setWatches would fire for a one-shot watch that was set when its node was `old`.
+pub fn missed_event(mode: Modes, old: Option<&Node>, new: Option<&Node>) -> Option<EventKind> {
+    match (old.map(|it| it.meta.stored), new.map(|it| it.meta.stored)) {
+        (None, None) => None,
+        (None, Some(_)) => Some(EventKind::Created),
+        (Some(_), None) => Some(EventKind::Deleted),
+        (Some(old), Some(new)) if mode == Modes::CHILD => {
+            (old.pzxid != new.pzxid).then_some(EventKind::ChildrenChanged)
+        }
+        (Some(old), Some(new)) => (old.mzxid != new.mzxid).then_some(EventKind::DataChanged),
+    }
+}
+
 /// Java's `trim`, which takes control characters for blanks.
 fn trim(text: &[u8]) -> &[u8] {
     let start = text

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Processor;
 use super::listing::Lister;
 use crate::acl::{Identities, perm};
-use crate::commands::{Command, Facts, Listing, NOT_SERVING, Need, Query, Status, Ticket};
+use crate::commands::{Command, Facts, Listing, NOT_SERVING, Need, Query, Status, Ticket, Trouble};
 use crate::id::{ConnId, Epoch, Zxid};
 use crate::limits::WORDS_WAITING_MAX;
 use crate::metrics::Mode;
@@ -31,6 +31,8 @@ pub struct Reports {
     /// Each waits for a snapshot of this txn or a later one, and for no more to be given up.
     snapshots: Vec<(Ticket, Zxid, u64)>,
     restore: Option<(Ticket, Restore)>,
+    /// Each is answered once this member, which has served since then, serves anew or is late.
+    changes: Vec<(Ticket, Duration, Duration)>,
     trace_mask: i64,
     started_at: Duration,
     /// When the member last began or ceased to serve.
@@ -58,6 +60,7 @@ impl Reports {
             listers: VecDeque::new(),
             snapshots: Vec::new(),
             restore: None,
+            changes: Vec::new(),
             trace_mask: TRACE_MASK,
             started_at: now,
             mode_since: now,
@@ -123,6 +126,25 @@ impl Processor {
                 facts.insert(self.facts(None)).metrics = Some(Box::new(self.core.metrics.clone()))
             }
             _ if core.mode.is_none() => facts = Some(self.facts(Some(NOT_SERVING.into()))),
+            Query::Look(Need::Load) => {
+                let facts = facts.insert(self.facts(None));
+                facts.metrics = Some(Box::new(self.core.metrics.clone()));
+                facts.load = self.core.load.last.clone();
+            }
+            Query::HandOver if !core.zab.hand_over("an operator has asked for a handover") => {
+                let why =
+                    "this member does not lead, or has no follower that could; ask the leader";
+                facts = Some(self.facts(Some(why.into())))
+            }
+            Query::Repair if !core.zab.fetch_snap() => {
+                let why =
+                    "only a follower or an observer can be repaired; a leader must hand over first";
+                facts = Some(self.facts(Some(why.into())))
+            }
+            Query::HandOver | Query::Repair => {
+                let deadline = core.now.elapsed + core.zab.ensemble().init_limit;
+                return reports.changes.push((ticket, reports.mode_since, deadline));
+            }
             Query::Look(Need::ResetServer) => core.metrics.counts.traffic = Default::default(),
             Query::Look(Need::ResetConnections) => {
                 let all = self.clients.all.values_mut();
@@ -173,6 +195,9 @@ impl Processor {
         if !self.reports.snapshots.is_empty() {
             self.finish_snapshots();
         }
+        if !self.reports.changes.is_empty() {
+            self.finish_changes();
+        }
         let (core, clients) = (&self.core, &self.clients);
         let step = |(_, lister): &mut (Ticket, Lister)| lister.step(core, clients);
         if let Some((ticket, lister)) = self.reports.listers.pop_front_if(step) {
@@ -200,6 +225,21 @@ impl Processor {
                 .election_ms
                 .record((now - since).as_millis() as u64),
             _ => {}
+        }
+    }
+
+    fn finish_changes(&mut self) {
+        for (ticket, since, deadline) in std::mem::take(&mut self.reports.changes) {
+            let refusal = if self.core.is_connected() && self.reports.mode_since > since {
+                None
+            } else if self.core.now.elapsed > deadline {
+                Some("this member does not serve again within initLimit; see `ringkeeper status`")
+            } else {
+                self.reports.changes.push((ticket, since, deadline));
+                continue;
+            };
+            let facts = self.facts(refusal.map(String::from));
+            self.reports.outgoing.push(Outgoing::Facts(ticket, facts));
         }
     }
 
@@ -278,6 +318,7 @@ impl Processor {
             status: self.status(),
             metrics: None,
             listing: Listing::default(),
+            load: Default::default(),
             frozen: None,
             refusal,
         })
@@ -288,7 +329,13 @@ impl Processor {
         let (core, clients, reports) = (&self.core, &self.clients, &self.reports);
         let (now, tree, journal) = (core.now.elapsed, &core.state.tree, core.zab.journal());
         let is_overdue = now - reports.awaited.1 > core.config.tick;
+        let trouble = match () {
+            () if core.zab.is_repairing() => Some(Trouble::Repairing),
+            () if core.zab.is_disk_full() => Some(Trouble::DiskFull),
+            () => None,
+        };
         let hindrance = match () {
+            () if trouble.is_some() => trouble.map(Trouble::text),
             () if !core.is_connected() => Some("this member has no leader"),
             () if !position.is_in_touch => Some("this member has not heard from a quorum lately"),
             () if core.zab.is_restoring() => Some("a snapshot is being restored"),
@@ -302,6 +349,9 @@ impl Processor {
             now: core.now,
             mode: core.mode,
             hindrance,
+            trouble,
+            has_diverged: core.has_diverged,
+            holds_dropped: clients.queues.holds_dropped,
             position,
             counts: core.metrics.counts,
             // Tools read a leader's epoch from its zxid, even before that epoch has a txn.

@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use super::Processor;
-use super::audit::Audit;
-use super::client::Phase;
 use super::pending::Pending;
 use crate::metrics::Mode;
 use crate::session::{Expiry, Owner};
@@ -30,11 +28,12 @@ impl Processor {
                 Event::Touched(session, timeout) => core.expiry.renew(session, timeout, None, now),
                 Event::Revalidate {
                     link,
+                    learner,
                     session,
                     timeout,
                 } => {
                     core.expiry
-                        .renew(session, timeout, Some(Owner::Learner(link)), now);
+                        .renew(session, timeout, Some(Owner::Learner(learner)), now);
                     // One whose close is only proposed still exists: that close may never commit.
                     let valid =
                         core.expiry.is_live(session) || core.state.sessions.contains_key(&session);
@@ -49,7 +48,13 @@ impl Processor {
     }
 
     fn replace_state(&mut self, state: State, is_restore: bool) {
-        self.core.state = state;
+        let old = std::mem::replace(&mut self.core.state, state);
+        match is_restore {
+            true => self.abandon_hold(),
+            false => self.hold_through_replacement(&old),
+        }
+        // If the new tree is no better, the next txn's digest says so.
+        self.core.has_diverged = false;
         self.core.metrics.digests.clear();
         self.snapshots.newest = None;
         self.reports.note_replaced(is_restore);
@@ -57,16 +62,19 @@ impl Processor {
 
     fn start_serving(&mut self) {
         self.apply_committed();
+        // The role may have ended in the pass in which it began to serve.
+        if self.core.zab.mode().is_none() {
+            return;
+        }
+        if self.core.config.ensemble.is_some() {
+            self.show_membership();
+        }
         let core = &mut self.core;
         core.mode = core.zab.mode();
         let since = std::mem::replace(&mut self.reports.mode_since, core.now.elapsed);
         if std::mem::replace(&mut self.reports.has_served, true) {
             let gap = core.now.elapsed - since;
             core.metrics.unavailable_ms.record(gap.as_millis() as u64);
-        }
-        if core.config.ensemble.is_some() {
-            core.state
-                .show_membership(&core.zab.ensemble().membership, core.now.wall_ms);
         }
         core.session_ids
             .skip_past(core.state.sessions.keys().copied());
@@ -78,22 +86,29 @@ impl Processor {
                     .track(session, timeout, Owner::Unclaimed, core.now);
             }
         }
+        self.end_hold();
     }
 
     fn stop_serving(&mut self) {
         let core = &mut self.core;
-        if core.is_connected() {
+        let was_connected = core.is_connected();
+        if was_connected {
             self.reports.mode_since = core.now.elapsed;
         }
         core.mode = None;
-        core.audit.iter_mut().for_each(Audit::note_stopped);
         core.expiry = Expiry::new(core.config.tick);
         core.pending = Pending::new(&core.state.tree);
         core.closing.clear();
         self.joining.clear();
         self.snapshots.cancel();
-        self.clients
-            .close_all(|client| !matches!(client.phase, Phase::Greeting { .. }));
+        self.revalidations.clear();
+        if was_connected && self.core.config.ensemble.is_some() {
+            self.begin_hold();
+        }
+        match self.core.hold.is_some() && self.core.zab.contact().is_some() {
+            true => self.touch_held(),
+            false => self.abandon_hold(),
+        }
     }
 
     pub(super) fn consider_read_only(&mut self) {
@@ -102,12 +117,14 @@ impl Processor {
             |since| core.now.elapsed >= since + READ_ONLY_DELAY_MIN.max(core.config.tick);
         if core.mode.is_none()
             && core.zab.ensemble().read_only_mode
+            && !core.zab.is_repairing()
             && core.zab.looking_since().is_some_and(is_overdue)
         {
             tracing::warn!(
                 "there is no leader; serving reads, which may be stale, to clients that allow it"
             );
             core.mode = Some(Mode::ReadOnly);
+            self.abandon_hold();
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 
 use super::client::{Client, Phase, Queued, Slot};
 use super::clients::Queues;
@@ -50,6 +50,9 @@ impl Processor {
             queues.wait(client);
             return 0;
         }
+        if client.held.is_some() {
+            return core.take_while_held(client, queues);
+        }
         let others = self.clients.outstanding - client.pipeline.len();
         let mut work = core.answer_queued(client, queues);
         while client.phase == Phase::Open
@@ -61,12 +64,17 @@ impl Processor {
                 let mut rest = input;
                 let Ok(frame) = rest.bytes() else { break };
                 // As in ZooKeeper, the limit holds back only connections that already have their share.
-                let held = !client.pipeline.is_empty()
+                let is_over = !client.pipeline.is_empty()
                     && others + client.pipeline.len() >= core.config.outstanding_max;
-                let result = if held {
+                let result = if is_over {
                     Err(Stop::Blocked)
                 } else {
-                    core.take(client, queues, frame, arrived)
+                    core.take(
+                        client,
+                        queues,
+                        (&frames, &input.rest()[..4 + frame.len()]),
+                        arrived,
+                    )
                 };
                 match result {
                     Ok(done) => (work, input) = (work + done, rest),
@@ -125,15 +133,17 @@ impl Processor {
 }
 
 impl Core {
-    /// Takes in one request, and returns the work that it cost.
+    /// Takes in one request, and returns the work that it cost. `framed` is it with its length,
+    /// and a part of `frames`.
     #[inline]
     fn take(
         &mut self,
         client: &mut Client,
         queues: &mut Queues,
-        frame: &[u8],
+        (frames, framed): (&Bytes, &[u8]),
         arrived: Duration,
     ) -> Result<usize, Stop> {
+        let frame = &framed[4..];
         if client.outbox.is_paused() {
             return Err(Stop::Blocked);
         }
@@ -152,7 +162,10 @@ impl Core {
             && let Ok(update) = Update::decode(header.op, body)
         {
             match self.answer_without_txn(client, &update) {
-                None => self.send_write(client, queues, header, body, &update, arrived)?,
+                None => {
+                    let frame = frames.slice_ref(framed);
+                    self.send_write(client, queues, header, frame, &update, arrived)?
+                }
                 Some(_) if !client.pipeline.is_empty() => return Err(Stop::Blocked),
                 Some(result) => {
                     let bytes = client
@@ -205,6 +218,7 @@ impl Core {
             return Err(Stop::Blocked);
         }
         self.note_request(client);
+        self.load.note_request(client, frame);
         Ok(work + (client.identities.bytes_searched() - searched) / WORK_BYTES)
     }
 
@@ -222,18 +236,38 @@ impl Core {
         }
     }
 
+    /// Why a write ends its connection instead of becoming a txn.
+    #[inline]
+    fn bars_write(&self, client: &Client, update: &Update<'_>) -> Option<&'static str> {
+        if client.doubted_since.is_some() {
+            Some("it writes after a SNAP, which may hide that its session has moved")
+        } else if self.zab.is_disk_full() && !update.only_removes() {
+            Some("the disk is full, and its write is not a delete; free some space")
+        } else {
+            None
+        }
+    }
+
     #[inline]
     fn send_write(
         &mut self,
         client: &mut Client,
         queues: &mut Queues,
         header: &Header,
-        body: &[u8],
+        frame: Bytes,
         update: &Update<'_>,
         arrived: Duration,
     ) -> Result<(), Stop> {
         if client.queued_syncs > 0 {
             return Err(Stop::Blocked);
+        }
+        if let Some(why) = self.bars_write(client, update) {
+            if !client.pipeline.is_empty() {
+                return Err(Stop::Blocked);
+            }
+            self.metrics.counts.writes_refused += 1;
+            self.refuse(client, queues, format_args!("{why}"));
+            return Ok(());
         }
         if client.is_local && update.creates_ephemeral() && self.has_room(queues) {
             client.is_local = false;
@@ -246,7 +280,7 @@ impl Core {
         if let Update::CloseSession = update {
             client.phase = Phase::Leaving;
         }
-        let (cxid, len) = (header.xid, body.len());
+        let (cxid, body) = (header.xid, &frame[4 + Header::BYTES..]);
         if let Some(audit) = &mut self.audit {
             audit.note_request(client, cxid, update);
         }
@@ -260,13 +294,13 @@ impl Core {
             update,
             &client.identities,
         );
-        queues.write_bytes += len;
+        queues.write_bytes += frame.len();
         client.pipeline.push_back(Slot {
             arrived,
             request: Queued::Write {
                 op: header.op,
                 cxid,
-                len,
+                frame,
                 multi_ops: update.multi_create_ops(),
             },
         });
@@ -369,6 +403,7 @@ impl Core {
     #[inline]
     fn is_closing(&self, client: &Client) -> bool {
         self.zab.leads()
+            && self.is_connected()
             && !client.is_local
             && client.phase != Phase::Leaving
             && !self.expiry.is_live(client.session)

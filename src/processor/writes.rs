@@ -3,7 +3,7 @@
 use super::Core;
 use super::prepare::{Author, Prepare};
 use crate::acl::Identities;
-use crate::id::{ConnId, SessionId};
+use crate::id::{ServerId, SessionId};
 use crate::session::Owner;
 use crate::time::warn_throttled;
 use crate::txn::TxnHeader;
@@ -108,15 +108,19 @@ impl Core {
         }));
     }
 
-    /// Proposes what the learner behind `link` has forwarded. Only a txn can answer it, so even
+    /// Proposes what a learner has forwarded. Only a txn can answer it, so even
     /// a malformed request becomes one.
-    pub(super) fn propose_forwarded(&mut self, link: ConnId, request: &Forwarded<bytes::Bytes>) {
+    pub(super) fn propose_forwarded(
+        &mut self,
+        learner: ServerId,
+        request: &Forwarded<bytes::Bytes>,
+    ) {
         let (origin, owner) = (
             Origin {
                 session: request.session,
                 cxid: request.cxid,
             },
-            Owner::Learner(link),
+            Owner::Learner(learner),
         );
         if request.op == op::CREATE_SESSION
             && let Ok(timeout_ms) = Reader::new(&request.body).int()
@@ -128,6 +132,10 @@ impl Core {
             .ok()
             .filter(|_| fits)
             .unwrap_or(Update::Malformed);
+        // Its sender would have refused it, were its own disk full.
+        if self.zab.is_disk_full() && !update.only_removes() {
+            self.has_better_leader = true;
+        }
         let who = Identities::decode(&request.identities, self.config.skip_acl)
             .with_providers(self.config.security.providers);
         self.propose_update(origin, &update, &who, owner);

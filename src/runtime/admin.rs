@@ -2,12 +2,11 @@
 
 use std::io::ErrorKind;
 use std::net::TcpListener;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use glommio::io::PollableFd;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
@@ -15,6 +14,7 @@ use super::clock::retry_while;
 use super::error::{Context, ServeError};
 use super::host::ThisHost;
 use super::listener;
+use super::mailbox::Mailbox;
 use super::post::{Message, Post};
 use super::security::Certificates;
 use crate::config::{ClientAddress, Config};
@@ -67,24 +67,20 @@ fn is_taken(error: &ServeError) -> bool {
 /// The processor's end. Each query and word is answered once, and both are bounded where they start.
 pub struct Line {
     outgoing: UnboundedSender<Outgoing>,
-    inputs: mpsc::Receiver<Input>,
-    bell: Arc<OwnedFd>,
+    inputs: Mailbox<Input>,
 }
 
 impl Line {
     /// On the processor's executor. Returns where to send what the processor has for operators.
     pub fn connect(self, post: &Rc<Post>) -> Result<UnboundedSender<Outgoing>, ServeError> {
-        let bell = self.bell.try_clone().context("copy an eventfd")?;
-        let (bell, post) = (
-            PollableFd::new(bell).context("poll an eventfd")?,
-            Rc::clone(post),
-        );
+        let ready = self.inputs.as_fd().try_clone_to_owned();
+        let ready =
+            PollableFd::new(ready.context("copy an eventfd")?).context("poll an eventfd")?;
+        let post = Rc::clone(post);
         let deliver = async move {
-            while bell.readable().await.is_ok() {
-                _ = rustix::io::read(bell.get_ref(), &mut [0; 8]);
-                self.inputs
-                    .try_iter()
-                    .for_each(|input| post.send(Message::Processor(input)));
+            while ready.readable().await.is_ok() {
+                let inputs = self.inputs.take_all().into_iter();
+                inputs.for_each(|input| post.send(Message::Processor(input)));
             }
         };
         glommio::spawn_local(deliver).detach();
@@ -100,20 +96,10 @@ pub fn spawn(
     host: ThisHost,
     cpu: usize,
 ) -> Result<Line, ServeError> {
-    let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-    let bell = Arc::new(bell.context("make an eventfd")?);
-    let ((outgoing, from_processor), (to_processor, inputs)) =
-        (unbounded_channel(), mpsc::channel());
-    let line = Line {
-        outgoing,
-        inputs,
-        bell: Arc::clone(&bell),
-    };
-    let tell_processor = move |input| {
-        // Either fails only on the process's way out.
-        _ = to_processor.send(input);
-        _ = rustix::io::write(&bell, &1u64.to_ne_bytes());
-    };
+    let (outgoing, from_processor) = unbounded_channel();
+    let inputs = Mailbox::new().context("make an eventfd")?;
+    let to_processor = inputs.sender();
+    let (line, tell_processor) = (Line { outgoing, inputs }, move |it| to_processor.send(it));
     for (socket, what) in [
         (&ports.admin, "the AdminServer"),
         (&ports.metrics, "/metrics"),

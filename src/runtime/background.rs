@@ -57,16 +57,11 @@ pub async fn run(
     let mut messages = Vec::new();
     loop {
         for report in keeper.take_reports() {
-            post.send(match report {
-                Report::Spare(segment) => post::Message::Log(log::Message::Spare(segment)),
-                Report::Resume(end) => post::Message::Log(log::Message::Resume(end)),
-                Report::SnapshotEnded { bytes } => {
-                    post::Message::Processor(Input::SnapshotEnded { bytes })
-                }
-                Report::Stored => post::Message::Processor(Input::Stored),
-                Report::Truncated(state) => post::Message::Processor(Input::Truncated(state)),
-                Report::Fed(link, part) => post::Message::Processor(Input::Fed(link, part)),
-                Report::Sealed => return Ok(()),
+            post.send(match Input::from_report(report) {
+                Ok(input) => post::Message::Processor(input),
+                Err(Report::Spare(segment)) => post::Message::Log(log::Message::Spare(segment)),
+                Err(Report::Resume(end)) => post::Message::Log(log::Message::Resume(end)),
+                Err(_) => return Ok(()),
             });
         }
         poll_fn(|cx| {

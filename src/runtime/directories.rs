@@ -1,15 +1,15 @@
 //! Makes the store's directories ready, and keeps servers and tools out of each other's way.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::ServeError;
 use super::files::{self, Files, attempt};
 use crate::config::Config;
 use crate::interop::Dirs;
-use crate::store::{Disk, DiskError, Layout, StoreError};
+use crate::store::{Disk, Layout, StoreError};
 
 /// The directories are this process's for as long as the returned files are open.
 pub fn claim(config: &Config, layout: &Layout) -> Result<Vec<File>, ServeError> {
@@ -23,23 +23,23 @@ pub fn claim(config: &Config, layout: &Layout) -> Result<Vec<File>, ServeError> 
 
 /// For a store that is about to be built.
 pub fn create_and_lock(layout: &Layout) -> Result<Vec<File>, ServeError> {
-    for dir in [&layout.log_dir, &layout.snapshot_dir] {
-        create_durably(dir, 0o700).map_err(StoreError::from)?;
+    for dir in layout.dirs() {
+        Files.create_dir(dir).map_err(StoreError::from)?;
     }
     lock_store(layout)
 }
 
 /// Fails with [`ServeError::Locked`] while a server runs on the store.
 pub fn lock_store(layout: &Layout) -> Result<Vec<File>, ServeError> {
-    let dirs = distinct([&layout.log_dir, &layout.snapshot_dir])?;
+    let dirs = distinct(layout.dirs())?;
     dirs.iter()
         .map(|dir| lock(dir, |dir| files::open_private(&dir.join("lock"), false)))
         .collect()
 }
 
 /// As [`lock_store`], but creates nothing, so it works on a read-only volume.
-pub fn lock_to_read(layout: &Layout) -> Result<Vec<File>, ServeError> {
-    let dirs = distinct([&layout.log_dir, &layout.snapshot_dir])?;
+pub fn lock_to_read(dirs: [&Path; 2]) -> Result<Vec<File>, ServeError> {
+    let dirs = distinct(dirs)?;
     let lockable = dirs.iter().filter(|dir| dir.join("lock").exists());
     lockable
         .map(|dir| lock(dir, |dir| File::open(dir.join("lock"))))
@@ -48,9 +48,9 @@ pub fn lock_to_read(layout: &Layout) -> Result<Vec<File>, ServeError> {
 
 /// Keeps a second export out, with no file that would stay behind.
 pub fn create_for_export(dirs: &Dirs) -> Result<Vec<File>, ServeError> {
-    let both = [&dirs.log_dir, &dirs.snapshot_dir];
+    let both = [&*dirs.log_dir, &dirs.snapshot_dir];
     for dir in both {
-        create_durably(dir, 0o700).map_err(StoreError::from)?;
+        Files.create_dir(dir).map_err(StoreError::from)?;
     }
     distinct(both)?
         .iter()
@@ -76,26 +76,11 @@ pub fn check_owner(layout: &Layout) -> Result<(), ServeError> {
     }
 }
 
-fn distinct(dirs: [&PathBuf; 2]) -> Result<Vec<PathBuf>, StoreError> {
+fn distinct(dirs: [&Path; 2]) -> Result<Vec<PathBuf>, StoreError> {
     let resolved = dirs.map(|dir| attempt("resolve", dir, || dir.canonicalize()));
     let mut dirs = resolved.into_iter().collect::<Result<Vec<_>, _>>()?;
     dirs.dedup();
     Ok(dirs)
-}
-
-fn create_durably(dir: &Path, mode: u32) -> Result<(), DiskError> {
-    if dir.is_dir() {
-        return Ok(());
-    }
-    let parent = dir
-        .parent()
-        .filter(|parent| *parent != Path::new(""))
-        .unwrap_or(Path::new("."));
-    create_durably(parent, 0o777)?;
-    attempt("create the directory", dir, || {
-        DirBuilder::new().recursive(true).mode(mode).create(dir)
-    })?;
-    Files.sync(parent)
 }
 
 fn lock(dir: &Path, open: impl FnOnce(&Path) -> io::Result<File>) -> Result<File, ServeError> {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::{self, Poll};
@@ -36,6 +37,8 @@ pub(super) const LOG_BUFFER_BYTES: usize = 2 << 20;
 pub struct Roles {
     pub shard: Option<shard::Setup>,
     pub processor: Option<(Processor, admin::Line)>,
+    /// With the processor. Readable once the server is to stop.
+    pub stop: Option<UnixStream>,
     pub log: Option<log::Setup>,
     pub background: Option<background::Setup>,
     pub busy: Arc<Busy>,
@@ -117,6 +120,18 @@ async fn run(
     };
     glommio::spawn_local(ticker).detach();
 
+    if let Some(stop) = roles.stop {
+        let (stop, post) = (
+            PollableFd::new(stop).context("watch for signals")?,
+            Rc::clone(&post),
+        );
+        let await_stop = async move {
+            _ = stop.readable().await;
+            post.send(Message::Processor(Input::Stop));
+        };
+        glommio::spawn_local(await_stop).detach();
+    }
+
     let always_ready = eventfd(0, EventfdFlags::CLOEXEC).context("make an eventfd")?;
     let mut turns = Turns {
         shard: roles.shard.map(Shard::new).transpose()?,
@@ -125,7 +140,7 @@ async fn run(
             None => None,
         },
         busy: Arc::clone(&roles.busy),
-        log: roles.log.map(|setup| Log::new(setup, &post)).transpose()?,
+        log: roles.log.map(Log::new),
         inputs: Vec::new(),
         always_ready: PollableFd::new(always_ready).context("poll an eventfd")?,
         nudge: PollState::default(),
@@ -181,6 +196,9 @@ impl Turns {
         }
         if let Some(log) = &mut self.log {
             log.collect(post, cx)?;
+            if ticked {
+                log.tick(post);
+            }
         }
         let mut more = false;
         if let Some((processor, admin)) = &mut self.processor {
@@ -224,6 +242,8 @@ fn route(effect: Effect) -> Message {
         Effect::Listen(line) => Message::Shard(0, shard::Message::Listen(Box::new(line))),
         Effect::Append(txns, _) => Message::Log(log::Message::Append(txns)),
         Effect::MarkSnapshot => Message::Log(log::Message::MarkSnapshot),
+        Effect::Roll => Message::Log(log::Message::Roll),
+        Effect::Stop => Message::Log(log::Message::Stop),
         Effect::Rewrite(rewrite) => Message::Log(log::Message::Rewrite(rewrite)),
         Effect::Keeper(request) => request.into(),
         Effect::SaveMembership {

@@ -1,9 +1,9 @@
 //! The store's [`Disk`], on a real file system.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -40,6 +40,21 @@ pub fn open_private(path: &Path, truncate: bool) -> io::Result<File> {
 /// Takes the exclusive `flock`, giving a process that was just killed time to let go.
 pub fn lock(file: &File) -> io::Result<()> {
     retry_while(ErrorKind::WouldBlock, || Ok(file.try_lock()?))
+}
+
+fn create_durably(dir: &Path, mode: u32) -> Result<(), DiskError> {
+    if dir.is_dir() {
+        return Ok(());
+    }
+    let parent = dir
+        .parent()
+        .filter(|parent| *parent != Path::new(""))
+        .unwrap_or(Path::new("."));
+    create_durably(parent, 0o777)?;
+    attempt("create the directory", dir, || {
+        DirBuilder::new().recursive(true).mode(mode).create(dir)
+    })?;
+    Files.sync(parent)
 }
 
 /// Nothing is read twice, and a cached page would slow the direct write that replaces it.
@@ -97,6 +112,10 @@ impl Disk for Files {
 
     fn remove(&self, file: &Path) -> Result<(), DiskError> {
         attempt("remove", file, || fs::remove_file(file))
+    }
+
+    fn create_dir(&self, dir: &Path) -> Result<(), DiskError> {
+        create_durably(dir, 0o700)
     }
 
     fn written_ms(&self, file: &Path) -> Option<i64> {

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -12,20 +11,21 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Instant;
 
-use glommio::io::{DmaFile, OpenOptions, PollableFd};
+use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{FlockOperation, flock};
 
-use super::error::{Context, ServeError};
+use super::error::ServeError;
 use super::post::{self, Post};
 use crate::processor::Input;
 use crate::store::Layout;
 use crate::store::keeper::{Request, Rewrite};
-use crate::store::log::{Link, LogWriter, Segment, SegmentNumber, Ticket, Write};
+use crate::store::log::{Link, LogWriter, Position, Segment, SegmentNumber, Ticket, Write};
 use crate::txn::Txns;
 
 pub enum Message {
     Append(Txns),
     MarkSnapshot,
+    Roll,
     Spare(Segment),
     Rewrite(Rewrite),
     Resume(Link),
@@ -37,8 +37,6 @@ pub struct Setup {
     pub layout: Layout,
     pub direct: bool,
     pub synced: bool,
-    /// Readable once the server is to stop.
-    pub stop: UnixStream,
 }
 
 type Operation<T> = Pin<Box<dyn Future<Output = Result<T, ServeError>>>>;
@@ -54,6 +52,7 @@ pub struct Log {
     files: VecDeque<Rc<SegmentFile>>,
     writes: Vec<(Ticket, Instant, Operation<()>)>,
     phase: Phase,
+    told: Position,
 }
 
 #[derive(PartialEq)]
@@ -65,36 +64,19 @@ enum Phase {
 }
 
 impl Log {
-    pub fn new(
-        Setup {
-            writer,
-            layout,
-            direct,
-            synced,
-            stop,
-        }: Setup,
-        post: &Rc<Post>,
-    ) -> Result<Log, ServeError> {
-        let (stop, post) = (
-            PollableFd::new(stop).context("watch for signals")?,
-            Rc::clone(post),
-        );
-        let await_stop = async move {
-            _ = stop.readable().await;
-            post.send(post::Message::Log(Message::Stop));
-        };
-        glommio::spawn_local(await_stop).detach();
-        Ok(Log {
-            writer,
-            layout,
-            direct,
-            synced,
+    pub fn new(setup: Setup) -> Log {
+        Log {
+            writer: setup.writer,
+            layout: setup.layout,
+            direct: setup.direct,
+            synced: setup.synced,
             messages: Vec::new(),
             opening: VecDeque::new(),
             files: VecDeque::new(),
             writes: Vec::new(),
             phase: Phase::Writing,
-        })
+            told: Position::default(),
+        }
     }
 
     /// Reports what has become durable.
@@ -108,13 +90,25 @@ impl Log {
             self.writer.complete(*ticket, started.elapsed());
             drop(self.writes.swap_remove(at));
         }
+        self.report(post);
+        Ok(())
+    }
+
+    /// Scrubbing reads the segment being written no further than this.
+    pub fn tick(&mut self, post: &Post) {
+        let durable = self.writer.durable();
+        if std::mem::replace(&mut self.told, durable) != durable {
+            post.send(Request::Durable(durable).into());
+        }
+    }
+
+    fn report(&mut self, post: &Post) {
         while let Some(durable) = self.writer.pop_durable() {
             if let Some((segment, follows)) = durable.started {
                 post.send(Request::Started { segment, follows }.into());
             }
             post.send(post::Message::Processor(Input::Durable(durable)));
         }
-        Ok(())
     }
 
     /// Takes in new txns and queues the writes that are due. Returns whether there were any.
@@ -140,9 +134,10 @@ impl Log {
             ));
         }
         let submitted = self.writes.len() > before;
-        if submitted {
+        match submitted {
             // A write is queued by its first poll.
-            self.collect(post, cx)?;
+            true => self.collect(post, cx)?,
+            false => self.report(post),
         }
         if let (Phase::Draining, Some(end)) = (&self.phase, self.writer.end()) {
             self.phase = Phase::Stopped;
@@ -157,6 +152,7 @@ impl Log {
             match message {
                 Message::Append(txns) => self.writer.append(txns),
                 Message::MarkSnapshot => self.writer.mark_snapshot(),
+                Message::Roll => self.writer.roll(),
                 Message::Rewrite(rewrite) if self.phase == Phase::Writing => {
                     self.opening.clear();
                     self.files.clear();

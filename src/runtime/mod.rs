@@ -44,6 +44,7 @@ use self::placement::Placement;
 pub use self::progress::Progress;
 use self::read_ahead::ReadAhead;
 pub use self::security::Credentials;
+use crate::commands::Trouble;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::interop::{Dirs, import};
@@ -51,9 +52,9 @@ use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
 use crate::processor::{Audit, Processor};
 use crate::store::keeper::Keeper;
 use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
-use crate::store::recovery::{self, NewStore, Recovered};
+use crate::store::recovery::{NewStore, Recovered};
 use crate::store::schedule::Schedule;
-use crate::store::{Layout, StoreError};
+use crate::store::{Layout, StoreError, repair};
 use crate::zab::Zab;
 
 /// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails. It calls `ready`
@@ -115,7 +116,8 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     };
     let writer = LogWriter::new(recovered.store, recovered.end, settings);
     let schedule = Schedule::new(config, recovered.growth, recovered.snapshot_bytes, rng());
-    let zab = Zab::new(config, recovered.state.zxid, recovered.epochs, clock.now());
+    let zab = Zab::new(config, recovered.state.zxid, recovered.epochs, clock.now())
+        .repairing(recovered.is_repairing);
     let processor = Processor::new(
         config.clone(),
         recovered.state,
@@ -192,8 +194,8 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         layout,
         direct: device.direct,
         synced: config.force_sync,
-        stop,
     });
+    roles[placement.processor].stop = Some(stop);
     let config_file = config
         .ensemble
         .as_ref()
@@ -257,12 +259,17 @@ fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {
             },
         ),
     };
-    let recovered = recovery::recover(
+    let recovered = repair::recover(
         &ReadAhead::default(),
         layout,
         config.create_store.then_some(new),
+        config.ensemble.as_ref(),
     )?;
     let Recovered { state, summary, .. } = &recovered;
+    if recovered.is_repairing {
+        tracing::warn!("{}", Trouble::Repairing.text());
+        return Ok(recovered);
+    }
     if let Some((path, offset)) = &summary.unsealed_end {
         tracing::warn!(
             "the last run did not stop cleanly: the log ends at byte {offset} of {path:?} \

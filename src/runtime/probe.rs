@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::future::poll_fn;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -111,7 +110,6 @@ impl Probe {
             background: 0,
         };
         let post = Post::connect(placement, post::mesh(1).remove(0)).await;
-        let (stop, _never_written) = UnixStream::pair().context("make a socket pair")?;
         let settings = WriterSettings {
             block: self.device.block,
             // Each txn is then a write of its own.
@@ -124,9 +122,8 @@ impl Probe {
             layout: self.layout.clone(),
             direct: self.device.direct,
             synced: true,
-            stop,
         };
-        let mut log = Log::new(setup, &post)?;
+        let mut log = Log::new(setup);
         (self.oldest..self.oldest + SEGMENTS).for_each(|number| offer(&post, number));
 
         let (started, mut in_flight, mut is_first) = (Instant::now(), 0, true);

@@ -119,6 +119,10 @@ impl Disk for Progress {
         Files.remove(file)
     }
 
+    fn create_dir(&self, dir: &Path) -> Result<(), DiskError> {
+        Files.create_dir(dir)
+    }
+
     fn settle(&self, segment: &Path) -> Result<(), DiskError> {
         Files.settle(segment)
     }

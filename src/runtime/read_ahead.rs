@@ -109,6 +109,10 @@ impl Disk for ReadAhead {
         self.afresh().remove(file)
     }
 
+    fn create_dir(&self, dir: &Path) -> Result<(), DiskError> {
+        Files.create_dir(dir)
+    }
+
     fn settle(&self, segment: &Path) -> Result<(), DiskError> {
         self.afresh().settle(segment)
     }

@@ -103,6 +103,13 @@ impl SimDisk {
         !self.0.borrow().is_powered()
     }
 
+    /// Whether all that reads see is durable, and no write is on its way or about to fail.
+    pub fn is_at_rest(&self) -> bool {
+        let image = self.0.borrow();
+        let is_renaming = image.names_unsynced.iter().any(|it| it.name.is_some());
+        image.writes_unsynced.is_empty() && !is_renaming && image.changes_left.is_none()
+    }
+
     /// Only the process dies: what it left unsynced stays visible, and at risk.
     pub fn kill(&self) {
         self.0.borrow_mut().changes_left = None;
@@ -264,7 +271,6 @@ impl Disk for SimDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<(), DiskError> {
-        assert_eq!(from.parent(), to.parent(), "a rename stays in a directory");
         self.change("rename", from, |image| {
             let inode = image.inode(from)?;
             image.set_name(inode, from, Some(to));
@@ -278,6 +284,10 @@ impl Disk for SimDisk {
             image.set_name(inode, file, None);
             Ok(())
         })
+    }
+
+    fn create_dir(&self, dir: &Path) -> Result<(), DiskError> {
+        self.change("create", dir, |_| Ok(()))
     }
 
     fn settle(&self, segment: &Path) -> Result<(), DiskError> {

@@ -2,5 +2,7 @@
 
 mod disk;
 mod ensemble;
+mod harm;
 
 pub use disk::{SimDisk, WriteId};
+pub use harm::Harm;

@@ -9,7 +9,6 @@ use std::path::Path;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::keeper::remove_if_present;
 use super::log::{Packer, SegmentNumber};
 use super::manifest::{Base, Listed, Manifest, Usage};
 use super::snapshot::{SnapshotReader, SnapshotWriter};
@@ -84,7 +83,7 @@ impl<'a> Builder<'a> {
     pub(super) fn copy_snapshot(&mut self, reader: SnapshotReader) -> Result<(), StoreError> {
         let (unfinished, zxid) = (self.layout.unfinished_snapshot(), reader.zxid);
         let copied = reader.copy(self.disk, self.manifest.store, &unfinished);
-        copied.inspect_err(|_| _ = remove_if_present(self.disk, &unfinished))?;
+        copied.inspect_err(|_| _ = self.disk.remove_if_present(&unfinished))?;
         Ok(self.disk.rename(&unfinished, &self.layout.snapshot(zxid))?)
     }
 
@@ -163,7 +162,7 @@ fn check_vacant(
 }
 
 fn remove_data(disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
-    remove_if_present(disk, &layout.unfinished_snapshot())?;
+    disk.remove_if_present(&layout.unfinished_snapshot())?;
     for dir in [&layout.log_dir, &layout.snapshot_dir] {
         for name in disk.list(dir)?.iter().filter(|name| Layout::is_data(name)) {
             disk.remove(&dir.join(name))?;

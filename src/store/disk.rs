@@ -23,6 +23,9 @@ pub trait Disk {
 
     fn remove(&self, file: &Path) -> Result<(), DiskError>;
 
+    /// Durably, unless it is there already.
+    fn create_dir(&self, dir: &Path) -> Result<(), DiskError>;
+
     /// Waits until no write of an earlier process can still land in a segment.
     fn settle(&self, segment: &Path) -> Result<(), DiskError>;
 
@@ -31,6 +34,13 @@ pub trait Disk {
         match self.list(dir) {
             Err(error) if error.source.kind() == io::ErrorKind::NotFound => Ok(None),
             names => names.map(Some),
+        }
+    }
+
+    fn remove_if_present(&self, file: &Path) -> Result<(), DiskError> {
+        match self.remove(file) {
+            Err(error) if error.source.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
         }
     }
 
@@ -74,5 +84,12 @@ impl DiskError {
             self.source.kind(),
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
         )
+    }
+
+    /// Whether the bytes are gone, as opposed to out of this process's reach.
+    pub fn is_loss(&self) -> bool {
+        let is_bad_block = |code| matches!(code, libc::EIO | libc::EBADMSG | libc::EUCLEAN);
+        self.source.kind() == io::ErrorKind::NotFound
+            || (self.action == "read" && self.source.raw_os_error().is_none_or(is_bad_block))
     }
 }

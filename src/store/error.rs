@@ -5,29 +5,28 @@ use std::path::{Path, PathBuf};
 use super::DiskError;
 use crate::id::Zxid;
 
-const RESTORE: &str = "nothing was changed; `ringkeeper check` says what is whole, and `ringkeeper restore` \
-    builds a new store from that, with --to-zxid, or from a backup";
-/// Where a restore from these files would meet the same error.
-const REPLACE: &str = "nothing was changed; move ringkeeper/ and any version-2/ aside, under both dataDir \
-    and dataLogDir, then restore from a backup, or, in an ensemble that has a quorum without this member, \
-    start it so that it syncs from the leader";
+const SALVAGE: &str = "nothing was changed; `ringkeeper salvage` builds a new store from what is whole and \
+    says what is lost, or `ringkeeper restore` builds one from a backup";
+/// Where a member cannot know that its epochs are whole, and so does not repair itself unasked.
+const REPLACE: &str = "nothing was changed; in an ensemble that has a quorum without this member, run \
+    `ringkeeper repair` and start it; otherwise use `ringkeeper salvage`, or restore from a backup";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{0}; check the directory's owner, its free space and the device")]
     Disk(#[from] DiskError),
 
-    #[error("{path:?} is damaged at byte {offset}, where it was durable: {cause}; {RESTORE}")]
+    #[error("{path:?} is damaged at byte {offset}, where it was durable: {cause}; {SALVAGE}")]
     Corrupt {
         path: PathBuf,
         offset: u64,
         cause: String,
     },
 
-    #[error("{0:?} is part of the log and is missing; put it back, or restore from a backup")]
+    #[error("{0:?} is part of the log and is missing; put it back if you can; {SALVAGE}")]
     Missing(PathBuf),
 
-    #[error("{path:?} ends at byte {len} but was {expected} bytes long; {RESTORE}")]
+    #[error("{path:?} ends at byte {len} but was {expected} bytes long; {SALVAGE}")]
     Shortened {
         path: PathBuf,
         len: u64,
@@ -37,11 +36,11 @@ pub enum StoreError {
     #[error("{0:?} was written after the manifest, which must be an old copy; {REPLACE}")]
     Unlisted(PathBuf),
 
-    #[error("{path:?} is ahead of the log, which ends at txn {log_end}; {RESTORE}")]
+    #[error("{path:?} is ahead of the log, which ends at txn {log_end}; {SALVAGE}")]
     LogBehind { path: PathBuf, log_end: Zxid },
 
     #[error(
-        "{dir:?} has no whole snapshot at or after txn {log_start}, where the log starts; {REPLACE}"
+        "{dir:?} has no whole snapshot at or after txn {log_start}, where the log starts; {SALVAGE}"
     )]
     NoSnapshot { dir: PathBuf, log_start: Zxid },
 
@@ -50,7 +49,7 @@ pub enum StoreError {
 
     #[error(
         "{empty:?} is empty but the other half of the store is in {other:?}; \
-         mount the missing volume, or correct dataDir and dataLogDir"
+         mount the missing volume, or correct dataDir and dataLogDir; if that half is lost, {REPLACE}"
     )]
     HalfMissing { empty: PathBuf, other: PathBuf },
 
@@ -81,6 +80,15 @@ pub enum StoreError {
         what: &'static str,
         remedy: &'static str,
     },
+
+    #[error(
+        "{0:?} belongs to a member that is repairing itself, and holds no whole history; start it in \
+         its ensemble, or give `ringkeeper salvage` the damaged/ directory in it"
+    )]
+    Repairing(PathBuf),
+
+    #[error("{0:?} holds no whole snapshot, and no log from the start; restore from a backup")]
+    NothingWhole(PathBuf),
 
     #[error("{0:?} is a backup; build a store from it with `ringkeeper restore`")]
     IsBackup(PathBuf),
@@ -122,6 +130,32 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// Whether txns or snapshots are lost from these files, which a whole copy would cure.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Disk(error) => error.is_loss(),
+            Self::Corrupt { .. }
+            | Self::Missing(_)
+            | Self::Shortened { .. }
+            | Self::LogBehind { .. }
+            | Self::NoSnapshot { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// The message without its remedy, for a reader that brings its own.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Disk(error) => error.to_string(),
+            _ => {
+                let text = self.to_string();
+                let cause = text.strip_suffix(SALVAGE).unwrap_or(&text);
+                let cause = cause.trim_end_matches("; put it back if you can; ");
+                cause.trim_end_matches("; ").into()
+            }
+        }
+    }
+
     /// Whether this says that `file` is damaged or cannot be read.
     pub(super) fn is_about(&self, file: &Path) -> bool {
         matches!(self, Self::Corrupt { path, .. } | Self::Disk(DiskError { path, .. }) if path == file)

@@ -27,6 +27,18 @@ impl Layout {
         ]
     }
 
+    pub fn dirs(&self) -> [&Path; 2] {
+        [&self.log_dir, &self.snapshot_dir]
+    }
+
+    /// Where a member that repairs itself keeps the files that it had.
+    pub fn damaged(&self) -> Layout {
+        Layout {
+            snapshot_dir: self.snapshot_dir.join("damaged"),
+            log_dir: self.log_dir.join("damaged"),
+        }
+    }
+
     pub fn segment(&self, number: SegmentNumber) -> PathBuf {
         self.log_dir.join(format!("log.{}", number.0))
     }

@@ -6,11 +6,13 @@ use std::path::Path;
 
 use super::log::{Link, Position, Segment, SegmentNumber};
 use super::preamble::{self, FORMAT_VERSION, Magic};
-use super::{Disk, DiskError, Layout, Origin, StoreError};
+use super::{Disk, DiskError, Layout, Origin, StoreError, ballast};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
 const MAGIC: Magic = *b"RKMF";
+/// Shares a byte with the base. A release that knows no repair refuses such a manifest.
+const REPAIRING: u8 = 0x80;
 /// Room for a million segments. A larger file is not a manifest.
 const BYTES_MAX: u64 = 64 << 20;
 
@@ -24,6 +26,8 @@ pub struct Manifest {
     /// The log holds every txn after this one.
     pub log_start: Zxid,
     pub base: Base,
+    /// The files may lack txns that this member has acknowledged.
+    pub is_repairing: bool,
     pub next_segment: SegmentNumber,
     /// In log order: those in use, then the spares.
     pub segments: Vec<Listed>,
@@ -41,6 +45,8 @@ pub enum Base {
     Incoming = 2,
     /// Nothing yet: an import, a backup or a restore is under way. All other files are void.
     Unfinished = 3,
+    /// Nothing: the files are damaged, and on their way to `damaged/`.
+    SettingAside = 4,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +103,7 @@ impl Manifest {
             current_epoch: log_start.epoch(),
             log_start,
             base: Base::Empty,
+            is_repairing: false,
             next_segment: SegmentNumber(1),
             segments: Vec::new(),
             origin: Origin::Own,
@@ -139,6 +146,11 @@ impl Manifest {
         self.segments.iter().rposition(reaches).unwrap_or(0)
     }
 
+    pub fn place_of(&self, number: SegmentNumber) -> Option<usize> {
+        let found = (self.segments).binary_search_by_key(&number, |listed| listed.segment.number);
+        found.ok()
+    }
+
     pub fn note_started(&mut self, number: SegmentNumber, follows: Zxid) {
         let listed = self
             .segments
@@ -169,7 +181,14 @@ impl Manifest {
         let bytes = self.encode();
         layout.manifests().into_iter().try_for_each(|(dir, name)| {
             let unfinished = dir.join(format!("{name}.tmp"));
-            disk.write(&unfinished, 0, &bytes)?;
+            match disk.write(&unfinished, 0, &bytes) {
+                // The second try starts the file afresh, so it repeats no failed sync.
+                Err(error) if error.is_full() => {
+                    ballast::release(disk, dir)?;
+                    disk.write(&unfinished, 0, &bytes)?
+                }
+                written => written?,
+            }
             disk.rename(&unfinished, &dir.join(name))?;
             disk.sync(dir)
         })
@@ -224,6 +243,18 @@ impl Manifest {
         }
     }
 
+    /// The newer of the copies that can be read, whatever is wrong around them.
+    pub fn load_any(disk: &dyn Disk, layout: &Layout) -> Result<Option<Manifest>, StoreError> {
+        let mut copies = Vec::new();
+        for (dir, name) in layout.manifests() {
+            match Self::load_copy(disk, &dir.join(name)) {
+                Err(error) if error.is_damage() => {}
+                copy => copies.extend(copy?),
+            }
+        }
+        Ok(copies.into_iter().max_by_key(|copy| copy.generation))
+    }
+
     pub fn load_copy(disk: &dyn Disk, path: &Path) -> Result<Option<Manifest>, StoreError> {
         let bytes = disk.read(path, 0, disk.len(path)?.min(BYTES_MAX) as usize)?;
         let decoded =
@@ -249,7 +280,7 @@ impl Manifest {
             .u32(self.accepted_epoch.0)
             .u32(self.current_epoch.0);
         out.u64(self.log_start.0)
-            .raw(&[self.base as u8])
+            .raw(&[self.base as u8 | (u8::from(self.is_repairing) * REPAIRING)])
             .u64(self.next_segment.0);
         out.count(self.segments.len());
         for Listed { segment, usage } in &self.segments {
@@ -290,19 +321,25 @@ impl Manifest {
             };
             Ok(Listed { segment, usage })
         };
+        let (store, generation) = (StoreId(input.u64()?), input.u64()?);
+        let (accepted_epoch, current_epoch) = (Epoch(input.u32()?), Epoch(input.u32()?));
+        let (log_start, [base]) = (Zxid(input.u64()?), input.array()?);
+        let is_repairing = base & REPAIRING != 0;
         Ok(Manifest {
-            store: StoreId(input.u64()?),
-            generation: input.u64()?,
-            accepted_epoch: Epoch(input.u32()?),
-            current_epoch: Epoch(input.u32()?),
-            log_start: Zxid(input.u64()?),
-            base: match input.array()? {
-                [0] => Base::Snapshot,
-                [1] => Base::Empty,
-                [2] => Base::Incoming,
-                [3] => Base::Unfinished,
+            store,
+            generation,
+            accepted_epoch,
+            current_epoch,
+            log_start,
+            base: match base & !REPAIRING {
+                0 => Base::Snapshot,
+                1 => Base::Empty,
+                2 => Base::Incoming,
+                3 => Base::Unfinished,
+                4 if is_repairing => Base::SettingAside,
                 _ => return Err(DecodeError::Invalid("base")),
             },
+            is_repairing,
             next_segment: SegmentNumber(input.u64()?),
             segments: Reader::new(input.list(listed)?).items(listed).collect(),
             origin: Origin::decode(&mut input)?,

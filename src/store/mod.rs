@@ -5,6 +5,7 @@
 
 pub mod audit;
 pub mod backup;
+mod ballast;
 mod builder;
 mod disk;
 mod error;
@@ -16,8 +17,10 @@ mod origin;
 mod preamble;
 pub mod purge;
 pub mod recovery;
+pub mod repair;
 pub mod restore;
 pub mod retention;
+pub mod salvage;
 pub mod schedule;
 pub mod single;
 pub mod snapshot;

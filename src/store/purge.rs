@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::keeper::{Verdict, remove_if_present};
+use super::keeper::Verdict;
 use super::retention::{Choice, Holdings, Plan, Policy};
 use super::stored::Stored;
 use super::{Disk, DiskError, Layout, StoreError};
@@ -79,7 +79,7 @@ pub fn remove(stored: Stored<'_>, surplus: &Surplus) -> Result<(), StoreError> {
     let remove = |files: &[PathBuf]| {
         files
             .iter()
-            .try_for_each(|file| remove_if_present(disk, file))
+            .try_for_each(|file| disk.remove_if_present(file))
     };
     remove(&surplus.snapshots)?;
     if !surplus.segments.is_empty() {

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use super::keeper::{Inventory, Verdict, remove_if_present};
+use super::keeper::{Inventory, Verdict};
 use super::log::{self, Link, LogReader};
 use super::manifest::{Base, Manifest, Usage};
 use super::schedule::Growth;
@@ -29,6 +29,8 @@ pub struct Recovered {
     pub store: StoreId,
     /// The accepted and the current one.
     pub epochs: (Epoch, Epoch),
+    /// Whether the state may lack txns that this member has acknowledged.
+    pub is_repairing: bool,
     /// Where the log is now sealed.
     pub end: Link,
     pub inventory: Inventory,
@@ -66,12 +68,16 @@ pub fn recover(
         (None, None) => return Err(StoreError::Absent(layout.log_dir.clone())),
     };
     manifest.check_finished(layout)?;
+    if manifest.base == Base::SettingAside {
+        return Err(StoreError::Repairing(layout.snapshot_dir.clone()));
+    }
     if manifest.origin == Origin::Backup {
         return Err(StoreError::IsBackup(layout.snapshot_dir.clone()));
     }
     log::check_none_unlisted(disk, layout, &manifest)?;
     if manifest.base == Base::Incoming {
         finish_install(disk, layout, &mut manifest)?;
+        manifest.save(disk, layout)?;
     }
     let names = disk.list(&layout.snapshot_dir)?;
     let named = names.iter().filter_map(|name| Layout::snapshot_named(name));
@@ -149,7 +155,7 @@ pub fn recover(
         layout.unfinished_snapshot(),
         layout.incoming_snapshot(),
     ] {
-        remove_if_present(disk, &unfinished)?;
+        disk.remove_if_present(&unfinished)?;
     }
     manifest.save(disk, layout)?;
 
@@ -157,6 +163,7 @@ pub fn recover(
         state,
         store: manifest.store,
         epochs: (manifest.accepted_epoch, manifest.current_epoch),
+        is_repairing: manifest.is_repairing,
         end,
         inventory: Inventory {
             manifest,
@@ -211,7 +218,7 @@ pub(super) fn finish_install(
     }
     disk.sync(dir)?;
     manifest.base = Base::Snapshot;
-    manifest.save(disk, layout)
+    Ok(())
 }
 
 /// The newest state, no later than `through`, that the log can continue, with its snapshot's size if it came from one.
@@ -225,8 +232,11 @@ fn load_base(
     for (&zxid, verdict) in snapshots.range_mut(manifest.log_start..=through).rev() {
         let loaded = snapshot::load(disk, layout, manifest.store, zxid);
         *verdict = Verdict::of(&loaded);
-        if let Ok((state, bytes)) = loaded {
-            return Ok((state, Some(bytes)));
+        match loaded {
+            Ok((state, bytes)) => return Ok((state, Some(bytes))),
+            // Such as a wrong owner, which must not pass for damage.
+            Err(error) if !error.is_damage() => return Err(error),
+            Err(_) => {}
         }
     }
     if manifest.base != Base::Empty {

@@ -46,9 +46,19 @@ pub fn restore(
     rng: SmallRng,
 ) -> Result<Restored, StoreError> {
     // First, so that no server starts empty on the target if this fails or is killed.
-    let mut builder = Builder::begin(source.disk, target, Origin::Own, rng)?;
-    let mut state = state_at(source, request.moment)?;
-    let (through, (accepted, _)) = (state.zxid, source.epochs());
+    let builder = Builder::begin(source.disk, target, Origin::Own, rng)?;
+    let state = state_at(source, request.moment)?;
+    build(builder, state, source.epochs().0, request)
+}
+
+/// Starts a new history at `state`. `accepted` is the highest epoch that its store had seen.
+pub(super) fn build(
+    mut builder: Builder<'_>,
+    mut state: State,
+    accepted: Epoch,
+    request: Request,
+) -> Result<Restored, StoreError> {
+    let through = state.zxid;
     let epoch = Epoch(through.epoch().0.saturating_add(request.epoch_margin));
     if epoch <= accepted || epoch >= Epoch::MAX {
         return Err(StoreError::Margin {

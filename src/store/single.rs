@@ -15,7 +15,8 @@ pub fn segment_txns<E: From<StoreError>>(
     path: &Path,
     visit: impl FnMut(&Txn<'_>, &[u8]) -> Result<ControlFlow<()>, E>,
 ) -> Result<(), E> {
-    let (store, segment, follows) = log::identify(disk, path)?;
+    let (store, segment, previous) = log::identify(disk, path)?;
+    let follows = previous.zxid;
     let dir = path.parent().unwrap_or(path);
     let layout = Layout {
         snapshot_dir: dir.into(),

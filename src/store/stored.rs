@@ -75,6 +75,9 @@ impl<'a> Stored<'a> {
         let manifest = Manifest::load(disk, layout)?
             .ok_or_else(|| StoreError::NoStore(layout.snapshot_dir.clone()))?;
         manifest.check_finished(layout)?;
+        if manifest.is_repairing {
+            return Err(StoreError::Repairing(layout.snapshot_dir.clone()));
+        }
         log::check_none_unlisted(disk, layout, &manifest)?;
         Ok(Stored::new(
             disk,

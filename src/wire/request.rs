@@ -13,6 +13,8 @@ pub struct Header {
 }
 
 impl Header {
+    pub const BYTES: usize = 8;
+
     #[inline]
     pub fn decode(frame: &[u8]) -> Decoded<(Header, &[u8])> {
         let mut input = Reader::new(frame);
@@ -132,6 +134,18 @@ impl<'a> Update<'a> {
             })),
             op::CLOSE_SESSION => Ok(Update::CloseSession),
             _ => Write::decode(code, input).map(Update::One),
+        }
+    }
+
+    /// Whether it can only make the tree smaller.
+    pub fn only_removes(&self) -> bool {
+        let removes =
+            |write: &Write<'_>| matches!(write, Write::Delete { .. } | Write::Check { .. });
+        match self {
+            Update::One(write) => removes(write),
+            Update::Multi(writes) => writes.iter().all(removes),
+            Update::CloseSession => true,
+            Update::Malformed | Update::Reconfig(_) => false,
         }
     }
 

@@ -11,11 +11,15 @@ use crate::wire::election::{Notification, Standing, Vote};
 /// How long a quorum waits for a better vote, and the first gap between resends.
 const FINALIZE_WAIT: Duration = Duration::from_millis(200);
 const RESEND_GAP_MAX: Duration = Duration::from_millis(1600);
+/// How long a member that would rather not lead waits for another that can.
+const RELUCTANCE: Duration = Duration::from_secs(1);
 
 pub struct Election {
     pub since: Duration,
     /// No vote is cast before then, so that a role that fails at once cannot spin.
     start_at: Duration,
+    /// Until then it casts no vote for itself.
+    reluctant_until: Option<Duration>,
     /// Until this member has voted, the newest notification from each peer.
     early: Option<BTreeMap<ServerId, Notification>>,
     /// This round's notifications.
@@ -33,6 +37,7 @@ impl Election {
         Election {
             since: now,
             start_at: now + delay,
+            reluctant_until: (member.has_yielded || member.is_disk_full).then(|| now + RELUCTANCE),
             early: Some(BTreeMap::new()),
             tally: BTreeMap::new(),
             settled: BTreeMap::new(),
@@ -46,6 +51,7 @@ impl Election {
     pub fn restart(&mut self, member: &Member) {
         *self = Election {
             since: self.since,
+            reluctant_until: self.reluctant_until,
             ..Election::new(member, Duration::ZERO)
         };
     }
@@ -59,13 +65,20 @@ impl Election {
             .take_if(|_| member.is_settled() && now >= self.start_at)
         {
             member.round = member.round.wrapping_add(1);
-            self.cast(own_vote(member), mesh, member);
+            self.cast(self.first_vote(member), mesh, member);
             early
                 .into_iter()
                 .for_each(|(from, notification)| self.hear(from, notification, mesh, member));
         }
         if self.early.is_some() {
             return None;
+        }
+        if self
+            .reluctant_until
+            .take_if(|until| now >= *until)
+            .is_some()
+        {
+            self.cast(own_vote(member).max(member.vote), mesh, member);
         }
         if let Some(running) = self.running_leader(member) {
             (member.round, member.vote) = (running.round, running.vote);
@@ -108,7 +121,7 @@ impl Election {
             return;
         }
         if !member.is_voter(from) {
-            if theirs.standing == Standing::Looking {
+            if theirs.standing == Standing::Looking && !member.is_repairing {
                 mesh.send(from, looking(member), member);
             }
             return;
@@ -116,7 +129,9 @@ impl Election {
         match theirs.standing {
             Standing::Looking => {
                 self.settled.remove(&from);
-                self.hear_looking(from, theirs, mesh, member);
+                if !member.is_repairing {
+                    self.hear_looking(from, theirs, mesh, member);
+                }
             }
             // A voter that observes has not heard of the open reconfig that gives it its vote.
             Standing::Following | Standing::Leading | Standing::Observing => {
@@ -139,11 +154,18 @@ impl Election {
             && member
                 .memberships()
                 .any(|membership| membership.weight(theirs.vote.leader) > 0);
-        let offer = if can_win { theirs.vote } else { Vote::NONE };
+        // A reluctant member still backs no history that is shorter than its own.
+        let own = own_vote(member);
+        let is_recent = (theirs.vote.epoch, theirs.vote.zxid) >= (own.epoch, own.zxid);
+        let offer = if can_win && is_recent {
+            theirs.vote
+        } else {
+            Vote::NONE
+        };
         if theirs.round > member.round {
             member.round = theirs.round;
             self.tally.clear();
-            self.cast(own_vote(member).max(offer), mesh, member);
+            self.cast(self.first_vote(member).max(offer), mesh, member);
         } else if theirs.round == member.round && offer > member.vote {
             self.cast(offer, mesh, member);
         } else if theirs.round < member.round || theirs.vote < member.vote {
@@ -153,6 +175,11 @@ impl Election {
         if theirs.round == member.round {
             self.tally.insert(from, theirs);
         }
+    }
+
+    fn first_vote(&self, member: &Member) -> Vote {
+        self.reluctant_until
+            .map_or(own_vote(member), |_| Vote::NONE)
     }
 
     fn cast(&mut self, vote: Vote, mesh: &mut Mesh, member: &mut Member) {
@@ -178,7 +205,9 @@ impl Election {
             theirs.standing == Standing::Leading && theirs.vote.leader == **id
         };
         let is_followed = |claim: &Notification| {
-            let is_recent = claim.vote >= own_vote(member);
+            let (vote, own) = (claim.vote, own_vote(member));
+            let is_recent =
+                !member.is_repairing && (vote.epoch, vote.zxid) >= (own.epoch, own.zxid);
             member.membership().is_quorum(|id| {
                 let same = |theirs: &Notification| {
                     (theirs.vote.leader, theirs.vote.epoch) == (claim.vote.leader, claim.vote.epoch)
@@ -202,7 +231,8 @@ fn backs(theirs: &Notification, vote: Vote, me: ServerId) -> bool {
 
 fn own_vote(member: &Member) -> Vote {
     let membership = member.membership();
-    match membership.is_voter(member.id) && membership.weight(member.id) > 0 {
+    match membership.is_voter(member.id) && membership.weight(member.id) > 0 && !member.is_repairing
+    {
         true => Vote::new(member.id, member.current_epoch, member.journal.last),
         false => Vote::NONE,
     }

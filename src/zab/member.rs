@@ -1,5 +1,6 @@
 //! What a member keeps through every change of role.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::journal::Journal;
@@ -7,7 +8,7 @@ use super::links::Links;
 use super::restore::Restoring;
 use super::{Effect, Event};
 use crate::config::{Address, Ensemble, Membership};
-use crate::id::{Epoch, ServerId};
+use crate::id::{Epoch, ServerId, SessionId};
 use crate::metrics::SyncCounts;
 use crate::store::keeper::Request;
 use crate::time::{Now, Throttle};
@@ -31,8 +32,18 @@ pub struct Member {
     pub current_epoch: Epoch,
     pub round: i64,
     pub vote: Vote,
-    /// The epoch whose leader asked for a cut that the log could not make, and must send a SNAP.
+    /// The epoch whose leader must send a SNAP, as when the log cannot be cut where it asks.
     pub needs_snap_in: Option<Epoch>,
+    /// Its log may lack what it has acknowledged, so it takes no part in making a leader.
+    pub is_repairing: bool,
+    pub is_disk_full: bool,
+    pub is_retiring: bool,
+    /// It has just handed over, and does not stand in the next election.
+    pub has_yielded: bool,
+    /// The last time at which a leader, backed by a quorum, is known to have heard of its clients.
+    pub contact: Option<Duration>,
+    /// Sessions heard from since the last ping.
+    pub touched: BTreeMap<SessionId, Duration>,
     pub journal: Journal,
     pub links: Links,
     /// Changes that the store has been asked for and has not made durable.
@@ -80,6 +91,11 @@ impl Member {
 
     pub fn election_address(&self, id: ServerId) -> Option<Address> {
         self.line_of(id).map(|line| line.election.clone())
+    }
+
+    /// Whether it tells its leader that it has no history.
+    pub fn wants_snap(&self) -> bool {
+        self.is_repairing || self.needs_snap_in == Some(self.accepted_epoch)
     }
 
     /// Whether the files hold all that this member has taken in.

@@ -4,18 +4,19 @@
 //! the [`Event`]s, applies what is committed and adds its own requests; then [`Zab::flush`].
 
 mod election;
+mod handover;
 mod journal;
 mod leader;
 mod learner;
 mod links;
 mod member;
 mod mesh;
+mod messages;
 mod position;
+mod requests;
 mod restore;
 
 use std::time::Duration;
-
-use bytes::Bytes;
 
 use self::election::Election;
 use self::journal::Journal;
@@ -23,20 +24,18 @@ use self::leader::Leader;
 use self::learner::Learner;
 use self::member::Member;
 use self::mesh::{Heard, Mesh};
+pub use self::messages::{Effect, Event};
 pub use self::position::Position;
-use crate::config::{self, Address, Config, Ensemble, Membership};
-use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
+use crate::config::{Config, Ensemble, Membership};
+use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::{HISTORY_BYTES, txn_bytes_max};
 use crate::metrics::{Mode, SyncCounts};
 use crate::state::State;
-use crate::store::keeper::{Part, Request, Rewrite};
+use crate::store::keeper::Part;
 use crate::time::Now;
-use crate::transport::{LinkEvent, Outbound, Port};
+use crate::transport::{LinkEvent, Port};
 use crate::txn::Txns;
-use crate::wire::codes::{Code, op};
 use crate::wire::election::{Notification, Standing, Vote};
-use crate::wire::quorum::{Forwarded, ToLeader};
-use crate::wire::request::Reconfig;
 
 /// The id in a standalone server's session ids, as in ZooKeeper.
 const STANDALONE_ID: ServerId = ServerId(1);
@@ -44,53 +43,6 @@ const STANDALONE_ID: ServerId = ServerId(1);
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 /// Beyond a txn or a request: the fields around it, or a ping's sessions.
 const PACKET_SLACK_BYTES: usize = 1 << 20;
-
-/// What ZAB and the processor leave for other roles to carry out.
-pub enum Effect {
-    /// For a client's connection or a member's link.
-    Socket(ConnId, Outbound),
-    /// The bytes are for a member that logs in, to send before it does.
-    Dial(ConnId, Address, Box<[u8]>),
-    /// This member's own line has changed.
-    Listen(config::Member),
-    /// Txns for the log, and how many.
-    Append(Txns, usize),
-    /// A snapshot falls after the txns appended so far.
-    MarkSnapshot,
-    Rewrite(Rewrite),
-    Keeper(Request),
-    /// Records a membership beside zoo.cfg, as the one in force or the one proposed.
-    SaveMembership {
-        membership: Membership,
-        committed: bool,
-    },
-}
-
-/// For the processor.
-pub enum Event {
-    /// The tree is up to date with an established leader.
-    Serving,
-    /// This member has left its role, or taken one: no client of the last may stay.
-    Stopped,
-    /// A SNAP or a TRUNC has made this the state.
-    Replaced(Box<State>),
-    /// An operator has made this the state.
-    Restored(Box<State>),
-    Synced(ConnId),
-    /// On a leader: a learner has heard from a session.
-    Touched(SessionId, Duration),
-    /// On a leader: a session wants to resume on the learner behind `link`.
-    Revalidate {
-        link: ConnId,
-        session: SessionId,
-        timeout: Duration,
-    },
-    /// The leader's answer to that. To a leader's own client it says only that it still leads.
-    Revalidated {
-        session: SessionId,
-        valid: bool,
-    },
-}
 
 /// Why a role ends.
 struct Leave {
@@ -119,6 +71,8 @@ enum Role {
     Looking(Election),
     Leading(Leader),
     Learning(Learner),
+    /// The process is about to end.
+    Retired,
 }
 
 pub struct Zab {
@@ -153,6 +107,12 @@ impl Zab {
             round: 0,
             vote: Vote::NONE,
             needs_snap_in: None,
+            is_repairing: false,
+            is_disk_full: false,
+            is_retiring: false,
+            has_yielded: false,
+            contact: None,
+            touched: Default::default(),
             journal: Journal::new(last, if is_standalone { 0 } else { HISTORY_BYTES }),
             links: Default::default(),
             storing: 0,
@@ -174,6 +134,25 @@ impl Zab {
             leaving: None,
             initial_counter: config.initial_counter,
         }
+    }
+
+    /// For a store that may lack what this member has acknowledged.
+    pub fn repairing(mut self, is_repairing: bool) -> Zab {
+        self.member.is_repairing = is_repairing;
+        self
+    }
+
+    pub fn is_repairing(&self) -> bool {
+        self.member.is_repairing
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.member.is_disk_full
+    }
+
+    /// From when clients may be held, should this member lose its leader.
+    pub fn contact(&self) -> Option<Duration> {
+        self.member.contact.filter(|_| !self.member.is_retiring)
     }
 
     pub fn id(&self) -> ServerId {
@@ -214,6 +193,11 @@ impl Zab {
         self.member.current_epoch
     }
 
+    #[cfg(test)]
+    pub fn counts(&self) -> SyncCounts {
+        self.member.counts
+    }
+
     pub fn journal(&self) -> &Journal {
         &self.member.journal
     }
@@ -221,6 +205,9 @@ impl Zab {
     pub fn hear(&mut self, conn: ConnId, event: LinkEvent) {
         let member = &mut self.member;
         match (event, member.links.find(conn)) {
+            (LinkEvent::Accepted(_), _) if matches!(self.role, Role::Retired) => {
+                member.links.abort(conn)
+            }
             (LinkEvent::Accepted(port), _) => {
                 member.links.accept(conn, port);
                 if port == Port::Election {
@@ -238,6 +225,11 @@ impl Zab {
 
     pub fn note_durable(&mut self, zxid: Zxid) {
         self.member.journal.note_durable(zxid);
+    }
+
+    /// So that a start can do without the segment being written. The member must be serving.
+    pub fn roll_log(&mut self) {
+        self.member.store(Effect::Roll);
     }
 
     /// The oldest change that the store was asked for is durable.
@@ -286,7 +278,7 @@ impl Zab {
             }
         }
         let result = match &mut self.role {
-            Role::Looking(_) => Ok(()),
+            Role::Looking(_) | Role::Retired => Ok(()),
             Role::Leading(leader) => leader.advance(&mut self.member),
             Role::Learning(learner) => learner.advance(applied, &mut self.member),
         };
@@ -319,116 +311,6 @@ impl Zab {
         again || !member.events.is_empty()
     }
 
-    /// Whether a write may be proposed, or forwarded, now.
-    #[inline]
-    pub fn has_room(&self) -> bool {
-        self.leaving.is_none()
-            && match &self.role {
-                Role::Looking(_) => false,
-                Role::Leading(leader) => leader.has_room(&self.member),
-                Role::Learning(learner) => learner.is_serving(),
-            }
-    }
-
-    /// On a leader with room: numbers a txn, which the caller appends to the buffer after its length.
-    #[inline]
-    pub fn propose(&mut self) -> (Zxid, &mut Vec<u8>) {
-        let Role::Leading(leader) = &mut self.role else {
-            panic!("only a leader proposes")
-        };
-        let zxid = leader.take_zxid();
-        (zxid, self.member.journal.push(zxid))
-    }
-
-    /// On a learner: passes a request, or the asking for a session, to the leader.
-    #[inline]
-    pub fn tell_leader(&mut self, packet: ToLeader<'_>) {
-        let Role::Learning(learner) = &self.role else {
-            panic!("only a learner has a leader")
-        };
-        learner.send(packet, &mut self.member);
-    }
-
-    /// Starts a sync, which ends in [`Event::Synced`]. `request` is its forwarded form.
-    pub fn sync(&mut self, conn: ConnId, request: Forwarded<&[u8]>) {
-        debug_assert_eq!(request.op, op::SYNC);
-        match &mut self.role {
-            Role::Looking(_) => {}
-            Role::Leading(leader) => leader.confirm(Event::Synced(conn)),
-            Role::Learning(learner) => {
-                learner.note_sync(conn);
-                learner.send(ToLeader::Request(request), &mut self.member);
-            }
-        }
-    }
-
-    /// Asks whether a session may resume here, which ends in [`Event::Revalidated`].
-    pub fn revalidate(&mut self, session: SessionId, timeout: Duration) {
-        match &mut self.role {
-            Role::Leading(leader) => leader.confirm(Event::Revalidated {
-                session,
-                valid: true,
-            }),
-            _ => self.tell_leader(ToLeader::Revalidate { session, timeout }),
-        }
-    }
-
-    /// On a learner: reports a session as alive with the next ping.
-    pub fn touch(&mut self, session: SessionId, timeout: Duration) {
-        if let Role::Learning(learner) = &mut self.role {
-            learner.touch(session, timeout);
-        }
-    }
-
-    pub fn next_request(&mut self) -> Option<(ConnId, Forwarded<Bytes>)> {
-        match (&mut self.role, &self.leaving) {
-            (Role::Leading(leader), None) => leader.next_request(&mut self.member),
-            _ => None,
-        }
-    }
-
-    pub fn revalidated(&mut self, link: ConnId, session: SessionId, valid: bool) {
-        if let Role::Leading(leader) = &mut self.role {
-            leader.revalidated(link, session, valid, &mut self.member);
-        }
-    }
-
-    /// On a leader with room: the membership that `request` asks for, were it the next txn.
-    pub fn plan_reconfig(&self, request: &Reconfig<'_>) -> Result<Membership, Code> {
-        let (Role::Leading(leader), false) = (&self.role, self.member.is_standalone) else {
-            return Err(Code::UNIMPLEMENTED);
-        };
-        let current = self.member.membership();
-        if request.version != -1 && request.version != current.version.0 as i64 {
-            return Err(Code::BAD_VERSION);
-        }
-        let voters_min = if self.member.ensemble.standalone_enabled {
-            2
-        } else {
-            1
-        };
-        let next = current.reconfigured(
-            request.joining,
-            request.leaving,
-            request.members,
-            leader.next_zxid(),
-            voters_min,
-        );
-        let next = next
-            .inspect_err(|why| tracing::info!("refusing a reconfig: {why}"))
-            .map_err(|_| Code::BAD_ARGUMENTS)?;
-        if leader.could_commit(&next, &self.member) {
-            Ok(next)
-        } else {
-            Err(Code::NEW_CONFIG_NO_QUORUM)
-        }
-    }
-
-    /// The txn just proposed is a reconfig to `next`.
-    pub fn note_reconfig(&mut self, next: Membership) {
-        self.member.expect_membership(next);
-    }
-
     fn consider(
         &mut self,
         Heard {
@@ -443,7 +325,7 @@ impl Zab {
                 election.restart(member);
             }
             election.hear(from, notification, &mut self.mesh, member);
-        } else if notification.standing == Standing::Looking {
+        } else if notification.standing == Standing::Looking && !member.is_repairing {
             let ours = self.notification();
             self.mesh.send(from, ours, &mut self.member);
         }
@@ -452,7 +334,7 @@ impl Zab {
     fn notification(&self) -> Notification {
         Notification {
             standing: match &self.role {
-                Role::Looking(_) => Standing::Looking,
+                Role::Looking(_) | Role::Retired => Standing::Looking,
                 Role::Leading(_) => Standing::Leading,
                 Role::Learning(learner) if learner.is_observer => Standing::Observing,
                 Role::Learning(_) => Standing::Following,
@@ -464,14 +346,14 @@ impl Zab {
 
     fn take_role(&mut self, leader: ServerId) {
         let member = &mut self.member;
-        member.vote.leader = leader;
+        (member.vote.leader, member.has_yielded) = (leader, false);
         member.events.push(Event::Stopped);
         self.role = match leader == member.id {
             true => Role::Leading(Leader::new(member, self.initial_counter)),
             false => Role::Learning(Learner::new(leader, member)),
         };
         // A member that is still looking would otherwise find out only when it next asks.
-        if member.is_voter(member.id) {
+        if member.is_voter(member.id) && !member.is_repairing {
             self.mesh.announce(self.notification(), &mut self.member);
         }
     }
@@ -485,7 +367,10 @@ impl Zab {
         } else {
             "learner"
         };
-        tracing::warn!("this member is no longer a {role}: {why}");
+        match member.is_retiring || member.has_yielded {
+            true => tracing::info!("this member leaves its role: {why}"),
+            false => tracing::warn!("this member is no longer a {role}: {why}"),
+        }
         member.log_fresh();
         member
             .links
@@ -494,6 +379,7 @@ impl Zab {
             .for_each(|conn| member.links.close(conn));
         member.events.push(Event::Stopped);
         match leader {
+            _ if member.is_retiring => self.finish_retiring(),
             Some(leader) => self.take_role(leader),
             None => {
                 self.role = Role::Looking(Election::new(

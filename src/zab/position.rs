@@ -65,7 +65,7 @@ impl Zab {
             syncs: member.counts,
         };
         match &self.role {
-            Role::Looking(_) => {}
+            Role::Looking(_) | Role::Retired => {}
             Role::Leading(leader) => leader.describe(&mut position, recently, member),
             Role::Learning(learner) => learner.describe(&mut position, recently),
         }

@@ -45,7 +45,10 @@ impl Zab {
                 member.store(Effect::Rewrite(Rewrite::Install(state.freeze())));
                 Some(Restoring::Storing(state))
             }
-            (Some(Restoring::Draining(_)), Role::Looking(_) | Role::Learning(_)) => None,
+            (
+                Some(Restoring::Draining(_)),
+                Role::Looking(_) | Role::Learning(_) | Role::Retired,
+            ) => None,
             (Some(Restoring::Storing(state)), role) if is_settled => {
                 member.journal.restart(state.zxid);
                 member

@@ -1,8 +1,8 @@
 //! `ringkeeper inspect`
 
 mod nodes;
-mod print;
-mod txns;
+pub mod print;
+pub mod txns;
 
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;

@@ -11,7 +11,7 @@ use crate::path;
 use crate::txn::{Change, CreateKind, Txn, TxnHeader};
 
 /// Bounds are inclusive.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Filter {
     /// Only this znode and those below it
     #[arg(long = "path", value_name = "PATH", value_parser = parse_path)]

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::members::Row;
-use super::srvr::Answer;
+use crate::cli::survey::{Answer, Row};
 use crate::config::ClientAddress;
 
 const NO_PORT: &str = "its server line has no client port; add one after a semicolon";
@@ -87,18 +86,9 @@ fn zxid(answer: Option<&Answer>) -> Option<String> {
 }
 
 fn state(answer: Option<&Answer>) -> &'static str {
-    match answer {
-        Some(Answer::Serving { .. }) => "serving",
-        Some(Answer::NotServing(_)) => "not-serving",
-        Some(Answer::Missing(_)) => "unreachable",
-        None => "unknown",
-    }
+    answer.map_or("unknown", Answer::state)
 }
 
 fn cause(answer: Option<&Answer>) -> Option<&str> {
-    match answer {
-        Some(Answer::Serving { .. }) => None,
-        Some(Answer::NotServing(cause) | Answer::Missing(cause)) => Some(cause),
-        None => Some(NO_PORT),
-    }
+    answer.map_or(Some(NO_PORT), Answer::cause)
 }

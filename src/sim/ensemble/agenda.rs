@@ -32,6 +32,7 @@ pub enum Event {
     },
     Client(usize),
     Fault,
+    FreeSpace(usize),
     Calm,
     Inspect,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::agenda::{Agenda, Event, ms};
 use super::history::Write;
 use super::network::{Host, Packet, SocketId};
-use super::plan::{self, SERVERS_MAX, TICK};
+use super::plan::{self, Plan, SERVERS_MAX, SESSION_TIMEOUT, TICK};
 use super::request::{Edit, Key, PATHS, Request, Value};
 use super::tally::Path;
 use super::world::Shared;
@@ -35,6 +35,7 @@ pub struct Client {
 struct Link {
     socket: SocketId,
     dialed_at: Duration,
+    sent_at: Duration,
     is_open: bool,
     input: Vec<u8>,
     pending: VecDeque<Sent>,
@@ -87,10 +88,11 @@ impl Client {
         };
         let is_closing =
             matches!(link.pending.back(), Some(sent) if matches!(sent.request, Request::Close));
+        let is_waiting = (link.pending.front()).is_some_and(|sent| now > sent.at + TICK / 2);
         if is_overdue {
             self.hang_up(world);
         } else if !is_open || is_closing || link.pending.len() > PIPELINE_MAX {
-        } else if is_calm && self.has_progressed {
+        } else if (is_calm && self.has_progressed) || (is_waiting && agenda.one_in(2)) {
             self.send(Request::Ping, world);
         } else if is_calm {
             self.send(Request::Edit(vec![self.draw_edit(world)]), world);
@@ -122,9 +124,10 @@ impl Client {
         match agenda.below(40) {
             0..18 | 24 if is_reader => Request::Sync,
             0..14 => Request::Edit(vec![self.draw_edit(world)]),
+            39 => Request::Ping,
             14..18 => Request::Edit(vec![self.draw_edit(world), self.draw_edit(world)]),
             18..24 => Request::Sync,
-            24 if world.plan.reconfig => draw_reconfig(agenda),
+            24 if world.plan.reconfig => draw_reconfig(&world.plan, agenda),
             _ => Request::Get {
                 key: agenda.below(PATHS.len()),
                 watch: agenda.one_in(2),
@@ -155,6 +158,7 @@ impl Client {
         self.link = Some(Link {
             socket: world.network.dial(host, server, None, agenda),
             dialed_at: agenda.now,
+            sent_at: agenda.now,
             is_open: false,
             input: Vec::new(),
             pending: VecDeque::new(),
@@ -183,6 +187,12 @@ impl Client {
             _ => self.xid,
         };
         let (mut frame, floor) = (Vec::new(), world.history.end());
+        let session = world.history.sessions.entry(self.session).or_default();
+        let gap = world.agenda.now - std::mem::replace(&mut link.sent_at, world.agenda.now);
+        session.sent_at = world.agenda.now;
+        if gap > SESSION_TIMEOUT / 3 {
+            session.lapsed_at = world.agenda.now;
+        }
         frame.sized(|out| request.encode(out.int(xid)));
         let packet = Packet::Data(frame.into());
         world.network.send(link.socket, packet, &mut world.agenda);
@@ -193,7 +203,6 @@ impl Client {
                 floor,
                 outcome: None,
             };
-            let session = world.history.sessions.entry(self.session).or_default();
             session.writes.insert(xid, write);
         }
         link.pending.push_back(Sent {
@@ -261,6 +270,12 @@ impl Client {
             return self.check_event(frame, world);
         }
         let link = self.link.as_mut().expect("it is connected");
+        // A member that is without a leader answers pings, and nothing that came before them.
+        let ping = link.pending.iter().position(|sent| sent.xid == xid::PING);
+        if let Some(at @ 1..) = ping.filter(|_| xid == xid::PING) {
+            link.pending.remove(at);
+            return world.agenda.tally.note(Path::HeldPing);
+        }
         let sent = link.pending.pop_front().expect("a reply has a request");
         assert_eq!(xid, sent.xid, "replies are out of order");
         let (history, agenda) = (&mut world.history, &mut world.agenda);
@@ -343,7 +358,12 @@ fn multi_code(mut body: Reader<'_>) -> Code {
     Code::OK
 }
 
-fn draw_reconfig(agenda: &mut Agenda) -> Request {
+fn draw_reconfig(plan: &Plan, agenda: &mut Agenda) -> Request {
+    if plan.keeps_three_voters {
+        let observers = [(); 2].map(|()| agenda.below(SERVERS_MAX + 1));
+        let lines = (0..SERVERS_MAX).map(|server| plan::line(server, observers.contains(&server)));
+        return Request::Reconfig([None, None, Some(Vec::from_iter(lines).join(","))]);
+    }
     let (server, other) = (agenda.below(SERVERS_MAX), agenda.below(SERVERS_MAX));
     let joining = Some(plan::line(server, agenda.one_in(4)));
     let leaving = Some(plan::id(other).to_string());

@@ -1,10 +1,12 @@
 //! What goes wrong.
 
-use super::agenda::{ms, us};
+use super::agenda::{Event, ms, us};
+use super::damage;
 use super::network::Host;
 use super::server::{Server, Stop};
 use super::tally::Path;
 use super::world::Shared;
+use crate::commands::Query;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -19,10 +21,20 @@ pub enum Fault {
     Pause,
     SlowDisk,
     HungDisk,
+    FullDisk,
+    /// One of the next few changes to the disk fails, and the power stays on.
+    IoError,
+    /// To a file, while its server runs.
+    Rot,
+    /// To a file, while its server is down.
+    Damage,
+    HandOver,
+    /// An operator has a member fetch a SNAP.
+    Refetch,
 }
 
 impl Fault {
-    pub const ALL: [Fault; 14] = [
+    pub const ALL: [Fault; 20] = [
         Fault::Stop(Stop::PowerCut),
         Fault::Stop(Stop::PowerCutInWrite),
         Fault::Stop(Stop::Kill),
@@ -37,6 +49,12 @@ impl Fault {
         Fault::Pause,
         Fault::SlowDisk,
         Fault::HungDisk,
+        Fault::FullDisk,
+        Fault::IoError,
+        Fault::Rot,
+        Fault::Damage,
+        Fault::HandOver,
+        Fault::Refetch,
     ];
 
     pub fn strike(self, servers: &mut [Server], world: &mut Shared) {
@@ -98,6 +116,29 @@ impl Fault {
             Fault::Pause => servers[victim].machine.paused_until = until,
             Fault::SlowDisk => servers[victim].machine.slow_disk_until = until,
             Fault::HungDisk => servers[victim].machine.hung_disk_until = until,
+            Fault::FullDisk => {
+                let disk = &servers[victim].machine.disk;
+                disk.set_capacity(Some(disk.used() + agenda.pick(&[0, 500, 30_000])));
+                agenda.at(until, Event::FreeSpace(victim));
+            }
+            Fault::IoError => {
+                let machine = &mut servers[victim].machine;
+                machine.disk.fail_after(1 + agenda.below(12) as u64);
+                machine.has_io_error = true;
+            }
+            Fault::Rot | Fault::Damage if !world.plan.survives_damage() => {}
+            Fault::Rot => damage::strike(&mut servers[victim], world),
+            Fault::Damage => {
+                let machine = &mut servers[victim].machine;
+                machine.is_damage_due = true;
+                machine.doom(
+                    agenda.pick(&[Stop::PowerCut, Stop::Terminate]),
+                    us(1)..us(2),
+                    agenda,
+                );
+            }
+            Fault::HandOver => servers[victim].ask(Query::HandOver, agenda),
+            Fault::Refetch => servers[victim].ask(Query::Repair, agenda),
         }
     }
 }

@@ -43,6 +43,10 @@ pub struct Session {
     last_xid: i32,
     /// The leader is sure to have heard from it since then.
     pub heard_at: Duration,
+    /// When its client last sent anything, and last did so later than a real client would have.
+    pub sent_at: Duration,
+    pub lapsed_at: Duration,
+    is_expired: bool,
 }
 
 pub struct History {
@@ -135,6 +139,17 @@ impl History {
         self.proposals.insert(zxid, proposal);
     }
 
+    /// A member without a leader keeps this session's client believing in it.
+    pub fn note_held(&self, id: SessionId, now: Duration) {
+        let session = &self.sessions[&id];
+        let is_punctual = now < session.sent_at + SESSION_TIMEOUT / 3
+            && now > session.lapsed_at + 2 * SESSION_TIMEOUT;
+        assert!(
+            !(session.is_expired && is_punctual),
+            "expired session {id} is held"
+        );
+    }
+
     pub fn note_applied(&mut self, state: &State, agenda: &mut Agenda) {
         self.note_shown(state.zxid, agenda);
         let (zxid, digest) = (state.zxid, state.tree.digest());
@@ -175,6 +190,8 @@ impl History {
             _ => {}
         }
         if is_expiry(&txn) {
+            let session = self.sessions.entry(id).or_default();
+            session.is_expired = true;
             return agenda.tally.note(Path::Expiry);
         }
 

@@ -5,9 +5,11 @@
 
 mod agenda;
 mod client;
+mod damage;
 mod faults;
 mod history;
 mod inbox;
+mod matrix;
 mod model;
 mod network;
 mod plan;

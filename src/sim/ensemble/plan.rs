@@ -26,6 +26,8 @@ pub struct Plan {
     /// The first membership. Servers beyond it wait, as observers, for a reconfig to add them.
     pub members: Vec<String>,
     pub reconfig: bool,
+    /// Whether each reconfig lists a whole membership of three voters or more.
+    pub keeps_three_voters: bool,
     pub clients: usize,
     /// Those of the clients that write nothing until the faults end.
     pub readers: usize,
@@ -39,10 +41,12 @@ pub struct Plan {
     pub sync_limit: Duration,
     /// The sizes of values.
     pub paddings: &'static [usize],
-    snap_count: u64,
+    hold_time: Duration,
+    pub scrubs: bool,
+    pub snap_count: u64,
     /// Without it purge soon removes the log that a DIFF or a TRUNC would use.
     keeps_history: bool,
-    segment_blocks: u64,
+    pub segment_blocks: u64,
     batch_txns_max: usize,
     initial_counter: u32,
 }
@@ -71,9 +75,14 @@ impl Plan {
             servers: if reconfig { SERVERS_MAX } else { listed },
             members,
             reconfig,
+            keeps_three_voters: agenda.one_in(3),
             clients: readers + 1 + agenda.below(3),
             readers,
             think: ms(agenda.pick(&[30, 100, 300, 600])),
+            hold_time: ms(agenda.pick(&[0, 3000, 3000, 3000])),
+            scrubs: faults
+                .iter()
+                .any(|it| matches!(it, Fault::Rot | Fault::Damage)),
             faults,
             fault_gap: ms(agenda.pick(&[300, 1000, 1000, 5000])),
             faults_end: ms(2000 + agenda.below(5000) as u64),
@@ -103,6 +112,8 @@ impl Plan {
             faults: Vec::new(),
             faults_end: Duration::MAX,
             ambush: None,
+            hold_time: ms(3000),
+            scrubs: false,
             snap_count: 100_000,
             initial_counter: 0,
             ..Plan::draw(agenda)
@@ -111,6 +122,24 @@ impl Plan {
 
     pub fn is_standalone(&self) -> bool {
         self.servers == 1
+    }
+
+    /// Whether the others are a quorum without any one member, and stay one.
+    pub fn survives_damage(&self) -> bool {
+        let all = self.membership();
+        let is_spare = |lost| all.is_quorum(|id| id != lost);
+        (!self.reconfig || self.keeps_three_voters) && all.voters().all(is_spare)
+    }
+
+    /// Whether what a client sends always gets to its server soon.
+    pub fn reaches_clients(&self) -> bool {
+        let delays = |it: &Fault| {
+            matches!(
+                it,
+                Fault::Partition | Fault::OneWayCut | Fault::Delay | Fault::BrokenLink
+            )
+        };
+        !self.faults.iter().any(delays)
     }
 
     pub fn membership(&self) -> Membership {
@@ -128,6 +157,7 @@ impl Plan {
             init_limit: 2 * self.sync_limit,
             sync_limit: self.sync_limit,
             reconfig: self.reconfig,
+            hold_time: self.hold_time,
             ..Ensemble::new(id(server), membership, TICK)
         };
         let defaults = Config::new("/data".into());
@@ -143,6 +173,7 @@ impl Plan {
                 window: defaults.history.window * u32::from(self.keeps_history),
                 ..defaults.history
             },
+            scrub_interval: self.scrubs.then_some(ms(1000)),
             segment_bytes: self.segment_blocks * BLOCK,
             batch_txns_max: self.batch_txns_max,
             initial_counter: self.initial_counter,

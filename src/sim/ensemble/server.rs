@@ -4,13 +4,16 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::agenda::{Agenda, Event, ms, us};
+use super::damage;
 use super::network::{Packet, SocketId};
 use super::plan::Plan;
 use super::process::{Process, Task};
 use super::tally::Path;
 use super::world::Shared;
+use crate::commands::{Query, Ticket};
 use crate::config::{Config, Membership};
 use crate::id::{Epoch, Zxid};
+use crate::processor::Input;
 use crate::sim::SimDisk;
 use crate::store::StoreError;
 
@@ -34,6 +37,9 @@ pub struct Machine {
     pub paused_until: Duration,
     pub slow_disk_until: Duration,
     pub hung_disk_until: Duration,
+    /// The failure that the disk has in store leaves the power on.
+    pub has_io_error: bool,
+    pub is_damage_due: bool,
 }
 
 pub struct Server {
@@ -88,6 +94,8 @@ impl Server {
             paused_until: Duration::ZERO,
             slow_disk_until: Duration::ZERO,
             hung_disk_until: Duration::ZERO,
+            has_io_error: false,
+            is_damage_due: false,
         };
         Server {
             machine,
@@ -96,6 +104,9 @@ impl Server {
     }
 
     pub fn boot(&mut self, world: &mut Shared) {
+        if std::mem::take(&mut self.machine.is_damage_due) && !world.is_calm {
+            damage::strike(self, world);
+        }
         let (machine, agenda) = (&mut self.machine, &mut world.agenda);
         world.network.unpowered[machine.index] = false;
         if !world.is_calm && world.plan.ambush.is_some_and(|odds| agenda.one_in(odds)) {
@@ -141,8 +152,23 @@ impl Server {
             (Some(_), Stop::PowerCutInWrite) => {
                 self.machine.disk.fail_after(1 + agenda.below(12) as u64)
             }
-            (Some(process), Stop::Terminate) => process.drain(agenda),
+            (Some(process), Stop::Terminate) => process.tell(Input::Stop, agenda),
             (Some(_), Stop::PowerCut | Stop::Kill) => self.end(how, world),
+        }
+    }
+
+    /// Whether no file of its store is damaged, so that another fault is a single one again.
+    pub fn is_healed(&self) -> bool {
+        let is_serving = self
+            .process
+            .as_ref()
+            .is_some_and(|it| it.zab().mode().is_some());
+        is_serving && damage::is_flawless(&self.machine)
+    }
+
+    pub fn ask(&mut self, query: Query, agenda: &mut Agenda) {
+        if let Some(process) = &mut self.process {
+            process.tell(Input::Query(Ticket(0), Box::new(query)), agenda);
         }
     }
 
@@ -168,7 +194,15 @@ impl Server {
     }
 
     fn fail(&mut self, error: StoreError, world: &mut Shared) {
+        // With no room even for a manifest, a server can neither start nor seal its log.
+        if matches!(&error, StoreError::Disk(error) if error.is_full()) {
+            return self.end(Stop::Kill, world);
+        }
         assert!(self.machine.disk.has_failed(), "the store failed: {error}");
+        if std::mem::take(&mut self.machine.has_io_error) {
+            world.agenda.tally.note(Path::IoError);
+            return self.end(Stop::Kill, world);
+        }
         let how = world
             .agenda
             .pick(&[Stop::PowerCut, Stop::PowerCut, Stop::Kill]);

@@ -35,6 +35,16 @@ paths! {
     CounterSpent: "zxid counters spent",
     Expiry: "sessions expired",
     Moved: "writes refused as their session had moved",
+    Handover: "handovers",
+    Held: "connections held through an election",
+    HeldPing: "pings answered while held",
+    Resent: "writes sent again",
+    Damage: "files damaged",
+    Repair: "repairs from peers",
+    Cure: "cures after scrubbing",
+    DiskFull: "full disks",
+    Refused: "writes refused by closing",
+    IoError: "stops on an I/O error",
 }
 
 #[derive(Default, PartialEq)]

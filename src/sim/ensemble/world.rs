@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::agenda::{Agenda, Event, ms};
 use super::client::Client;
+use super::damage;
 use super::history::History;
 use super::network::{Host, Network};
 use super::plan::{self, Plan, SYNC_LIMIT};
@@ -31,6 +32,8 @@ pub struct Shared {
     pub is_calm: bool,
     /// From this time on, no fault so far still delays a message or hides a dead leader.
     pub settled_at: Duration,
+    /// The member whose files have been damaged, until it is whole again.
+    pub wounded: Option<usize>,
 }
 
 impl Shared {
@@ -40,7 +43,7 @@ impl Shared {
 }
 
 pub struct World {
-    shared: Shared,
+    pub shared: Shared,
     pub servers: Vec<Server>,
     clients: Vec<Client>,
 }
@@ -72,6 +75,7 @@ impl World {
             network: Network::default(),
             is_calm: false,
             settled_at: Duration::ZERO,
+            wounded: None,
         };
         World {
             shared,
@@ -150,10 +154,12 @@ impl World {
             }
             Event::Fault if !world.is_calm && !world.plan.faults.is_empty() => {
                 let _span = tracing::info_span!("", ?now).entered();
+                world.wounded.take_if(|server| servers[*server].is_healed());
                 world.agenda.pick(&world.plan.faults).strike(servers, world);
                 let gap = world.plan.fault_gap;
                 world.agenda.within(gap / 8..gap, Event::Fault);
             }
+            Event::FreeSpace(server) => servers[server].machine.disk.set_capacity(None),
             Event::Calm => {
                 world.is_calm = true;
                 // A power cut that is still waiting for its write is called off.
@@ -198,6 +204,9 @@ impl World {
             let (theirs, ours) = (&zab.ensemble().membership, &history.membership);
             if self.shared.plan.reconfig && theirs.members != ours.members {
                 return Err(format!("member {id} has another membership"));
+            }
+            if self.shared.wounded == Some(index) && !damage::is_whole(&server.machine) {
+                return Err(format!("member {id} still needs a damaged file"));
             }
             states.push(state);
         }

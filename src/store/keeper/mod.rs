@@ -1,15 +1,18 @@
-//! The background role: spare segments, snapshots, purge, and the manifest that they all change.
+//! The background role: spare segments, snapshots, purge, scrubbing, and the manifest.
 //!
 //! Work comes in short steps, most urgent first, so a large snapshot never keeps the log waiting
-//! long for a segment. A failed write is fatal, except for lack of space in a file not yet relied on.
+//! long for a segment. A failed write is fatal, except for lack of space.
 
 mod feed;
 mod purge;
 mod rewrite;
+mod scrub;
+mod shortage;
 mod spares;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::io::ErrorKind;
+use std::path::PathBuf;
 
 use rand::rngs::SmallRng;
 
@@ -19,13 +22,16 @@ pub use self::purge::Verdict;
 use self::purge::{Purger, Rest};
 pub use self::rewrite::Rewrite;
 use self::rewrite::Rewriting;
+use self::scrub::Scrubber;
+use self::shortage::{Lack, Shortage};
 use self::spares::Spares;
-use super::log::{Link, Segment, SegmentNumber};
-use super::manifest::{Listed, Manifest, Usage};
+use super::log::{Link, Position, Segment, SegmentNumber};
+use super::manifest::{Base, Listed, Manifest, Usage};
 use super::snapshot::SnapshotWriter;
-use super::{Disk, DiskError, Layout, StoreError};
+use super::{Disk, DiskError, Layout, StoreError, ballast};
 use crate::config::Config;
 use crate::id::{ConnId, Epoch, Zxid};
+use crate::metrics::Scrubbed;
 use crate::state::{FrozenState, State};
 use crate::time::{Now, Throttle, warn_throttled};
 
@@ -34,7 +40,6 @@ const SPARES: usize = 2;
 /// Steps that purge and snapshots may take after each spare. A log that uses spares as fast as
 /// they are made would otherwise leave them none, and grow until the disk is full.
 const STEPS_BETWEEN_SPARES: u32 = 8;
-const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 
 /// The files that recovery found.
 pub struct Inventory {
@@ -49,6 +54,8 @@ pub enum Request {
         accepted: Epoch,
         current: Epoch,
     },
+    /// The history is whole again. It is saved with the epochs that follow.
+    EndRepair,
     /// From the log, which has stopped at this link.
     Rewrite(Rewrite, Link),
     /// Starts on what the learner behind `link` lacks. The log must be durable through `state`.
@@ -65,6 +72,10 @@ pub enum Request {
         segment: SegmentNumber,
         follows: Zxid,
     },
+    /// How far the log is durable, now and then.
+    Durable(Position),
+    /// The server is to stop, so nothing may wait for space any more.
+    Stopping,
     /// The log has stopped for good.
     Seal(Link),
 }
@@ -83,6 +94,10 @@ pub enum Report {
     /// A rewrite is over, and the log goes on from here.
     Resume(Link),
     Fed(ConnId, Part),
+    Space {
+        is_full: bool,
+    },
+    Scrubbed(Scrubbed),
     Sealed,
 }
 
@@ -95,6 +110,7 @@ pub enum Job {
     Feed(ConnId),
     Purge,
     Snapshot,
+    Scrub,
 }
 
 pub struct Keeper {
@@ -103,15 +119,20 @@ pub struct Keeper {
     /// With `forceSync=no`, the first segment that may hold writes not yet synced.
     unsynced_from: Option<SegmentNumber>,
     spares: Spares,
-    spare_retry_at: Duration,
+    shortage: Shortage,
     steps_before_spare: u32,
     purger: Purger,
+    scrubber: Scrubber,
     snapshot: Option<SnapshotWriter>,
     rewriting: Option<Rewriting>,
     feeds: BTreeMap<ConnId, Feed>,
-    /// What may be reported once the manifest is saved.
+    /// Whether the manifest must be saved, even with nothing to report.
+    is_dirty: bool,
+    /// What may be reported, and which files may be reused, once the manifest is saved.
     unsaved: Vec<Report>,
+    unlisted: Vec<PathBuf>,
     reports: Vec<Report>,
+    is_stopping: bool,
     sealed: bool,
     full_warnings: Throttle,
 }
@@ -134,17 +155,21 @@ impl Keeper {
         let inherited = manifest.bytes_from(0) + snapshot_bytes.sum::<u64>();
         Ok(Keeper {
             spares: Spares::gather(disk, &layout, &mut manifest, segment_bytes, rng)?,
-            spare_retry_at: Duration::ZERO,
+            shortage: Shortage::default(),
             steps_before_spare: 0,
             purger: Purger::new(config, snapshots, inherited),
+            scrubber: Scrubber::new(config.scrub_interval),
             unsynced_from: (!config.force_sync).then_some(manifest.next_segment),
             layout,
             manifest,
             snapshot: None,
             rewriting: None,
             feeds: BTreeMap::new(),
+            is_dirty: false,
             unsaved: Vec::new(),
+            unlisted: Vec::new(),
             reports: Vec::new(),
+            is_stopping: false,
             sealed: false,
             full_warnings: Throttle::default(),
         })
@@ -177,11 +202,14 @@ impl Keeper {
                 (self.manifest.accepted_epoch, self.manifest.current_epoch) = (accepted, current);
                 self.unsaved.push(Report::Stored);
             }
+            Request::EndRepair => self.manifest.is_repairing = false,
+            Request::Durable(position) => self.scrubber.durable = position,
+            Request::Stopping => self.is_stopping = true,
             // Saved along with the spare that replaces it.
             Request::Started { segment, follows } => self.manifest.note_started(segment, follows),
             Request::Seal(end) => {
                 self.manifest.seal(end);
-                self.sealed = true;
+                (self.is_stopping, self.sealed) = (true, true);
                 self.unsaved.push(Report::Sealed);
             }
         }
@@ -192,42 +220,56 @@ impl Keeper {
     }
 
     pub fn next_job(&self, now: Now) -> Option<Job> {
-        let spares = self
-            .manifest
-            .segments
-            .iter()
-            .rev()
-            .take_while(|listed| listed.usage == Usage::Spare);
-        let spare =
-            (spares.count() < SPARES && now.elapsed >= self.spare_retry_at).then_some(Job::Spare);
+        let listed = self.manifest.segments.iter().rev();
+        let spares = listed.take_while(|listed| listed.usage == Usage::Spare);
+        let may_retry = self.is_stopping || now.elapsed >= self.shortage.retry_at;
+        let has_tried = self.is_stopping && self.shortage.is_on();
+        let spare = (spares.count() < SPARES && may_retry && !has_tried).then_some(Job::Spare);
         let purge = self.purger.has_work(now).then_some(Job::Purge);
         let wanted = self.feeds.iter().find(|(_, feed)| feed.is_wanted);
         let feed = wanted.map(|(&link, _)| Job::Feed(link));
         let upkeep = feed
             .or(purge)
             .or(self.snapshot.as_ref().map(|_| Job::Snapshot));
-        if !self.unsaved.is_empty() {
-            Some(Job::SaveManifest)
+        let scrub = self.scrubber.is_due(now).then_some(Job::Scrub);
+        let may_purge = !self.sealed && self.manifest.base != Base::Incoming;
+        if self.shortage.is_on() && may_purge && purge.is_some() {
+            purge
+        } else if self.is_dirty || !self.unsaved.is_empty() {
+            may_retry.then_some(Job::SaveManifest)
         } else if self.sealed {
             None
         } else if self.rewriting.is_some() {
-            Some(Job::Rewrite)
+            may_retry.then_some(Job::Rewrite)
         } else if self.steps_before_spare > 0 {
-            upkeep.or(spare)
+            upkeep.or(spare).or(scrub)
         } else {
-            spare.or(upkeep)
+            spare.or(upkeep).or(scrub)
         }
     }
 
     pub fn run(&mut self, job: Job, disk: &dyn Disk, now: Now) -> Result<(), StoreError> {
         self.steps_before_spare = self.steps_before_spare.saturating_sub(1);
+        match self.attempt(job, disk, now) {
+            Err(StoreError::Disk(error))
+                if error.is_full() && (job == Job::Spare || !self.is_stopping) =>
+            {
+                Ok(self.note_shortage(error, disk, now)?)
+            }
+            done => done,
+        }
+    }
+
+    /// A job that fails for lack of space is left ready to be tried again.
+    fn attempt(&mut self, job: Job, disk: &dyn Disk, now: Now) -> Result<(), StoreError> {
         match job {
             Job::SaveManifest => self.save_manifest(disk)?,
             Job::Rewrite => self.rewrite(disk)?,
-            Job::Spare => self.make_spare(disk, now)?,
+            Job::Spare => self.make_spare(disk)?,
             Job::Feed(link) => self.feed(link, disk),
             Job::Purge => self.purge(disk, now)?,
             Job::Snapshot => self.write_snapshot(disk, now)?,
+            Job::Scrub => self.scrub(disk, now),
         }
         Ok(())
     }
@@ -248,15 +290,27 @@ impl Keeper {
         match self.manifest.save(disk, &self.layout) {
             // Each try writes a new file, so this repeats no failed sync.
             Err(error) if error.is_full() => {
-                tracing::warn!("{error}; dropping unfinished and reusable files: free some space");
                 self.spares.release(disk, &self.layout)?;
                 self.abandon_snapshot(disk)?;
                 self.manifest.save(disk, &self.layout)?;
             }
             result => result?,
         }
+        self.is_dirty = false;
         self.reports.append(&mut self.unsaved);
-        Ok(())
+        if self.shortage.lack.is_none() && self.rewriting.is_none() {
+            self.end_shortage();
+        }
+        let mut unlisted = std::mem::take(&mut self.unlisted).into_iter();
+        unlisted.try_for_each(|file| self.spares.recycle(disk, file))
+    }
+
+    /// These have been taken off the manifest in memory.
+    fn note_unlisted(&mut self, segments: &[Listed]) {
+        let numbers = segments.iter().map(|listed| listed.segment.number);
+        self.unlisted
+            .extend(numbers.map(|number| self.layout.segment(number)));
+        self.is_dirty |= !segments.is_empty();
     }
 
     /// The manifest and snapshots vouch for the log, so with `forceSync=no` it is synced first.
@@ -266,7 +320,11 @@ impl Keeper {
         };
         for Listed { segment, usage } in &self.manifest.segments {
             if segment.number >= *from {
-                disk.sync(&self.layout.segment(segment.number))?;
+                match disk.sync(&self.layout.segment(segment.number)) {
+                    // Scrubbing reports a segment that is gone.
+                    Err(error) if error.source.kind() == ErrorKind::NotFound => {}
+                    synced => synced?,
+                }
                 if *usage != Usage::Spare {
                     *from = segment.number;
                 }
@@ -275,34 +333,47 @@ impl Keeper {
         Ok(())
     }
 
-    fn make_spare(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
-        match self.spares.step(disk, &self.layout, &mut self.manifest) {
-            Ok(None) => {}
+    fn make_spare(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
+        let made = match self.spares.has_room(disk, &self.layout) {
+            Some(false) => Err((
+                Lack::Foreseen,
+                DiskError {
+                    action: "make a log segment in",
+                    path: self.layout.log_dir.clone(),
+                    source: ErrorKind::StorageFull.into(),
+                },
+            )),
+            has_room => {
+                // Writes need not wait until a whole segment is written through.
+                if has_room.is_some() && self.shortage.lack == Some(Lack::Foreseen) {
+                    self.end_shortage();
+                }
+                let made = self.spares.step(disk, &self.layout, &mut self.manifest);
+                made.map_err(|error| (Lack::Met, error))
+            }
+        };
+        match made {
+            Ok(None) => Ok(()),
             Ok(Some(segment)) => {
-                self.manifest.segments.push(Listed {
-                    segment,
-                    usage: Usage::Spare,
-                });
+                let usage = Usage::Spare;
+                self.manifest.segments.push(Listed { segment, usage });
                 self.unsaved.push(Report::Spare(segment));
-                self.steps_before_spare = STEPS_BETWEEN_SPARES;
+                (self.steps_before_spare, self.shortage.lack) = (STEPS_BETWEEN_SPARES, None);
+                ballast::restore(disk, &self.layout)
             }
-            Err(error) if error.is_full() => {
-                warn_throttled!(
-                    self.full_warnings,
-                    now,
-                    "{error}; writes will wait once the log is full: free some space"
-                );
-                self.spare_retry_at = now.elapsed + FULL_DISK_RETRY;
-                self.purger.note_full();
-                self.spares.abandon(disk, &self.layout)?;
+            Err((lack, error)) if error.is_full() => {
+                self.shortage.lack = Some(lack);
+                self.spares.abandon(disk, &self.layout).and(Err(error))
             }
-            Err(error) => return Err(error),
+            Err((_, error)) => Err(error),
         }
-        Ok(())
     }
 
     fn purge(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+        let snapshots = self.purger.snapshots.len();
         let step = self.purger.step(disk, &self.layout, &self.manifest, now)?;
+        self.shortage.has_purged |=
+            self.shortage.is_on() && self.purger.snapshots.len() < snapshots;
         let Some(Rest {
             plan,
             was_requested,
@@ -317,7 +388,7 @@ impl Keeper {
             self.purge_log(disk, plan.log_after)?;
         }
         match was_requested {
-            true => remove_if_present(disk, &self.layout.purge_request()),
+            true => disk.remove_if_present(&self.layout.purge_request()),
             false => Ok(()),
         }
     }
@@ -327,11 +398,9 @@ impl Keeper {
         if unlisted.is_empty() {
             return Ok(());
         }
-        self.save_manifest(disk)?;
-        let mut files = unlisted
-            .iter()
-            .map(|listed| self.layout.segment(listed.segment.number));
-        files.try_for_each(|file| self.spares.recycle(disk, file))
+        self.note_unlisted(&unlisted);
+        self.shortage.has_purged = self.shortage.is_on();
+        self.save_manifest(disk)
     }
 
     fn write_snapshot(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
@@ -344,6 +413,7 @@ impl Keeper {
             Ok(Some(bytes)) => {
                 tracing::debug!("wrote snapshot {} of {bytes} bytes", writer.zxid);
                 self.purger.note_written(writer.zxid);
+                self.scrubber.reopen();
                 bytes
             }
             Err(error) if error.is_full() => {
@@ -368,14 +438,6 @@ impl Keeper {
         if self.snapshot.take().is_some() {
             self.reports.push(Report::SnapshotEnded { bytes: None });
         }
-        remove_if_present(disk, &self.layout.unfinished_snapshot())
+        disk.remove_if_present(&self.layout.unfinished_snapshot())
     }
-}
-
-pub(super) fn remove_if_present(disk: &dyn Disk, file: &std::path::Path) -> Result<(), DiskError> {
-    disk.remove(file)
-        .or_else(|error| match error.source.kind() {
-            std::io::ErrorKind::NotFound => Ok(()),
-            _ => Err(error),
-        })
 }

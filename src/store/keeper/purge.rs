@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::remove_if_present;
 use crate::config::{Config, Purge};
 use crate::id::{StoreId, Zxid};
 use crate::store::manifest::Manifest;
@@ -178,7 +177,9 @@ impl Purger {
         };
         if let Some(&surplus) = plan.as_ref().and_then(|plan| plan.surplus.first()) {
             self.snapshots.remove(&surplus);
-            return remove_if_present(disk, &layout.snapshot(surplus)).map(|()| None);
+            return disk
+                .remove_if_present(&layout.snapshot(surplus))
+                .map(|()| None);
         }
         let was_requested = self.requested.take().is_some();
         self.given_up = None;

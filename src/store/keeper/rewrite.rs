@@ -4,9 +4,9 @@ use super::{Keeper, Report};
 use crate::id::Zxid;
 use crate::state::FrozenState;
 use crate::store::log::Link;
-use crate::store::manifest::{Base, Listed};
+use crate::store::manifest::Base;
 use crate::store::snapshot::SnapshotWriter;
-use crate::store::{Disk, StoreError, recovery};
+use crate::store::{Disk, DiskError, StoreError, recovery};
 
 pub enum Rewrite {
     /// Cut the log after this txn.
@@ -16,8 +16,14 @@ pub enum Rewrite {
 }
 
 pub(super) enum Rewriting {
-    Truncate { after: Zxid, end: Link },
-    Install(Box<SnapshotWriter>),
+    Truncate {
+        after: Zxid,
+        end: Link,
+    },
+    /// The state is kept for a new try, should the file not fit.
+    Install(FrozenState, Option<Box<SnapshotWriter>>),
+    /// The manifest starts from the SNAP, which has still to get its name.
+    Name,
 }
 
 impl Keeper {
@@ -26,59 +32,78 @@ impl Keeper {
         if self.snapshot.take().is_some() {
             self.reports.push(Report::SnapshotEnded { bytes: None });
         }
+        self.scrubber.reopen();
         self.rewriting = Some(match rewrite {
             Rewrite::Truncate(after) => Rewriting::Truncate { after, end },
-            Rewrite::Install(state) => {
-                Rewriting::Install(Box::new(SnapshotWriter::new(self.manifest.store, state)))
-            }
+            Rewrite::Install(state) => Rewriting::Install(state, None),
         });
     }
 
     pub(super) fn rewrite(&mut self, disk: &dyn Disk) -> Result<(), StoreError> {
-        let listed = self.manifest.segments.clone();
-        let (end, report) = match self.rewriting.take() {
+        let (end, report) = match &self.rewriting {
             None => return Ok(()),
-            Some(Rewriting::Truncate { after, end }) => {
-                self.sync_log(disk)?;
-                let cut = recovery::cut(
-                    disk,
-                    &self.layout,
-                    &mut self.manifest,
-                    &mut self.purger.snapshots,
-                    after,
-                )?;
-                let (state, end) =
-                    cut.map_or((None, end), |(state, end)| (Some(Box::new(state)), end));
-                self.manifest.seal(end);
-                self.manifest.save(disk, &self.layout)?;
-                (end, Report::Truncated(state))
-            }
-            Some(Rewriting::Install(mut writer)) => {
-                if writer
-                    .step(disk, &self.layout, &self.layout.incoming_snapshot())?
-                    .is_none()
-                {
-                    self.rewriting = Some(Rewriting::Install(writer));
-                    return Ok(());
-                }
-                self.manifest.segments.clear();
-                (self.manifest.log_start, self.manifest.base) = (writer.zxid, Base::Incoming);
-                self.manifest.save(disk, &self.layout)?;
+            Some(Rewriting::Install(..)) => return Ok(self.write_incoming(disk)?),
+            Some(Rewriting::Truncate { after, end }) => self.truncate(*after, *end, disk)?,
+            Some(Rewriting::Name) => {
                 recovery::finish_install(disk, &self.layout, &mut self.manifest)?;
+                let zxid = self.manifest.log_start;
                 self.purger.snapshots.clear();
-                self.purger.note_written(writer.zxid);
-                (
-                    Link {
-                        zxid: writer.zxid,
-                        ..Link::default()
-                    },
-                    Report::Stored,
-                )
+                self.purger.note_written(zxid);
+                let end = Link {
+                    zxid,
+                    ..Link::default()
+                };
+                (end, Report::Stored)
             }
         };
-        self.reports.extend([Report::Resume(end), report]);
-        let unlisted = listed[self.manifest.segments.len()..].iter();
-        let mut files = unlisted.map(|Listed { segment, .. }| self.layout.segment(segment.number));
-        Ok(files.try_for_each(|file| self.spares.recycle(disk, file))?)
+        self.rewriting = None;
+        self.unsaved.extend([Report::Resume(end), report]);
+        Ok(())
+    }
+
+    fn truncate(
+        &mut self,
+        after: Zxid,
+        end: Link,
+        disk: &dyn Disk,
+    ) -> Result<(Link, Report), StoreError> {
+        self.sync_log(disk)?;
+        let (manifest, snapshots) = (&mut self.manifest, &mut self.purger.snapshots);
+        let cut = match recovery::cut(disk, &self.layout, manifest, snapshots, after) {
+            Err(error) if error.is_damage() => {
+                tracing::error!("{}; asking the leader for a SNAP", error.cause());
+                None
+            }
+            cut => cut?,
+        };
+        let (state, end) = cut.map_or((None, end), |(state, end)| (Some(Box::new(state)), end));
+        let listed = self.manifest.segments.clone();
+        self.manifest.seal(end);
+        self.note_unlisted(&listed[self.manifest.segments.len()..]);
+        Ok((end, Report::Truncated(state)))
+    }
+
+    fn write_incoming(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
+        let Some(Rewriting::Install(state, slot)) = &mut self.rewriting else {
+            return Ok(());
+        };
+        let new = || Box::new(SnapshotWriter::new(self.manifest.store, state.clone()));
+        let mut writer = slot.take().unwrap_or_else(new);
+        match writer.step(disk, &self.layout, &self.layout.incoming_snapshot()) {
+            Ok(None) => *slot = Some(writer),
+            Ok(Some(_)) => {
+                let listed = std::mem::take(&mut self.manifest.segments);
+                self.note_unlisted(&listed);
+                (self.manifest.log_start, self.manifest.base) = (writer.zxid, Base::Incoming);
+                (self.is_dirty, self.rewriting) = (true, Some(Rewriting::Name));
+            }
+            Err(error) if error.is_full() => {
+                self.spares.release(disk, &self.layout)?;
+                disk.remove_if_present(&self.layout.unfinished_snapshot())?;
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 }

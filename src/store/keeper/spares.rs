@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::remove_if_present;
 use crate::store::log::{Segment, SegmentNumber};
 use crate::store::manifest::Manifest;
 use crate::store::{Disk, DiskError, Layout};
@@ -48,11 +47,7 @@ impl Spares {
         {
             // A crash may have come between naming a file and listing it.
             manifest.next_segment = manifest.next_segment.max(SegmentNumber(number.0 + 1));
-            if manifest
-                .segments
-                .binary_search_by_key(&number, |listed| listed.segment.number)
-                .is_err()
-            {
+            if manifest.place_of(number).is_none() {
                 spares.recycle(disk, layout.segment(number))?;
             }
         }
@@ -66,7 +61,7 @@ impl Spares {
         let mut surplus = self
             .recycled
             .drain(self.recycled_max.min(self.recycled.len())..);
-        surplus.try_for_each(|file| remove_if_present(disk, &file))
+        surplus.try_for_each(|file| disk.remove_if_present(&file))
     }
 
     /// The file must be durably unlisted.
@@ -77,7 +72,16 @@ impl Spares {
             self.recycled.push(file);
             return Ok(());
         }
-        remove_if_present(disk, &file)
+        disk.remove_if_present(&file)
+    }
+
+    /// Whether the volume has room for the rest of the next segment, if that is known.
+    pub fn has_room(&self, disk: &dyn Disk, layout: &Layout) -> Option<bool> {
+        let space = self
+            .recycled
+            .is_empty()
+            .then(|| disk.space(&layout.log_dir))??;
+        Some(space.free >= self.size - self.filled)
     }
 
     /// Works towards the next segment, and returns it once it is ready to be listed.
@@ -114,7 +118,7 @@ impl Spares {
     /// Gives back the space of every file that is not listed.
     pub fn release(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
         for file in self.recycled.drain(..) {
-            remove_if_present(disk, &file)?;
+            disk.remove_if_present(&file)?;
         }
         self.abandon(disk, layout)
     }
@@ -122,6 +126,6 @@ impl Spares {
     /// Gives back the space of a file that was being written.
     pub fn abandon(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
         self.filled = 0;
-        remove_if_present(disk, &layout.unfinished_segment())
+        disk.remove_if_present(&layout.unfinished_segment())
     }
 }

@@ -3,12 +3,15 @@
 mod format;
 mod pack;
 mod reader;
+mod segment;
+mod survey;
 mod txns;
 mod writer;
 
 pub use format::{BLOCK_BYTES_MIN, Link, Position, Segment, SegmentNumber, segment_bytes};
 pub use pack::Packer;
 pub use reader::{LogReader, check_none_unlisted, check_size, identify};
+pub use survey::{Recheck, scavenge};
 pub use writer::{Durable, LogWriter, Ticket, Write, WriterSettings};
 
 pub const MAGIC: [u8; 4] = format::SegmentHeader::MAGIC;

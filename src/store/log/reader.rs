@@ -12,13 +12,12 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::format::{self, BLOCK_BYTES_MIN, BatchHeader, Link, Position, Segment, SegmentHeader};
+use super::format::{BLOCK_BYTES_MIN, BatchHeader, Link, Position, Segment, SegmentHeader};
+use super::segment::SegmentFile;
 use crate::id::{StoreId, Zxid};
-use crate::store::manifest::{Listed, Manifest, Usage};
+use crate::store::manifest::{Listed, Manifest};
 use crate::store::{Disk, Layout, StoreError};
 use crate::wire::jute::{DecodeError, Decoded};
-
-const READ_AHEAD_BYTES: u64 = 1 << 20;
 
 pub struct LogReader<'a> {
     disk: &'a dyn Disk,
@@ -108,22 +107,15 @@ impl<'a> LogReader<'a> {
                 };
             }
         };
-        let (file, _) = self.current.as_mut().expect("a batch was read");
-        file.body(position.offset, &header)?;
-        let at = (position.offset - file.window_at) as usize + BatchHeader::BYTES;
-        Ok(Some(Batch {
-            path: &file.path,
-            offset: position.offset,
-            body: &file.window[at..][..header.body_len as usize],
-            last: self.tip.zxid,
-        }))
+        let (file, _) = self.current.as_ref().expect("a batch was read");
+        Ok(Some(file.view(position.offset, &header)))
     }
 
     /// A mark says that the chain was durable beyond the tip. Unless it is damaged, a fresh read
     /// therefore finds its next link.
     fn has_grown(&mut self) -> Result<bool, StoreError> {
         if let Some((file, _)) = &mut self.current {
-            file.window.clear();
+            file.read_afresh();
         }
         let tip = self.tip;
         let has_grown = self.step()?.is_ok() || self.enter_next_segment()?;
@@ -141,15 +133,10 @@ impl<'a> LogReader<'a> {
         else {
             return Ok(Err(DecodeError::Truncated));
         };
-        let header = match file.batch_header(at.offset)? {
+        let header = match file.batch(at.offset)? {
             Ok(header) => header,
             Err(cause) => return Ok(Err(cause)),
         };
-        let segment = file.listed.segment;
-        if format::body_crc(segment, at.offset, [file.body(at.offset, &header)?]) != header.body_crc
-        {
-            return Ok(Err(DecodeError::Invalid("checksum")));
-        }
         if (header.previous_crc, header.previous_zxid) != (self.tip.crc, self.tip.zxid) {
             return Err(file.corrupt(
                 at.offset,
@@ -157,9 +144,7 @@ impl<'a> LogReader<'a> {
             ));
         }
         self.tip = header.link(file.bytes(at.offset, BatchHeader::BYTES)?, at, *block);
-        if let Usage::Sealed { last, .. } = file.listed.usage {
-            self.tip.zxid = self.tip.zxid.min(last);
-        }
+        self.tip.zxid = file.view(at.offset, &header).last;
         Ok(Ok(header))
     }
 
@@ -235,13 +220,7 @@ impl<'a> LogReader<'a> {
         let named = || self.layout.segment(listed.segment.number);
         let path = self.file.map_or_else(named, PathBuf::from);
         check_len(self.disk, path.clone(), listed.segment.size)?;
-        Ok(SegmentFile {
-            disk: self.disk,
-            path,
-            listed,
-            window: Vec::new(),
-            window_at: 0,
-        })
+        Ok(SegmentFile::new(self.disk, path, listed))
     }
 }
 
@@ -283,94 +262,17 @@ pub fn check_none_unlisted(
     Ok(())
 }
 
-/// What a file's header says: its store, which segment it is, and the txn before it.
-pub fn identify(disk: &dyn Disk, path: &Path) -> Result<(StoreId, Segment, Zxid), StoreError> {
+/// What a file's header says: its store, which segment it is, and where the one before it ends.
+pub fn identify(disk: &dyn Disk, path: &Path) -> Result<(StoreId, Segment, Link), StoreError> {
     let len = disk.len(path)?.min(SegmentHeader::BYTES as u64);
     let bytes = disk.read(path, 0, len as usize)?;
     let identified = SegmentHeader::identity(&bytes).and_then(|(store, segment)| {
         let header = SegmentHeader::decode(&bytes, store, segment)?;
-        Ok((store, segment, header.previous.zxid))
+        Ok((store, segment, header.previous))
     });
     identified.map_err(|cause| StoreError::Corrupt {
         path: path.into(),
         offset: 0,
         cause: cause.to_string(),
     })
-}
-
-struct SegmentFile<'a> {
-    disk: &'a dyn Disk,
-    path: PathBuf,
-    listed: Listed,
-    window: Vec<u8>,
-    window_at: u64,
-}
-
-impl SegmentFile<'_> {
-    /// No batch starts at or after this offset.
-    fn end(&self) -> u64 {
-        match self.listed.usage {
-            Usage::Sealed { end, .. } => end,
-            _ => self.listed.segment.size,
-        }
-    }
-
-    fn header(&mut self, store: StoreId) -> Result<Decoded<SegmentHeader>, StoreError> {
-        let segment = self.listed.segment;
-        Ok(SegmentHeader::decode(
-            self.bytes(0, SegmentHeader::BYTES)?,
-            store,
-            segment,
-        ))
-    }
-
-    fn batch_header(&mut self, offset: u64) -> Result<Decoded<BatchHeader>, StoreError> {
-        let segment = self.listed.segment;
-        Ok(BatchHeader::decode(
-            self.bytes(offset, BatchHeader::BYTES)?,
-            segment,
-            offset,
-        ))
-    }
-
-    fn body(&mut self, offset: u64, header: &BatchHeader) -> Result<&[u8], StoreError> {
-        Ok(
-            &self.bytes(offset, BatchHeader::BYTES + header.body_len as usize)?
-                [BatchHeader::BYTES..],
-        )
-    }
-
-    /// The furthest that the manifest, or any batch from `from` on, says the log was durable.
-    fn highest_mark(&mut self, from: u64) -> Result<Position, StoreError> {
-        let mut durable = self.listed.durable();
-        for offset in (from..self.end()).step_by(BLOCK_BYTES_MIN as usize) {
-            if let Ok(header) = self.batch_header(offset)? {
-                durable = durable.max(header.durable);
-            }
-        }
-        Ok(durable)
-    }
-
-    fn bytes(&mut self, offset: u64, len: usize) -> Result<&[u8], StoreError> {
-        let (end, size) = (offset + len as u64, self.listed.segment.size);
-        if end > size {
-            return Err(self.corrupt(offset, DecodeError::Invalid("length")));
-        }
-        if offset < self.window_at || end > self.window_at + self.window.len() as u64 {
-            let window_end = end.max(offset + READ_AHEAD_BYTES).min(size);
-            self.window = self
-                .disk
-                .read(&self.path, offset, (window_end - offset) as usize)?;
-            self.window_at = offset;
-        }
-        Ok(&self.window[(offset - self.window_at) as usize..][..len])
-    }
-
-    fn corrupt(&self, offset: u64, cause: DecodeError) -> StoreError {
-        StoreError::Corrupt {
-            path: self.path.clone(),
-            offset,
-            cause: cause.to_string(),
-        }
-    }
 }

@@ -49,6 +49,8 @@ struct Draft {
     last_zxid: Zxid,
     /// A snapshot falls just before this batch.
     after_snapshot: bool,
+    /// It has no txns, and only starts a segment.
+    is_roll: bool,
 }
 
 struct InFlight {
@@ -86,7 +88,7 @@ impl Write {
     }
 }
 
-/// A batch that is durable, with everything before it.
+/// A batch that is durable, with everything before it. One with no txns ends a roll.
 #[derive(Clone, Copy, Debug)]
 pub struct Durable {
     pub zxid: Zxid,
@@ -175,8 +177,24 @@ impl LogWriter {
             .after_snapshot = true;
     }
 
-    /// The next write to submit, if one is due.
+    /// Starts a new segment after the txns so far, with or without more, if there is a spare.
+    pub fn roll(&mut self) {
+        self.drafts.pop_back_if(|draft| draft.txns == 0);
+        let roll = Draft {
+            is_roll: true,
+            ..Draft::default()
+        };
+        self.drafts.extend([roll, Draft::default()]);
+    }
+
+    /// The next write to submit, if one is due. Look for durable batches afterwards, too.
     pub fn next_write(&mut self) -> Option<Write> {
+        while let Some(roll) = self.drafts.pop_front_if(|draft| draft.is_roll) {
+            match self.spares.pop_front() {
+                Some(spare) => return Some(self.cut(roll, spare)),
+                None => self.track(&roll, 0, None).done = true,
+            }
+        }
         let draft = self.drafts.front().filter(|draft| draft.txns > 0)?;
         let is_due = self.drafts.len() > 1
             || draft.txns >= self.settings.batch_txns_max
@@ -216,20 +234,20 @@ impl LogWriter {
             segment: segment.number,
             offset: offset + headers.len() as u64,
         };
-        let header = BatchHeader {
-            body_len: draft.bytes as u32,
-            body_crc: format::body_crc(
-                segment,
-                at.offset,
-                draft.parts.iter().map(|part| &part[..]),
-            ),
-            previous_crc: previous.crc,
-            previous_zxid: previous.zxid,
-            last_zxid: draft.last_zxid,
-            durable,
-        };
-        headers.extend(header.encode(segment, at.offset));
-        self.tip = header.link(&headers, at, block);
+        self.tip.position = at;
+        if !draft.is_roll {
+            let parts = draft.parts.iter().map(|part| &part[..]);
+            let header = BatchHeader {
+                body_len: draft.bytes as u32,
+                body_crc: format::body_crc(segment, at.offset, parts),
+                previous_crc: previous.crc,
+                previous_zxid: previous.zxid,
+                last_zxid: draft.last_zxid,
+                durable,
+            };
+            headers.extend(header.encode(segment, at.offset));
+            self.tip = header.link(&headers, at, block);
+        }
         assert!(
             self.tip.position.offset <= segment.size,
             "a batch fits in an empty segment"
@@ -237,19 +255,11 @@ impl LogWriter {
 
         let len = (self.tip.position.offset - offset) as usize;
         let ticket = Ticket(self.first_ticket + self.in_flight.len() as u64);
-        let started = starts.then_some((segment.number, previous.zxid));
-        let report = Durable {
-            zxid: draft.last_zxid,
-            txns: draft.txns,
-            bytes: len,
-            took: Duration::ZERO,
-            started,
-        };
-        self.in_flight.push_back(InFlight {
-            end: self.tip.position,
-            report,
-            done: false,
-        });
+        self.track(
+            &draft,
+            len,
+            starts.then_some((segment.number, previous.zxid)),
+        );
         Write {
             ticket,
             segment: segment.number,
@@ -258,6 +268,26 @@ impl LogWriter {
             headers,
             parts: draft.parts,
         }
+    }
+
+    fn track(
+        &mut self,
+        draft: &Draft,
+        bytes: usize,
+        started: Option<(SegmentNumber, Zxid)>,
+    ) -> &mut InFlight {
+        let report = Durable {
+            zxid: self.tip.zxid,
+            txns: draft.txns,
+            bytes,
+            took: Duration::ZERO,
+            started,
+        };
+        self.in_flight.push_back_mut(InFlight {
+            end: self.tip.position,
+            report,
+            done: false,
+        })
     }
 
     /// The device has finished a write, whole.
@@ -273,6 +303,10 @@ impl LogWriter {
             self.durable = write.end;
         }
         Some(write.report)
+    }
+
+    pub fn durable(&self) -> Position {
+        self.durable
     }
 
     /// Where the log ends, while no write is in flight.

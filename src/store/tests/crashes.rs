@@ -155,6 +155,7 @@ fn keep(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, S
             Job::Spare => "failure in a spare",
             Job::Purge => "failure in a purge",
             Job::Snapshot => "failure in a snapshot",
+            Job::Scrub => panic!("scrubbing is off"),
             Job::Rewrite | Job::Feed(_) => panic!("only an ensemble asks for these"),
         };
         return Err((path, error));

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use super::shared::Shared;
 use crate::config::{Config, History};
 use crate::id::{Epoch, SessionId, StoreId, Zxid};
-use crate::sim::{SimDisk, WriteId};
+use crate::sim::{Harm, SimDisk, WriteId};
 use crate::state::{FrozenState, State};
 use crate::store::keeper::{Job, Keeper, Report, Request};
 use crate::store::log::{LogWriter, SegmentNumber, Ticket, WriterSettings};
@@ -79,6 +79,7 @@ impl Rig {
             config: Config {
                 segment_bytes: 8 * BLOCK,
                 batch_txns_max: 3,
+                scrub_interval: None,
                 history: History {
                     window: Duration::ZERO,
                     ..Config::new("/data".into()).history
@@ -199,6 +200,43 @@ impl Rig {
                 return assert!(steps > 5, "there was little to interrupt");
             }
         }
+    }
+
+    /// Snapshots 21, 28 and 35, and the log from txn 22 to 45.
+    pub fn lived_in(is_sealed: bool) -> Rig {
+        let mut rig = Rig::new(1);
+        let mut run = rig.start();
+        run.write_snapshots(5);
+        run.write(10);
+        if is_sealed {
+            run.seal().unwrap();
+        }
+        rig
+    }
+
+    /// A copy for each harm to each block of each file, with words for it.
+    pub fn each_harmed(&self) -> impl Iterator<Item = (Rig, PathBuf, String)> {
+        let files = self.disk.files().into_iter();
+        let files = files.filter(|(file, _)| !file.ends_with("reserve"));
+        files.flat_map(move |(file, bytes)| {
+            let blocks = |harm: Harm| {
+                if harm.is_local() {
+                    Harm::blocks(bytes.len())
+                } else {
+                    1
+                }
+            };
+            let cases = Harm::ALL.map(|harm| (0..blocks(harm)).map(move |block| (harm, block)));
+            cases.into_iter().flatten().map(move |(harm, block)| {
+                let rig = self.clone();
+                harm.strike(&rig.disk, &file, block);
+                (
+                    rig,
+                    file.clone(),
+                    format!("{harm:?} in block {block} of {file:?}"),
+                )
+            })
+        })
     }
 
     pub fn segment(&self, number: u64) -> PathBuf {
@@ -332,6 +370,7 @@ impl Run<'_> {
                     self.rig.promised_epoch = self.epoch;
                 }
                 Report::Sealed => self.rig.promised = self.durable,
+                Report::Space { .. } | Report::Scrubbed(_) => {}
                 Report::Truncated(_) | Report::Resume(_) | Report::Fed(..) => {
                     panic!("only an ensemble asks for these")
                 }

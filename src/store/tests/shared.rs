@@ -79,6 +79,10 @@ impl Disk for Shared<'_> {
         self.disk.remove(file)
     }
 
+    fn create_dir(&self, dir: &Path) -> Result<(), DiskError> {
+        self.disk.create_dir(dir)
+    }
+
     fn settle(&self, segment: &Path) -> Result<(), DiskError> {
         self.disk.settle(segment)
     }

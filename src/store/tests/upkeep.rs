@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::rig::{BLOCK, Rig};
 use crate::config::Purge;
 use crate::id::Zxid;
-use crate::store::keeper::Report;
+use crate::store::keeper::{Report, Request, Rewrite};
 use crate::store::{Disk, recovery};
+use crate::time::Now;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -15,8 +16,8 @@ fn purge_after_each_snapshot_bounds_the_files() {
     let mut rig = Rig::new(1);
     rig.start().write_snapshots(20);
     assert_eq!(rig.snapshots(), [126, 133, 140]);
-    // A manifest, two segments in use, two spares and one to recycle.
-    assert_eq!(rig.disk.list(&rig.layout.log_dir).unwrap().len(), 6);
+    // A manifest, the reserve, two segments in use, two spares and one to recycle.
+    assert_eq!(rig.disk.list(&rig.layout.log_dir).unwrap().len(), 7);
 }
 
 #[test]
@@ -151,4 +152,82 @@ fn files_of_several_steps_survive_a_crash_at_each() {
             return assert_eq!(snapshot, Some(Zxid(300)));
         }
     }
+}
+
+fn space_reports(reports: &[Report]) -> Vec<bool> {
+    let each = reports.iter().filter_map(|report| match report {
+        Report::Space { is_full } => Some(*is_full),
+        _ => None,
+    });
+    each.collect()
+}
+
+#[test]
+fn a_full_disk_is_reported_while_the_log_has_room_and_only_if_purge_does_not_help() {
+    for (purge, told) in [(Purge::Every(HOUR), &[][..]), (Purge::Never, &[true])] {
+        let mut rig = Rig::new(1);
+        rig.config.purge = purge;
+        let mut run = rig.start();
+        run.write_snapshots(6);
+        run.rig.disk.set_capacity(Some(run.rig.disk.used()));
+        run.write(1);
+        assert_eq!(space_reports(&run.reports), told);
+        run.write(13);
+        assert_eq!(run.durable, Zxid(56));
+
+        run.rig.disk.set_capacity(None);
+        run.rig.now.elapsed += Duration::from_millis(200);
+        run.settle();
+        assert_ne!(space_reports(&run.reports).last(), Some(&true));
+    }
+}
+
+#[test]
+fn a_server_starts_and_saves_its_epochs_with_no_byte_free() {
+    let mut rig = Rig::new(1);
+    rig.start().write(3);
+    rig.disk.set_capacity(Some(rig.disk.used()));
+    let mut run = rig.start();
+    run.save_next_epoch();
+    run.write(1);
+    assert_eq!((run.durable.counter(), run.rig.promised_epoch.0), (4, 1));
+}
+
+#[test]
+fn a_cut_on_a_full_disk_waits_for_room_and_is_not_reported_before() {
+    let mut rig = Rig::new(1);
+    let mut run = rig.start();
+    run.write(10);
+    let (disk, now) = (run.rig.disk.clone(), run.rig.now);
+    disk.set_capacity(Some(0));
+    let cut = Request::Rewrite(Rewrite::Truncate(Zxid(5)), run.writer.suspend());
+    run.keeper.request(cut);
+    let mut is_cut_at = |elapsed| {
+        let now = Now { elapsed, ..now };
+        while let Some(job) = run.keeper.next_job(now) {
+            run.keeper.run(job, &disk, now).unwrap();
+        }
+        let reports = run.keeper.take_reports();
+        reports
+            .iter()
+            .any(|it| matches!(it, Report::Truncated(Some(_))))
+    };
+    assert!(!is_cut_at(Duration::ZERO));
+    disk.set_capacity(None);
+    assert!(is_cut_at(Duration::from_secs(1)));
+    let state = recovery::recover(&disk, &rig.layout, None).unwrap().state;
+    assert_eq!(state.zxid, Zxid(5));
+}
+
+#[test]
+fn purge_keeps_a_whole_snapshot_though_the_newest_three_are_damaged() {
+    let mut rig = Rig::new(1);
+    rig.config.purge = Purge::Never;
+    rig.start().write_snapshots(5);
+    for zxid in [21, 28, 35] {
+        rig.disk.flip_bit(&rig.snapshot(zxid), 50);
+    }
+    rig.config.purge = Purge::AfterSnapshot;
+    rig.start();
+    assert_eq!(rig.start().summary.snapshot, Some(Zxid(14)));
 }

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 
 use super::Leader;
-use super::peer::{Ask, Stage};
+use super::peer::{Ask, Peer, Stage};
 use crate::config::Membership;
-use crate::id::{ConnId, Epoch, Zxid};
+use crate::id::{ServerId, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::txn;
 use crate::wire::quorum::{Forwarded, ToLearner};
@@ -20,6 +20,7 @@ impl Leader {
         let journal = &member.journal;
         self.is_serving()
             && self.numbered.next().is_some()
+            && self.yielding.is_none()
             && member.storing == 0
             && member.restoring.is_none()
             && member.ensemble.next.is_none()
@@ -62,6 +63,9 @@ impl Leader {
             self.own_ack = member.journal.durable;
         }
         let confirmed = self.round_confirmed(member);
+        if let Some((_, sent_at)) = self.probe.take_if(|(round, _)| *round <= confirmed) {
+            member.contact = Some(sent_at);
+        }
         while let Some((_, event)) = self
             .local_syncs
             .pop_front_if(|(round, _)| *round <= confirmed)
@@ -176,24 +180,33 @@ impl Leader {
     }
 
     /// Syncs that arrive while a round is out share the next one.
+    ///
+    /// A ping carries a zxid only if it vouches for the last that did: the learner has answered
+    /// that one, and so has a quorum. A learner that loses its leader holds its clients from then.
     pub(super) fn ping(&mut self, member: &mut Member) {
-        let is_wanted =
-            self.round_wanted > self.round_sent && self.round_confirmed(member) == self.round_sent;
-        let has_newcomer = self.peers.iter().any(|peer| {
-            peer.stage == Stage::Serving && peer.round_answered == 0 && peer.pings.is_empty()
-        });
-        if !is_wanted && !has_newcomer && member.now.elapsed < self.ping_at {
+        let (now, confirmed) = (member.now.elapsed, self.round_confirmed(member));
+        let is_wanted = self.round_wanted > self.round_sent && confirmed == self.round_sent;
+        let can_vouch = |peer: &Peer| peer.round_answered.min(confirmed) >= peer.round_vouched;
+        let is_new = |peer: &Peer| peer.stage == Stage::Serving && peer.vouches < 2;
+        let has_newcomer = self.peers.iter().any(|it| is_new(it) && can_vouch(it));
+        if !is_wanted && !has_newcomer && now < self.ping_at {
             return;
         }
         self.round_sent += 1;
-        self.ping_at = member.now.elapsed + member.tick / 2;
+        self.ping_at = now + member.tick / 2;
+        self.probe.get_or_insert((self.round_sent, now));
         for peer in self
             .peers
             .iter_mut()
-            .filter(|peer| peer.stage == Stage::Serving)
+            .filter(|it| it.stage == Stage::Serving)
         {
+            let mut zxid = Zxid::ZERO;
+            if can_vouch(peer) {
+                (zxid, peer.round_vouched) = (self.numbered, self.round_sent);
+                peer.vouches = peer.vouches.saturating_add(1);
+            }
             peer.pings.push_back(self.round_sent);
-            ToLearner::Ping(self.numbered).encode(peer.output(&mut member.links));
+            ToLearner::Ping(zxid).encode(peer.output(&mut member.links));
         }
     }
 
@@ -204,9 +217,9 @@ impl Leader {
             .is_some_and(|(round, _)| *round <= self.round_confirmed(member))
     }
 
-    /// The next write that a learner has forwarded, with its link. A sync holds back what is
+    /// The next write that a learner has forwarded, with its id. A sync holds back what is
     /// behind it on its link until it is confirmed.
-    pub fn next_request(&mut self, member: &mut Member) -> Option<(ConnId, Forwarded<Bytes>)> {
+    pub fn next_request(&mut self, member: &mut Member) -> Option<(ServerId, Forwarded<Bytes>)> {
         let mut idle = 0;
         while idle < self.peers.len() {
             self.turn = (self.turn + 1) % self.peers.len();
@@ -220,11 +233,12 @@ impl Leader {
             idle = if is_ready { 0 } else { idle + 1 };
             let peer = &mut self.peers[self.turn];
             match is_ready.then(|| peer.pop_ask()).flatten() {
-                Some(Ask::Write(request)) => return Some((peer.conn, request)),
+                Some(Ask::Write(request)) => return Some((peer.id, request)),
                 Some(Ask::Sync(_)) => peer.answer(ToLearner::Sync, member),
                 Some(Ask::Revalidate(_, session, timeout)) => {
                     member.events.push(Event::Revalidate {
                         link: peer.conn,
+                        learner: peer.id,
                         session,
                         timeout,
                     })
@@ -233,21 +247,5 @@ impl Leader {
             }
         }
         None
-    }
-
-    /// Once the zxid counter is spent, only a new epoch can go on.
-    pub(super) fn renew_epoch(&mut self, member: &mut Member) -> Result<(), Leave> {
-        if self.numbered.next().is_some() {
-            return Ok(());
-        }
-        if member.is_standalone {
-            let epoch = Epoch(member.current_epoch.0 + 1);
-            tracing::info!("the zxid counter is spent; going on in epoch {}", epoch.0);
-            member.save_epochs(epoch, epoch);
-            self.numbered = Zxid::new(epoch, 0);
-        } else if member.journal.committed == member.journal.last {
-            return Err(Leave::because("its zxid counter is spent"));
-        }
-        Ok(())
     }
 }

@@ -125,7 +125,8 @@ impl Leader {
                     state.zxid
                 );
                 self.numbered = Zxid::new(member.current_epoch, self.initial_counter);
-                self.owes.1 = member.now.elapsed;
+                (self.owes.1, self.progress.1) = (member.now.elapsed, member.now.elapsed);
+                member.touched.clear();
                 member.vote.epoch = member.current_epoch.0.into();
                 member.events.push(Event::Serving);
                 Some(Phase::Serving)
@@ -237,6 +238,10 @@ fn start_sync(peer: &mut Peer, phase: Phase, state: &State, member: &mut Member)
     };
     let is_observer = peer.is_observer;
     let out = peer.output(&mut member.links);
+    // A member that is repairing itself waits for this sign of an established leader.
+    if phase == Phase::Serving {
+        ToLearner::Ping(Zxid::ZERO).encode(out);
+    }
     ToLearner::NewLeader {
         epoch: member.current_epoch,
         membership: membership.as_bytes(),

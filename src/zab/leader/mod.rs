@@ -1,12 +1,13 @@
 //! The leader: its links to learners, and what it hears on them.
 //!
 //! `establish` wins an epoch and brings each learner up to date. `broadcast` commits txns and
-//! confirms syncs. A standalone server is a leader whose quorum is itself.
+//! confirms syncs. `yielding` gives up the lead. A standalone server is a leader whose quorum is itself.
 
 mod broadcast;
 mod census;
 mod establish;
 mod peer;
+mod yielding;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 
 use self::peer::{Ask, Peer, Stage};
+use self::yielding::Yielding;
 use super::member::Member;
 use super::{Event, Leave};
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
@@ -41,10 +43,15 @@ pub struct Leader {
     own_ack: Zxid,
     /// A txn that its own log must make durable, and since when.
     owes: (Zxid, Duration),
+    /// While its disk holds up proposals: how far the log is durable, and since when.
+    progress: (Zxid, Duration),
+    yielding: Option<Yielding>,
     /// Rounds of pings: the last sent, and the last that a sync is waiting for.
     round_sent: u64,
     round_wanted: u64,
     ping_at: Duration,
+    /// A round that is not confirmed yet, and when it was sent.
+    probe: Option<(u64, Duration)>,
     /// What this member's own clients wait for, each with the round that must confirm it.
     local_syncs: VecDeque<(u64, Event)>,
     /// Which learner's request is looked at first, so that none starves the others.
@@ -64,9 +71,6 @@ enum Phase {
     Serving,
 }
 
-/// A restore writes the whole tree, and is undone if its leader resigns meanwhile.
-const RESTORE_GRACE: Duration = Duration::from_secs(600);
-
 /// Why a learner's link is closed.
 type Fault = String;
 
@@ -83,9 +87,12 @@ impl Leader {
             initial_counter,
             own_ack: member.journal.durable,
             owes: (Zxid::ZERO, member.now.elapsed),
+            progress: (Zxid::ZERO, member.now.elapsed),
+            yielding: None,
             round_sent: 0,
             round_wanted: 0,
             ping_at: Duration::ZERO,
+            probe: None,
             local_syncs: VecDeque::new(),
             turn: 0,
         }
@@ -148,27 +155,8 @@ impl Leader {
         if !member.is_quorum(|id| id == member.id || self.has(id, Stage::Synced)) {
             return Err(Leave::because("it has lost its quorum"));
         }
-        self.check_own_disk(member)?;
         self.ping(member);
-        self.renew_epoch(member)
-    }
-
-    /// A full or hung disk soon stops all proposals, and the others may have working ones.
-    fn check_own_disk(&mut self, member: &Member) -> Result<(), Leave> {
-        let now = member.now.elapsed;
-        if member.is_standalone || (member.storing == 0 && member.journal.durable >= self.owes.0) {
-            self.owes = (member.journal.last, now);
-        }
-        let grace = member
-            .restoring
-            .as_ref()
-            .map_or(Duration::ZERO, |_| RESTORE_GRACE);
-        match now - self.owes.1 > member.ensemble.sync_limit + grace {
-            true => Err(Leave::because(
-                "its own disk has not finished a write within syncLimit",
-            )),
-            false => Ok(()),
-        }
+        self.consider_yielding(member)
     }
 
     pub fn resign(&mut self, member: &mut Member) {

@@ -42,6 +42,9 @@ pub struct Peer {
     /// The round of each ping that it has not answered.
     pub pings: VecDeque<u64>,
     pub round_answered: u64,
+    /// The last round whose ping vouched to it, and how many have.
+    pub round_vouched: u64,
+    pub vouches: u8,
 }
 
 pub enum Ask {
@@ -110,6 +113,8 @@ impl Peer {
             answers: VecDeque::new(),
             pings: VecDeque::new(),
             round_answered: 0,
+            round_vouched: 0,
+            vouches: 0,
         }
     }
 

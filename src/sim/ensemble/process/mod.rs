@@ -1,34 +1,36 @@
 //! One run of a server: the real roles, joined as the runtime joins them, each at its own pace.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::net::SocketAddr;
+mod shard;
+mod storage;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use self::shard::Socket;
 use super::agenda::{Agenda, Event, ms, us};
 use super::inbox::{Inbox, Sender};
-use super::network::{Host, Packet, SocketId};
+use super::network::{Host, SocketId};
 use super::plan::{self, BLOCK, TICK};
 use super::server::{Machine, Stop};
 use super::tally::Path;
 use super::world::Shared;
 use crate::config::Membership;
-use crate::connection::Connection;
 use crate::id::{ConnId, StoreId};
 use crate::limits::txn_bytes_max;
-use crate::metrics::Mode;
+use crate::metrics::{Metrics, Mode};
 use crate::processor::{Effect, Input, Processor};
 use crate::sim::WriteId;
 use crate::store::StoreError;
-use crate::store::keeper::{Job, Keeper, Part, Report, Request, Rewrite};
+use crate::store::keeper::{Job, Keeper, Request, Rewrite};
 use crate::store::log::{Link, LogWriter, Segment, Ticket, WriterSettings, segment_bytes};
-use crate::store::recovery::{self, NewStore};
+use crate::store::recovery::NewStore;
+use crate::store::repair;
 use crate::store::schedule::Schedule;
 use crate::time::Now;
-use crate::transport::{Inbound, LinkEvent, Outbound};
+use crate::transport::LinkEvent;
 use crate::txn::{self, Txns};
 use crate::zab::Zab;
 
@@ -44,6 +46,9 @@ pub enum Task {
 enum ToLog {
     Append(Txns),
     MarkSnapshot,
+    Roll,
+    Tick,
+    Stop,
     Spare(Segment),
     Rewrite(Rewrite),
     Resume(Link),
@@ -59,14 +64,6 @@ enum LogPhase {
     Writing,
     Draining,
     Stopped,
-}
-
-struct Socket {
-    id: SocketId,
-    is_link: bool,
-    connection: Connection,
-    /// What has arrived while the processor gives no credit.
-    unread: VecDeque<Packet>,
 }
 
 pub struct Process {
@@ -106,7 +103,8 @@ impl Process {
             id: StoreId(agenda.rng.random()),
             start: machine.first_zxid(),
         };
-        let recovered = recovery::recover(&machine.disk, &layout, Some(new))?;
+        let recovered =
+            repair::recover(&machine.disk, &layout, Some(new), config.ensemble.as_ref())?;
         let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
         let size = segment_bytes(config.segment_bytes, txn_bytes_max, BLOCK);
         let mut rng = || SmallRng::from_rng(&mut agenda.rng);
@@ -127,7 +125,8 @@ impl Process {
         };
         let (now, state) = (clock(agenda.now, agenda), recovered.state);
         tracing::info!("recovered {} in epochs {:?}", state.zxid, recovered.epochs);
-        let zab = Zab::new(config, state.zxid, recovered.epochs, now);
+        let zab =
+            Zab::new(config, state.zxid, recovered.epochs, now).repairing(recovered.is_repairing);
         let mut process = Process {
             server: machine.index,
             run: machine.run,
@@ -162,12 +161,10 @@ impl Process {
         self.conns.keys().copied()
     }
 
-    /// As on SIGTERM.
-    pub fn drain(&mut self, agenda: &mut Agenda) {
-        if self.log_phase == LogPhase::Writing {
-            self.log_phase = LogPhase::Draining;
-        }
-        self.wake(Task::Log, agenda);
+    /// As from a signal or an operator.
+    pub fn tell(&mut self, input: Input, agenda: &mut Agenda) {
+        self.inputs.push(Sender::Processor, input);
+        self.wake(Task::Processor, agenda);
     }
 
     /// Whether it leads with a reconfig proposed and not committed.
@@ -201,6 +198,9 @@ impl Process {
             Task::Tick => {
                 self.schedule(Task::Tick, agenda.now + TICK / 2, agenda);
                 self.inputs.push(Sender::Processor, Input::Tick);
+                if machine.config.scrub_interval.is_some() {
+                    self.to_log.push(Sender::Log, ToLog::Tick);
+                }
                 let now = clock(self.started_at, agenda);
                 if self.keeper.next_job(now).is_some() {
                     self.wake(Task::Keeper, agenda);
@@ -233,113 +233,11 @@ impl Process {
         }
     }
 
-    /// The shard's part.
-    pub fn hear(&mut self, id: SocketId, packet: Packet, world: &mut Shared) {
-        if let Packet::Dialed(port) = packet {
-            self.accepted += 1;
-            self.adopt(ConnId::new(0, self.accepted), id, port.is_some());
-            world.network.send(id, Packet::Answered, &mut world.agenda);
-        }
-        let conn = self.conns[&id];
-        let socket = self.sockets.get_mut(&conn).expect("it is open");
-        socket.unread.push_back(packet);
-        self.read(conn, &mut world.agenda);
-    }
-
-    fn read(&mut self, conn: ConnId, agenda: &mut Agenda) {
-        while let Some(socket) = self.sockets.get_mut(&conn)
-            && let Some(packet) = socket
-                .unread
-                .pop_front_if(|_| socket.connection.wants_read())
-        {
-            self.take_in(conn, packet);
-            self.wake(Task::Processor, agenda);
-        }
-    }
-
-    fn take_in(&mut self, conn: ConnId, packet: Packet) {
-        let socket = self.sockets.get_mut(&conn).expect("it is open");
-        let frame_max = self.frame_bytes_max;
-        let mut tell = |input| self.inputs.push(Sender::Shard, input);
-        let (client, link) = (
-            |event| Input::Client(conn, event),
-            |event| Input::Link(conn, event),
-        );
-        match (packet, socket.is_link) {
-            (Packet::Dialed(Some(port)), _) => tell(link(LinkEvent::Accepted(port))),
-            (Packet::Dialed(None), _) => tell(client(Inbound::Opened(SocketAddr::from((
-                [10, 0, 0, 1],
-                1,
-            ))))),
-            (Packet::Answered, _) => tell(link(LinkEvent::Connected)),
-            (Packet::Data(bytes), is_link) => {
-                let connection = &mut socket.connection;
-
-                match is_link {
-                    true => tell(link(LinkEvent::Received(
-                        connection.received_unframed(&bytes),
-                    ))),
-                    false => connection.received(&bytes, frame_max, |event| tell(client(event))),
-                }
-            }
-            (Packet::Ended, is_link) => {
-                tell(if is_link {
-                    link(LinkEvent::Closed)
-                } else {
-                    client(Inbound::Closed)
-                });
-                self.forget(conn);
-            }
-        }
-    }
-
-    fn adopt(&mut self, conn: ConnId, id: SocketId, is_link: bool) {
-        let connection = Connection::default();
-        self.sockets.insert(
-            conn,
-            Socket {
-                id,
-                is_link,
-                connection,
-                unread: VecDeque::new(),
-            },
-        );
-        self.conns.insert(id, conn);
-    }
-
-    fn forget(&mut self, conn: ConnId) {
-        let socket = self.sockets.remove(&conn).expect("it is open");
-        self.conns.remove(&socket.id);
-    }
-
-    fn obey(&mut self, conn: ConnId, outbound: Outbound, world: &mut Shared) {
-        let Some(socket) = self.sockets.get_mut(&conn) else {
-            return;
-        };
-        let (network, agenda) = (&mut world.network, &mut world.agenda);
-        match outbound {
-            Outbound::Send { bytes, credit } => {
-                socket.connection.queue(Bytes::new(), credit);
-                if !bytes.is_empty() {
-                    let sent = match socket.is_link {
-                        true => Input::Link(conn, LinkEvent::Sent(bytes.len())),
-                        false => Input::Client(conn, Inbound::Sent(bytes.len())),
-                    };
-                    self.inputs.push(Sender::Shard, sent);
-                    network.send(socket.id, Packet::Data(bytes), agenda);
-                }
-                return self.read(conn, agenda);
-            }
-            Outbound::Close => network.close(socket.id, agenda),
-            Outbound::Abort => network.abort(socket.id, agenda),
-        }
-        self.forget(conn);
-    }
-
     fn process(&mut self, machine: &Machine, world: &mut Shared) {
         let agenda = &mut world.agenda;
         let (mut logged, led) = (self.zab().journal().last, self.zab().leads());
         let had_open_reconfig = self.has_open_reconfig();
+        let (before, was_repairing) = (self.rarities(), self.zab().is_repairing());
         let (inputs, mut effects) = (self.inputs.take(agenda).into_iter(), Vec::new());
         let now = clock(self.started_at, agenda);
         if self
@@ -365,7 +263,24 @@ impl Process {
             self.carry_out(effect, machine, world);
         }
 
+        // Nobody waits for the answers to an operator.
+        self.processor.take_outgoing().for_each(drop);
+
         let (history, agenda) = (&mut world.history, &mut world.agenda);
+        for ((path, was), (_, is)) in before.into_iter().zip(self.rarities()) {
+            (was..is).for_each(|_| agenda.tally.note(path));
+        }
+        // What its own network or clock has held up is late in ZooKeeper too.
+        for session in self
+            .processor
+            .held_sessions()
+            .filter(|_| world.plan.reaches_clients())
+        {
+            history.note_held(session, agenda.now);
+        }
+        if was_repairing && !self.zab().is_repairing() {
+            agenda.tally.note(Path::Repair);
+        }
         let (state, zab, metrics) = self.processor.inspect();
         assert_eq!(
             metrics.counts.digest_mismatches, 0,
@@ -388,6 +303,16 @@ impl Process {
                 agenda.tally.note(Path::LeaderLostInReconfig);
             }
         }
+    }
+
+    fn rarities(&self) -> [(Path, u64); 4] {
+        let (_, zab, Metrics { counts, .. }) = self.processor.inspect();
+        [
+            (Path::Held, counts.holds_ridden),
+            (Path::Resent, counts.writes_resent),
+            (Path::Refused, counts.writes_refused),
+            (Path::Handover, zab.counts().handovers),
+        ]
     }
 
     fn carry_out(&mut self, effect: Effect, machine: &Machine, world: &mut Shared) {
@@ -423,6 +348,8 @@ impl Process {
             Effect::Listen(_) => {}
             Effect::Append(txns, _) => self.to_log.push(from, ToLog::Append(txns)),
             Effect::MarkSnapshot => self.to_log.push(from, ToLog::MarkSnapshot),
+            Effect::Roll => self.to_log.push(from, ToLog::Roll),
+            Effect::Stop => self.to_log.push(from, ToLog::Stop),
             Effect::Rewrite(rewrite) => self.to_log.push(from, ToLog::Rewrite(rewrite)),
             Effect::Keeper(request) => self.to_keeper.push(from, ToKeeper::Request(request)),
             Effect::SaveMembership {
@@ -432,97 +359,6 @@ impl Process {
                 .to_keeper
                 .push(from, ToKeeper::SaveMembership(membership, committed)),
         }
-    }
-
-    fn log(&mut self, machine: &Machine, agenda: &mut Agenda) -> Result<(), StoreError> {
-        let (writer, is_writing) = (&mut self.writer, self.log_phase == LogPhase::Writing);
-        let mut ask = |request| self.to_keeper.push(Sender::Log, ToKeeper::Request(request));
-        while let Some(durable) = writer.pop_durable() {
-            if let Some((segment, follows)) = durable.started {
-                ask(Request::Started { segment, follows });
-            }
-            self.inputs.push(Sender::Log, Input::Durable(durable));
-        }
-        for message in self.to_log.take(agenda) {
-            match message {
-                ToLog::Append(txns) => writer.append(txns),
-                ToLog::MarkSnapshot => writer.mark_snapshot(),
-                ToLog::Rewrite(rewrite) if is_writing => {
-                    if let Rewrite::Install(_) = rewrite {
-                        agenda.tally.note(Path::Snap);
-                    }
-                    ask(Request::Rewrite(rewrite, writer.suspend()))
-                }
-                ToLog::Rewrite(_) => {}
-                ToLog::Resume(end) => writer.resume(end),
-                ToLog::Spare(_) if writer.is_suspended() => {}
-                ToLog::Spare(segment) => writer.add_spare(segment),
-            }
-        }
-        if let (LogPhase::Draining, Some(end)) = (&self.log_phase, writer.end()) {
-            self.log_phase = LogPhase::Stopped;
-            ask(Request::Seal(end));
-        }
-        while is_writing && let Some(write) = self.writer.next_write() {
-            let mut bytes = vec![0; write.len];
-            write.fill(&mut bytes);
-            let file = plan::layout().segment(write.segment);
-            let id = machine.disk.submit(&file, write.offset, bytes)?;
-            self.writes.insert(id, write.ticket);
-            self.schedule(Task::Written(id), machine.disk_done(agenda), agenda);
-        }
-        Ok(())
-    }
-
-    /// Finishes the step that the disk was busy with, and starts the next.
-    fn keep(&mut self, machine: &mut Machine, agenda: &mut Agenda) -> Result<(), StoreError> {
-        let now = clock(self.started_at, agenda);
-        if !self.saving.is_empty() {
-            let (membership, committed) = self.saving.remove(0);
-            machine.save_membership(membership, committed);
-            self.inputs.push(Sender::Keeper, Input::Stored);
-        } else if let Some(job) = self.job.take() {
-            self.keeper.run(job, &machine.disk, now)?;
-            for report in self.keeper.take_reports() {
-                self.pass_on(report, agenda);
-            }
-        }
-        if self.saving.is_empty() && self.job.is_none() {
-            for message in self.to_keeper.take(agenda) {
-                match message {
-                    ToKeeper::Request(request) => self.keeper.request(request),
-                    ToKeeper::SaveMembership(membership, committed) => {
-                        self.saving.push((membership, committed))
-                    }
-                }
-            }
-            self.job = self.keeper.next_job(now);
-        }
-        if !self.saving.is_empty() || self.job.is_some() {
-            self.schedule(Task::Keeper, machine.disk_done(agenda), agenda);
-        }
-        Ok(())
-    }
-
-    fn pass_on(&mut self, report: Report, agenda: &mut Agenda) {
-        let (input, path) = match report {
-            Report::Spare(spare) => return self.to_log.push(Sender::Keeper, ToLog::Spare(spare)),
-            Report::Resume(end) => return self.to_log.push(Sender::Keeper, ToLog::Resume(end)),
-            Report::Sealed => return self.is_sealed = true,
-            Report::SnapshotEnded { bytes } => (
-                Input::SnapshotEnded { bytes },
-                bytes.map(|_| Path::Snapshot),
-            ),
-            Report::Stored => (Input::Stored, None),
-            Report::Truncated(None) => (Input::Truncated(None), Some(Path::TruncRefused)),
-            Report::Truncated(state) => (Input::Truncated(state), Some(Path::Trunc)),
-            Report::Fed(link, part @ Part::Diff(_)) => {
-                (Input::Fed(link, part), Some(Path::LogDiff))
-            }
-            Report::Fed(link, part) => (Input::Fed(link, part), None),
-        };
-        path.into_iter().for_each(|path| agenda.tally.note(path));
-        self.inputs.push(Sender::Keeper, input);
     }
 }
 

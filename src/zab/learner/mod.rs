@@ -5,25 +5,29 @@
 //! | ACKEPOCH         | the accepted epoch                         | no older leader is followed again  |
 //! | ACK of NEWLEADER | the history, and only then the current epoch | an epoch never vouches for a gap (ZOOKEEPER-4785) |
 //! | ACK of a txn     | that txn, and any membership before it     | a commit survives power loss       |
+//!
+//! A member that is repairing itself claims no history and promises nothing. It acknowledges
+//! NEWLEADER only after a ping, which no leader sends before a quorum has established it.
 
-use std::collections::{BTreeMap, VecDeque};
+mod history;
+
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Buf;
 
+use self::history::Incoming;
 use super::member::Member;
 use super::position::{Phase, Position};
 use super::{Effect, Event, Leave};
 use crate::config::Membership;
-use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
+use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
-use crate::state::State;
-use crate::store::keeper::Rewrite;
+use crate::store::keeper::Request;
 use crate::store::snapshot::Decoder;
 use crate::transport::Port;
-use crate::txn::{Change, Txn};
-use crate::wire::jute::{DecodeError, Reader, Writer};
-use crate::wire::quorum::{self, SNAP_SIGNATURE, ToLeader, ToLearner};
+use crate::wire::jute::{DecodeError, Reader};
+use crate::wire::quorum::{self, ToLeader, ToLearner};
 
 /// A Java leader opens its port only once it has finished its own election.
 const DIAL_PATIENCE: Duration = Duration::from_secs(2);
@@ -40,8 +44,9 @@ pub struct Learner {
     /// A SNAP that is not installed yet.
     incoming: Option<Box<Incoming>>,
     unacked: VecDeque<Zxid>,
-    /// Sessions heard from since the last ping.
-    touched: BTreeMap<SessionId, Duration>,
+    is_leader_established: bool,
+    /// When the last ping came that vouched for the one before it.
+    vouched_at: Option<Duration>,
     /// The leader answers syncs in order, and does not name them.
     syncs: VecDeque<ConnId>,
 }
@@ -59,19 +64,14 @@ enum Stage {
     ReadingSnapshot(Box<Decoder>, Zxid),
     /// Until NEWLEADER.
     CatchingUp,
+    /// Only in a repair: until the leader shows that it is established.
+    AwaitingProof,
     SavingHistory,
     SavingCurrentEpoch,
     AwaitingUpToDate,
     /// A restart applies the whole log, so the tree may hold txns that are still open.
     AwaitingCommits,
     Serving,
-}
-
-/// Java's snapshot is fuzzy, and exact only once the commits before NEWLEADER have been replayed
-/// over it. It stays in memory until then, so no file ever holds a fuzzy state.
-struct Incoming {
-    state: State,
-    open: VecDeque<(Zxid, Vec<u8>)>,
 }
 
 impl Learner {
@@ -85,7 +85,8 @@ impl Learner {
             method: "DIFF",
             incoming: None,
             unacked: VecDeque::new(),
-            touched: BTreeMap::new(),
+            is_leader_established: false,
+            vouched_at: None,
             syncs: VecDeque::new(),
         }
     }
@@ -108,10 +109,6 @@ impl Learner {
             _ => Phase::Synchronization,
         };
         (position.leader, position.is_in_touch) = (Some(self.leader), self.heard_at >= recently);
-    }
-
-    pub fn touch(&mut self, session: SessionId, timeout: Duration) {
-        self.touched.insert(session, timeout);
     }
 
     #[inline]
@@ -155,6 +152,11 @@ impl Learner {
         }
         let (limit, key) = match self.stage {
             Stage::AwaitingCommits | Stage::Serving => (member.ensemble.sync_limit, "syncLimit"),
+            // A leader that is established pings twice a tick.
+            Stage::AwaitingProof => (
+                member.tick,
+                "tickTime, and only an established one may repair it",
+            ),
             _ => (member.ensemble.init_limit, "initLimit"),
         };
         if link.has_ended {
@@ -291,7 +293,7 @@ impl Learner {
                 return Ok(false);
             }
             Stage::SavingAcceptedEpoch { current } => {
-                let last = if member.needs_snap_in == Some(epoch) {
+                let last = if member.wants_snap() {
                     Zxid::ZERO
                 } else {
                     member.journal.last
@@ -305,7 +307,15 @@ impl Learner {
                 ));
             }
             Stage::Truncating => Stage::CatchingUp,
+            Stage::AwaitingProof if self.is_leader_established => {
+                self.stage = Stage::SavingHistory;
+                return self.resume(applied, member);
+            }
             Stage::SavingHistory => {
+                if std::mem::take(&mut member.is_repairing) {
+                    tracing::info!("repaired from leader {}", self.leader);
+                    member.effects.push(Effect::Keeper(Request::EndRepair));
+                }
                 member.save_epochs(epoch, epoch);
                 self.stage = Stage::SavingCurrentEpoch;
                 return Ok(false);
@@ -329,40 +339,11 @@ impl Learner {
         Ok(true)
     }
 
-    fn finish_snapshot(
-        &mut self,
-        input: &mut Reader<'_>,
-        record_bytes_max: usize,
-    ) -> Result<(), DecodeError> {
-        if matches!(&self.stage, Stage::ReadingSnapshot(decoder, _) if !decoder.is_complete()) {
-            let is_too_long = input.rest().len() > record_bytes_max;
-            return Err(if is_too_long {
-                DecodeError::Invalid("length")
-            } else {
-                DecodeError::Truncated
-            });
-        }
-        if input.take(SNAP_SIGNATURE.len())? != SNAP_SIGNATURE {
-            return Err(DecodeError::Invalid("signature"));
-        }
-        if let Stage::ReadingSnapshot(decoder, zxid) =
-            std::mem::replace(&mut self.stage, Stage::CatchingUp)
-        {
-            let state = decoder
-                .finish(zxid)
-                .map_err(|_| DecodeError::Invalid("root"))?;
-            self.incoming = Some(Box::new(Incoming {
-                state,
-                open: VecDeque::new(),
-            }));
-        }
-        Ok(())
-    }
-
     #[inline]
     fn hear(&mut self, packet: ToLearner<'_>, member: &mut Member) -> Result<(), Leave> {
         let has_history = self.has_acked_history();
-        let takes_txns = has_history || matches!(self.stage, Stage::CatchingUp);
+        let takes_txns =
+            has_history || matches!(self.stage, Stage::CatchingUp | Stage::AwaitingProof);
         match (&self.stage, packet) {
             (_, ToLearner::Proposal(_, txn)) if takes_txns => _ = self.propose(txn, member)?,
             (_, ToLearner::Commit { zxid, leader }) if takes_txns => {
@@ -391,7 +372,10 @@ impl Learner {
                 if let Ok(membership) = Membership::parse(membership) {
                     member.expect_membership(membership);
                 }
-                self.stage = Stage::SavingHistory;
+                self.stage = match member.is_repairing {
+                    true => Stage::AwaitingProof,
+                    false => Stage::SavingHistory,
+                };
             }
             (Stage::AwaitingUpToDate, ToLearner::UpToDate) => {
                 let start = Zxid::new(member.current_epoch, 0);
@@ -401,14 +385,8 @@ impl Learner {
                 // A Java leader also names in NEWLEADER a reconfig that is still open.
                 self.activate(start.max(member.journal.committed), self.leader, member)?;
             }
-            (_, ToLearner::Ping(_)) if has_history => {
-                let mut touches = Vec::new();
-                while let Some((session, timeout)) = self.touched.pop_first() {
-                    quorum::encode_touch(&mut touches, session, timeout);
-                }
-                self.send(ToLeader::Ping(&touches), member);
-            }
-            (_, ToLearner::Ping(_)) => {}
+            (_, ToLearner::Ping(zxid)) if has_history => self.answer_ping(zxid, member),
+            (_, ToLearner::Ping(_)) => self.is_leader_established = true,
             (Stage::Serving, ToLearner::Revalidated { session, valid }) => {
                 member.events.push(Event::Revalidated { session, valid })
             }
@@ -431,122 +409,22 @@ impl Learner {
         if current.is_some() {
             member.save_epochs(epoch, member.current_epoch);
         }
+        let current = current.filter(|_| !member.is_repairing);
         self.stage = Stage::SavingAcceptedEpoch { current };
         Ok(())
     }
 
-    /// Begins a DIFF, or a TRUNC to `cut`.
-    fn start_from(&mut self, cut: Option<Zxid>, member: &mut Member) {
-        let (epoch, last) = (member.accepted_epoch, member.journal.last);
-        self.stage = Stage::CatchingUp;
-        self.method = if cut.is_some() { "TRUNC" } else { "DIFF" };
-        match cut {
-            // The leader takes this member for empty, as it was told to.
-            _ if member.needs_snap_in == Some(epoch) => {
-                self.incoming = Some(Box::new(Incoming {
-                    state: State::default(),
-                    open: VecDeque::new(),
-                }));
-            }
-            // This leader's own txns stay: it will send them again, and may have counted our acks.
-            Some(cut) if cut < last && last.epoch() != epoch => {
-                member.store(Effect::Rewrite(Rewrite::Truncate(cut)));
-                self.stage = Stage::Truncating;
-            }
-            _ => member.journal.committed = cut.map_or(last, |cut| cut.min(last)),
+    fn answer_ping(&mut self, zxid: Zxid, member: &mut Member) {
+        let (now, mut touches) = (member.now.elapsed, Vec::new());
+        while let Some((session, timeout)) = member.touched.pop_first() {
+            quorum::encode_touch(&mut touches, session, timeout);
         }
-    }
-
-    #[inline]
-    fn propose(&mut self, bytes: &[u8], member: &mut Member) -> Result<Zxid, Leave> {
-        let txn = Txn::decode(bytes)
-            .map_err(|error| Leave::because(format!("in a txn from its leader, {error}")))?;
-        let zxid = txn.header.zxid;
-        if let Some(incoming) = &mut self.incoming {
-            incoming.open.push_back((zxid, bytes.into()));
-            return Ok(zxid);
-        }
-        if zxid > member.journal.last {
-            if !zxid.follows(member.journal.last)
-                || zxid.epoch() > member.accepted_epoch
-                || bytes.len() > member.txn_bytes_max
-            {
-                return Err(Leave::because(format!(
-                    "txn {zxid} from its leader cannot follow txn {}, or is too large",
-                    member.journal.last
-                )));
-            }
-            member.journal.push(zxid).bytes(bytes);
-        }
-        if !self.is_observer {
-            self.unacked.push_back(zxid);
-        }
-        if let Change::Reconfig { membership } = txn.change {
-            let membership = Membership::parse(membership).map_err(|error| {
-                Leave::because(format!("in a reconfig from its leader, {error}"))
-            })?;
-            member.expect_membership(membership);
-        }
-        Ok(zxid)
-    }
-
-    #[inline]
-    fn commit(
-        &mut self,
-        zxid: Zxid,
-        leader: Option<ServerId>,
-        member: &mut Member,
-    ) -> Result<(), Leave> {
-        if let Some(incoming) = &mut self.incoming {
-            while let Some((_, bytes)) = incoming.open.pop_front_if(|(open, _)| *open <= zxid) {
-                incoming
-                    .state
-                    .apply_over_fuzzy(&Txn::decode(&bytes).expect("it was checked on arrival"));
-            }
-            return Ok(());
-        }
-        if zxid > member.journal.last {
-            return Err(Leave::because(format!(
-                "its leader committed txn {zxid}, which it never proposed"
-            )));
-        }
-        member.journal.committed = member.journal.committed.max(zxid);
-        leader.map_or(Ok(()), |leader| self.activate(zxid, leader, member))
-    }
-
-    /// Puts the pending membership in force if txns through `committed` include it.
-    fn activate(
-        &self,
-        committed: Zxid,
-        leader: ServerId,
-        member: &mut Member,
-    ) -> Result<(), Leave> {
-        if let Some(next) = member
-            .ensemble
-            .next
-            .clone()
-            .filter(|next| next.version <= committed)
+        self.send(ToLeader::Ping(&touches), member);
+        // A ping may have been long on its way, so it counts for no later than it was due.
+        if zxid != Zxid::ZERO
+            && let Some(last) = self.vouched_at.replace(now)
         {
-            member.activate(next);
+            member.contact = Some(now.min(last + member.tick / 2));
         }
-        if leader != self.leader || member.is_observer() != self.is_observer {
-            return Err(Leave::to(leader));
-        }
-        Ok(())
-    }
-
-    /// Replaces this member's whole history with a SNAP, if one came.
-    fn install(&mut self, member: &mut Member) -> Result<(), Leave> {
-        let Some(incoming) = self.incoming.take() else {
-            return Ok(());
-        };
-        let Incoming { mut state, open } = *incoming;
-        state.tree.recount_quotas();
-        member.needs_snap_in = None;
-        member.journal.restart(state.zxid);
-        member.store(Effect::Rewrite(Rewrite::Install(state.freeze())));
-        member.events.push(Event::Replaced(Box::new(state)));
-        open.iter()
-            .try_for_each(|(_, bytes)| self.propose(bytes, member).map(drop))
     }
 }

@@ -1,12 +1,10 @@
 //! Where each member serves clients, what it answers there, and how far behind it is.
 
 use std::net::IpAddr;
-use std::thread;
 
-use super::srvr::Answer;
+use super::{Answer, Door, Home, at_once};
 use crate::config::{ClientAddress, Ensemble, Member};
 use crate::id::{ServerId, Zxid};
-use crate::tls::Context;
 
 pub struct Row {
     pub id: ServerId,
@@ -24,49 +22,57 @@ impl Row {
     }
 }
 
-/// Asks all at once, so that their zxids are of nearly one moment, and those that are down cost
-/// one timeout in all. This server listens on `listening`, and is reached at `local`.
-/// `tls` is for that port alone.
-pub fn survey(
-    ensemble: &Ensemble,
-    listening: &ClientAddress,
-    local: &ClientAddress,
-    tls: Option<&Context>,
-) -> Vec<Row> {
-    let ask = |id: ServerId, member: &Member| {
-        let is_local = id == ensemble.my_id;
-        let address = match is_local {
-            true => Some(local.clone()),
-            false => address_of(ensemble, member, listening),
-        };
-        let tls = tls.filter(|_| is_local || member.client.is_none());
-        let asked = address.map(|address| (address.clone(), Answer::from(&address, tls)));
-        Row {
-            id,
-            is_local,
-            is_voter: !member.observer,
-            asked,
-            lag: None,
-        }
-    };
-    let mut rows = thread::scope(|scope| {
-        let members = ensemble.membership.members.iter();
-        let asking =
-            Vec::from_iter(members.map(|(&id, member)| scope.spawn(move || ask(id, member))));
-        Vec::from_iter(
-            asking
-                .into_iter()
-                .map(|thread| thread.join().expect("asking does not panic")),
-        )
-    });
-    // A leader that is cut off takes a while to notice that there is another.
-    let answers = rows.iter().filter_map(Row::answer);
-    let leaders = answers.filter(|answer| answer.mode() == Some("leader"));
-    let leader = leaders.filter_map(Answer::zxid).max();
-    for row in &mut rows {
-        row.lag = leader.zip(row.answer().and_then(Answer::zxid)).map(lag);
+impl Home {
+    /// Each member, with where to ask it if zoo.cfg says. None for a standalone server.
+    pub fn members(&self) -> impl Iterator<Item = (ServerId, &Member, Option<Door<'_>>)> {
+        self.ensemble.iter().flat_map(move |ensemble| {
+            ensemble
+                .membership
+                .members
+                .iter()
+                .map(move |(&id, member)| {
+                    let other = |address| Door {
+                        address,
+                        // TLS is for this server's own kind of port.
+                        tls: self.tls.as_ref().filter(|_| member.client.is_none()),
+                        patience: self.patience,
+                    };
+                    let door = match id == ensemble.my_id {
+                        true => Some(self.door()),
+                        false => address_of(ensemble, member, &self.listening).map(other),
+                    };
+                    (id, member, door)
+                })
+        })
     }
-    rows
+
+    pub fn survey(&self) -> Vec<Row> {
+        let my_id = self.ensemble.as_ref().map(|ensemble| ensemble.my_id);
+        let mut rows = at_once(self.members(), |(id, member, door)| Row {
+            id,
+            is_local: Some(id) == my_id,
+            is_voter: !member.observer,
+            asked: door.map(|door| (door.address.clone(), Answer::from(&door))),
+            lag: None,
+        });
+        let lags = lags(&Vec::from_iter(rows.iter().map(Row::answer)));
+        rows.iter_mut()
+            .zip(lags)
+            .for_each(|(row, lag)| row.lag = lag);
+        rows
+    }
+}
+
+/// How many txns each is behind the leader.
+pub fn lags(answers: &[Option<&Answer>]) -> Vec<Option<u32>> {
+    // A leader that is cut off takes a while to notice that there is another.
+    let leaders = answers
+        .iter()
+        .flatten()
+        .filter(|it| it.mode() == Some("leader"));
+    let leader = leaders.filter_map(|answer| answer.zxid()).max();
+    let zxids = answers.iter().map(|answer| answer.and_then(Answer::zxid));
+    zxids.map(|zxid| leader.zip(zxid).map(lag)).collect()
 }
 
 fn address_of(

@@ -1,0 +1,56 @@
+//! `ringkeeper salvage`
+
+use super::inspect::print::Printer;
+use super::inspect::txns::{self, Filter};
+use super::restore::Target;
+use super::tool::{Outcome, Source, rng, say};
+use crate::runtime::{Progress, directories};
+use crate::store::StoreError;
+use crate::store::restore::Moment;
+use crate::store::salvage::{Loss, salvage};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let (source, disk) = (args.source.place()?.ours, Progress::default());
+    let mut present = source.dirs().into_iter().filter(|dir| dir.exists());
+    let Some(first) = present.next() else {
+        return Err(StoreError::NoStore(source.snapshot_dir.clone()).into());
+    };
+    let _locks = directories::lock_to_read([first, present.next().unwrap_or(first)])?;
+    let (target, request, _claim) = args.target.claim(&disk, Moment::End)?;
+    let (mut out, mut stranded, mut is_whole) = (Printer::new(false), 0, true);
+    let salvaged = salvage(&disk, (&source, &target), request, rng(), |loss| {
+        disk.clear();
+        is_whole = false;
+        match loss {
+            Loss::Unreadable(after, through) => say(format_args!(
+                "lost: the txns after {after}, through {through}, of which no whole copy is left"
+            )),
+            Loss::Unknown(path) => say(format_args!(
+                "lost: any later txns in {path:?}, which is missing or short"
+            )),
+            Loss::Stranded(txn) => {
+                stranded += 1;
+                // The new store is of use even if nobody reads this.
+                _ = txns::print(txn, &Filter::default(), &mut out).and_then(|()| out.flush());
+            }
+        }
+    })?;
+    disk.clear();
+    if stranded > 0 {
+        say(format_args!(
+            "lost: the {stranded} txns above, which are whole but follow a gap"
+        ));
+    } else if is_whole {
+        say("no txn that the files vouch for is lost");
+    }
+    args.target.tell("salvaged", &salvaged);
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! `ringkeeper top`
+
+mod reading;
+mod screen;
+mod table;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use console::{Key, Term};
+
+use self::reading::Reading;
+use super::DEFAULT_CONFIG;
+use super::survey::{Door, Home, at_once};
+use super::tool::{EXIT_OTHER, Failure, Outcome};
+use crate::config::{Address, ClientAddress};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Rows and columns, where there is no terminal.
+const PAGE: (u16, u16) = (60, 120);
+const HOME: &str = "\x1b[H";
+const ERASE_LINE: &str = "\x1b[K";
+const ERASE_BELOW: &str = "\x1b[J";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Press q to quit. Latencies and the busiest paths, clients and watched nodes come from ringkeeper \
+members that have `busy` in 4lw.commands.whitelist."
+)]
+pub struct Args {
+    /// The configuration file of any member
+    #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+    /// Ask these servers instead
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_server, conflicts_with = "config")]
+    servers: Vec<ClientAddress>,
+    /// Between readings
+    #[arg(long, value_name = "SECONDS", default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    interval: u64,
+    /// Print one page and exit, as is done when the output is no terminal
+    #[arg(long)]
+    once: bool,
+}
+
+fn parse_server(text: &str) -> Result<ClientAddress, &'static str> {
+    let Address { host, port } = Address::parse(text).ok_or("write host:port, such as zk1:2181")?;
+    let host = Some(host);
+    Ok(ClientAddress { host, port })
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let home = args
+        .servers
+        .is_empty()
+        .then(|| Home::of(&args.config, true, PATIENCE));
+    let home = home.transpose()?;
+    let doors = doors(home.as_ref(), &args.servers);
+    let read = || at_once(&doors, |(name, door)| Reading::take(name, door.as_ref()));
+    let (term, interval) = (Term::stdout(), Duration::from_secs(args.interval));
+    let mut earlier = read();
+    if args.once || !term.is_term() {
+        std::thread::sleep(interval);
+        let (readings, width) = (read(), term.size_checked().unwrap_or(PAGE).1);
+        let lines = screen::draw(&readings, &earlier, (PAGE.0, width));
+        writeln!(io::stdout(), "{}", lines.join("\n"))?;
+        return match readings.iter().any(Reading::is_serving) {
+            true => Ok(()),
+            false => Err(Failure::new("no server is serving", EXIT_OTHER)),
+        };
+    }
+    let (quit, mut readings) = (quit_key(), earlier.clone());
+    loop {
+        let lines = screen::draw(&readings, &earlier, term.size());
+        let page = lines.join(&format!("{ERASE_LINE}\n"));
+        term.write_str(&format!("{HOME}{page}{ERASE_BELOW}"))?;
+        match quit.recv_timeout(interval) {
+            Ok(()) => return Ok(term.write_line("")?),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => std::thread::sleep(interval),
+        }
+        earlier = std::mem::replace(&mut readings, read());
+    }
+}
+
+fn doors<'a>(home: Option<&'a Home>, servers: &[ClientAddress]) -> Vec<(String, Option<Door<'a>>)> {
+    let members = home.into_iter().flat_map(Home::members);
+    let mut doors = Vec::from_iter(members.map(|(id, _, door)| (id.to_string(), door)));
+    let alone = home.filter(|_| doors.is_empty()).map(Home::door);
+    let listed = servers.iter().map(|address| Door {
+        address: address.clone(),
+        tls: None,
+        patience: PATIENCE,
+    });
+    doors.extend(
+        listed
+            .chain(alone)
+            .map(|door| (door.address.to_string(), Some(door))),
+    );
+    doors
+}
+
+/// It hangs up without a message if there is no keyboard.
+fn quit_key() -> Receiver<()> {
+    let (quit, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        while let Ok(key) = Term::stdout().read_key_raw() {
+            if matches!(key, Key::Char('q' | 'Q') | Key::Escape | Key::CtrlC) {
+                _ = quit.send(());
+                return;
+            }
+        }
+    });
+    receiver
+}

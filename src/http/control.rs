@@ -1,0 +1,45 @@
+//! `handover` and `repair`: commands that change a member's place in its ensemble.
+
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode};
+use serde_json::json;
+
+use super::Visit;
+use super::authorize::authorize;
+use super::desk::Desk;
+use super::routes::{Response, failure, success};
+use crate::commands::Query;
+use crate::config::Admin;
+
+pub const NAMES: [&str; 2] = ["handover", "repair"];
+
+/// Answers once the member serves again.
+pub async fn run(
+    name: &str,
+    desk: &Desk,
+    settings: &Admin,
+    request: &Request<Incoming>,
+    visit: &Visit,
+) -> Response {
+    if !matches!(*request.method(), Method::GET | Method::POST) {
+        return failure(StatusCode::METHOD_NOT_ALLOWED, name, "use POST or GET");
+    }
+    if let Err((status, why)) = authorize(desk, settings, request, visit).await {
+        return failure(status, name, &why);
+    }
+    let query = match name {
+        "handover" => Query::HandOver,
+        _ => Query::Repair,
+    };
+    let facts = desk.ask(query).await;
+    match facts.refusal {
+        Some(why) => failure(StatusCode::CONFLICT, name, &why),
+        None => {
+            let leader = facts.status.position.leader.map(|id| id.0);
+            success(
+                name,
+                json!({ "leader_id": leader, "last_zxid": facts.status.zxid.0 }),
+            )
+        }
+    }
+}

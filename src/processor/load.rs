@@ -1,0 +1,148 @@
+//! Samples requests and watch events, for `top`.
+//!
+//! A window takes every one at first, and half as many after each few hundred. So a quiet server
+//! is counted exactly, and a busy one costs a counter per request and a few thousand samples.
+
+use std::time::Duration;
+
+use super::client::Client;
+use crate::commands::{Sample, Samples, Source, Window};
+use crate::wire::codes::op;
+use crate::wire::jute::Reader;
+use crate::wire::request::{Header, Route};
+
+const WINDOW: Duration = Duration::from_secs(2);
+const SAMPLES_PER_STRIDE: usize = 512;
+const PATH_BYTES_MAX: usize = 256;
+/// A multi's first operation follows its type, a flag and an error.
+const MULTI_HEADER_BYTES: usize = 9;
+
+#[derive(Default)]
+pub struct Load {
+    requests: Sampler,
+    events: Sampler,
+    since: Duration,
+    /// The last whole window.
+    pub last: Window,
+}
+
+#[derive(Default)]
+struct Sampler {
+    samples: Samples,
+    /// How many to pass over before the next sample, and how many that one will stand for.
+    skip: u64,
+    skipped: u64,
+    noise: u64,
+}
+
+impl Load {
+    #[inline]
+    pub fn note_request(&mut self, client: &Client, frame: &[u8]) {
+        if self.requests.is_due() {
+            self.sample_request(client, frame);
+        }
+    }
+
+    #[cold]
+    fn sample_request(&mut self, client: &Client, frame: &[u8]) {
+        let request = Header::decode(frame).ok();
+        let source = Source::Request {
+            peer: client.peer,
+            session: client.session,
+            is_write: (request.as_ref()).is_some_and(|it| Route::of(it.0.op) == Route::Write),
+        };
+        let path = request.and_then(|(header, body)| first_path(header.op, body));
+        self.requests.push(source, path.unwrap_or_default(), 1);
+    }
+
+    #[inline]
+    pub fn note_event(&mut self, path: &[u8], watchers: usize) {
+        if self.events.is_due() {
+            self.events.push(Source::Event, path, watchers as u64);
+        }
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        if now >= self.since + WINDOW {
+            self.last.length = now - std::mem::replace(&mut self.since, now);
+            self.requests.finish(&mut self.last.requests);
+            self.events.finish(&mut self.last.events);
+        }
+    }
+}
+
+impl Sampler {
+    #[inline]
+    fn is_due(&mut self) -> bool {
+        self.skipped += 1;
+        self.skipped > self.skip
+    }
+
+    fn push(&mut self, source: Source, path: &[u8], times: u64) {
+        let Samples { all, paths } = &mut self.samples;
+        let start = paths.len();
+        paths.extend(&path[..path.len().min(PATH_BYTES_MAX)]);
+        all.push(Sample {
+            source,
+            path: start..paths.len(),
+            weight: std::mem::take(&mut self.skipped) * times,
+        });
+        // Uneven gaps, or a client that repeats a pattern would show only one part of it.
+        self.noise = (self.noise.wrapping_mul(6_364_136_223_846_793_005)).wrapping_add(1);
+        let stride = 1 << (all.len() / SAMPLES_PER_STRIDE);
+        self.skip = (self.noise >> 32) % (2 * stride - 1);
+    }
+
+    fn finish(&mut self, into: &mut Samples) {
+        std::mem::swap(&mut self.samples, into);
+        self.samples.all.clear();
+        self.samples.paths.clear();
+        (self.skip, self.skipped) = (0, 0);
+    }
+}
+
+/// Only of operations known to start with one: other bodies may hold secrets.
+fn first_path(code: i32, body: &[u8]) -> Option<&[u8]> {
+    use op::*;
+    let body = match code {
+        MULTI | MULTI_READ => body.get(MULTI_HEADER_BYTES..)?,
+        CREATE
+        | CREATE2
+        | CREATE_CONTAINER
+        | CREATE_TTL
+        | DELETE
+        | SET_DATA
+        | SET_ACL
+        | EXISTS
+        | GET_DATA
+        | GET_ACL
+        | GET_CHILDREN
+        | GET_CHILDREN2
+        | CHECK_WATCHES
+        | REMOVE_WATCHES
+        | GET_ALL_CHILDREN_NUMBER
+        | ADD_WATCH
+        | SYNC => body,
+        _ => return None,
+    };
+    Reader::new(body).bytes().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_sampled_fairly_in_bounded_memory() {
+        let mut load = Load::default();
+        for turn in 0..4_000_000 {
+            load.note_event([&b"/hot"[..], b"/hot", b"/hot", b"/cool"][turn % 4], 1);
+        }
+        load.tick(WINDOW);
+        let Samples { all, paths } = &load.last.events;
+        let of_hot = all.iter().filter(|it| paths[it.path.clone()] == *b"/hot");
+        let hot: u64 = of_hot.map(|sample| sample.weight).sum();
+        assert!((2_850_000..3_150_000).contains(&hot), "{hot}");
+        assert!(all.len() < 7000, "{}", all.len());
+    }
+}

@@ -1,0 +1,82 @@
+//! Damages one member's files at a time, which is what an ensemble promises to survive.
+
+use std::path::{Path as FilePath, PathBuf};
+
+use super::plan;
+use super::server::{Machine, Server};
+use super::tally::Path;
+use super::world::Shared;
+use crate::sim::{Harm, SimDisk};
+use crate::store::audit::{self, Audit};
+use crate::store::{Layout, recovery};
+
+/// The files that hold a member's data, each with its number of blocks.
+pub fn targets(disk: &SimDisk) -> Vec<(PathBuf, usize)> {
+    let layout = plan::layout();
+    let is_target = |path: &FilePath| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        let is_manifest = layout.manifests().iter().any(|(_, it)| name == *it);
+        layout.dirs().contains(&path.parent().unwrap()) && (is_manifest || Layout::is_data(name))
+    };
+    let files = disk.files().into_iter().filter(|(path, _)| is_target(path));
+    files
+        .map(|(path, bytes)| (path, Harm::blocks(bytes.len()).max(1)))
+        .collect()
+}
+
+/// Whether a start would notice the harm or lose nothing by it. That leaves out the documented
+/// limit: the last batches of a log that is not sealed.
+pub fn is_in_the_model(disk: &SimDisk, harm: impl Fn(&SimDisk)) -> bool {
+    let end =
+        |disk: SimDisk| recovery::recover(&disk, &plan::layout(), None).map(|it| it.state.zxid);
+    let harmed = disk.clone();
+    harm(&harmed);
+    match (end(disk.clone()), end(harmed)) {
+        (Ok(whole), Ok(left)) => left == whole,
+        (Ok(_), Err(error)) => error.is_damage(),
+        (Err(_), _) => false,
+    }
+}
+
+fn audit(machine: &Machine) -> Option<Audit> {
+    let disk = machine.disk.clone();
+    disk.kill();
+    let audit = audit::audit(&disk, &plan::layout()).ok()?;
+    (audit.start.is_ok() && audit.bad_manifests.is_empty()).then_some(audit)
+}
+
+/// Whether a start would find all that it needs.
+pub fn is_whole(machine: &Machine) -> bool {
+    audit(machine).is_some()
+}
+
+pub fn is_flawless(machine: &Machine) -> bool {
+    audit(machine).is_some_and(
+        |Audit {
+             snapshots, spans, ..
+         }| {
+            snapshots.iter().all(|(_, it)| it.is_ok()) && spans.iter().all(|it| it.damage.is_none())
+        },
+    )
+}
+
+pub fn strike(server: &mut Server, world: &mut Shared) {
+    let (machine, agenda) = (&server.machine, &mut world.agenda);
+    let files = targets(&machine.disk);
+    if world.wounded.is_some() || files.is_empty() || !machine.disk.is_at_rest() {
+        return;
+    }
+    let (file, blocks) = &files[agenda.below(files.len())];
+    let (harm, block) = (agenda.pick(&Harm::ALL), agenda.below(*blocks));
+    let strike = |disk: &SimDisk| harm.strike(disk, file, block);
+    // A running server holds its segments open, and this disk knows files only by their names.
+    let is_open = server.process.is_some() && file.starts_with(plan::layout().log_dir);
+    if !(is_open && matches!(harm, Harm::Remove | Harm::Shorten | Harm::BadSector))
+        && is_in_the_model(&machine.disk, strike)
+    {
+        tracing::info!("{harm:?} in block {block} of {file:?}");
+        strike(&machine.disk);
+        agenda.tally.note(Path::Damage);
+        world.wounded = Some(machine.index);
+    }
+}

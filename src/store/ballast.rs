@@ -1,0 +1,28 @@
+//! A small file in each directory, given up so that a manifest can be saved on a full disk.
+
+use std::path::Path;
+
+use super::{Disk, DiskError, Layout};
+
+const NAME: &str = "reserve";
+/// Room for the manifest of a thousand segments.
+const BYTES: usize = 64 << 10;
+
+/// Makes those that are missing, as far as there is room.
+pub fn restore(disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
+    for file in layout.dirs().map(|dir| dir.join(NAME)) {
+        if !disk.len(&file).is_ok_and(|len| len == BYTES as u64) {
+            match disk.write(&file, 0, &[0; BYTES]) {
+                Err(error) if error.is_full() => {}
+                written => written?,
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn release(disk: &dyn Disk, dir: &Path) -> Result<(), DiskError> {
+    disk.remove_if_present(&dir.join(NAME))?;
+    // Some file systems free the blocks only once the removal is durable.
+    disk.sync(dir)
+}

@@ -1,0 +1,131 @@
+//! Reads the header and the batches of one segment, wherever they are asked for.
+
+use std::path::PathBuf;
+
+use super::format::{self, BLOCK_BYTES_MIN, BatchHeader, Position, SegmentHeader};
+use super::reader::Batch;
+use crate::id::StoreId;
+use crate::store::manifest::{Listed, Usage};
+use crate::store::{Disk, StoreError};
+use crate::wire::jute::{DecodeError, Decoded};
+
+const READ_AHEAD_BYTES: u64 = 1 << 20;
+
+pub struct SegmentFile<'a> {
+    disk: &'a dyn Disk,
+    pub path: PathBuf,
+    pub listed: Listed,
+    window: Vec<u8>,
+    window_at: u64,
+}
+
+impl<'a> SegmentFile<'a> {
+    /// The file must be as long as it is listed.
+    pub fn new(disk: &'a dyn Disk, path: PathBuf, listed: Listed) -> Self {
+        SegmentFile {
+            disk,
+            path,
+            listed,
+            window: Vec::new(),
+            window_at: 0,
+        }
+    }
+
+    /// The header of the batch at `offset`, if all of the batch is whole.
+    pub fn batch(&mut self, offset: u64) -> Result<Decoded<BatchHeader>, StoreError> {
+        let (segment, header) = match self.batch_header(offset)? {
+            Ok(header) => (self.listed.segment, header),
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let crc = format::body_crc(segment, offset, [self.body(offset, &header)?]);
+        Ok((crc == header.body_crc)
+            .then_some(header)
+            .ok_or(DecodeError::Invalid("checksum")))
+    }
+
+    /// A batch that [`Self::batch`] has just found whole.
+    pub fn view(&self, offset: u64, header: &BatchHeader) -> Batch<'_> {
+        let at = (offset - self.window_at) as usize + BatchHeader::BYTES;
+        Batch {
+            path: &self.path,
+            offset,
+            body: &self.window[at..][..header.body_len as usize],
+            last: match self.listed.usage {
+                Usage::Sealed { last, .. } => header.last_zxid.min(last),
+                _ => header.last_zxid,
+            },
+        }
+    }
+
+    /// For a file that is being written.
+    pub fn read_afresh(&mut self) {
+        self.window.clear();
+    }
+
+    /// No batch starts at or after this offset.
+    pub fn end(&self) -> u64 {
+        match self.listed.usage {
+            Usage::Sealed { end, .. } => end,
+            _ => self.listed.segment.size,
+        }
+    }
+
+    pub fn header(&mut self, store: StoreId) -> Result<Decoded<SegmentHeader>, StoreError> {
+        let segment = self.listed.segment;
+        Ok(SegmentHeader::decode(
+            self.bytes(0, SegmentHeader::BYTES)?,
+            store,
+            segment,
+        ))
+    }
+
+    pub fn batch_header(&mut self, offset: u64) -> Result<Decoded<BatchHeader>, StoreError> {
+        let segment = self.listed.segment;
+        Ok(BatchHeader::decode(
+            self.bytes(offset, BatchHeader::BYTES)?,
+            segment,
+            offset,
+        ))
+    }
+
+    fn body(&mut self, offset: u64, header: &BatchHeader) -> Result<&[u8], StoreError> {
+        Ok(
+            &self.bytes(offset, BatchHeader::BYTES + header.body_len as usize)?
+                [BatchHeader::BYTES..],
+        )
+    }
+
+    /// The furthest that the manifest, or any batch from `from` on, says the log was durable.
+    pub fn highest_mark(&mut self, from: u64) -> Result<Position, StoreError> {
+        let mut durable = self.listed.durable();
+        for offset in (from..self.end()).step_by(BLOCK_BYTES_MIN as usize) {
+            if let Ok(header) = self.batch_header(offset)? {
+                durable = durable.max(header.durable);
+            }
+        }
+        Ok(durable)
+    }
+
+    pub fn bytes(&mut self, offset: u64, len: usize) -> Result<&[u8], StoreError> {
+        let (end, size) = (offset + len as u64, self.listed.segment.size);
+        if end > size {
+            return Err(self.corrupt(offset, DecodeError::Invalid("length")));
+        }
+        if offset < self.window_at || end > self.window_at + self.window.len() as u64 {
+            let window_end = end.max(offset + READ_AHEAD_BYTES).min(size);
+            self.window = self
+                .disk
+                .read(&self.path, offset, (window_end - offset) as usize)?;
+            self.window_at = offset;
+        }
+        Ok(&self.window[(offset - self.window_at) as usize..][..len])
+    }
+
+    pub fn corrupt(&self, offset: u64, cause: DecodeError) -> StoreError {
+        StoreError::Corrupt {
+            path: self.path.clone(),
+            offset,
+            cause: cause.to_string(),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Builds a new store from the longest history that is whole in a damaged one, which it only reads.
+
+use std::path::PathBuf;
+
+use rand::rngs::SmallRng;
+
+use super::keeper::Verdict;
+use super::log::{self, Link};
+use super::manifest::{Base, Listed, Manifest, Usage};
+use super::restore::{self, Request, Restored};
+use super::snapshot::SnapshotReader;
+use super::stored::Stored;
+use super::{Builder, Disk, Layout, Origin, StoreError};
+use crate::id::{StoreId, Zxid};
+use crate::state::State;
+use crate::txn::Txn;
+use crate::wire::jute::Reader;
+
+/// What the new store lacks, in the order of history.
+pub enum Loss<'a> {
+    /// No whole copy is left of the txns after the first, through the second.
+    Unreadable(Zxid, Zxid),
+    /// It is whole, but cannot be applied without those before it.
+    Stranded(&'a Txn<'a>),
+    /// Nothing says where the log ended, and this file may have held more.
+    Unknown(PathBuf),
+}
+
+pub fn salvage(
+    disk: &dyn Disk,
+    (source, target): (&Layout, &Layout),
+    request: Request,
+    rng: SmallRng,
+    mut tell: impl FnMut(Loss<'_>),
+) -> Result<Restored, StoreError> {
+    let manifest = match Manifest::load_any(disk, source)? {
+        Some(manifest) if manifest.is_repairing => {
+            return Err(StoreError::Repairing(source.snapshot_dir.clone()));
+        }
+        Some(manifest) if !is_stale(disk, source, &manifest) => manifest,
+        _ => manifest_from_headers(disk, source)?,
+    };
+    manifest.check_finished(source)?;
+    let builder = Builder::begin(disk, target, Origin::Own, rng)?;
+    let names = disk.list_if_present(&source.snapshot_dir)?;
+    let stored = Stored::new(disk, source, manifest, &names.unwrap_or_default());
+    let (manifest, mut state) = (&stored.manifest, newest_base(&stored)?);
+
+    let needed = &manifest.segments[manifest.first_needed_after(state.zxid)..];
+    disk.announce("reading the log", stored.log_bytes_after(state.zxid));
+    // The last txn that is applied, or told of.
+    let mut seen = state.zxid;
+    for &listed in needed {
+        log::scavenge(disk, source, listed, |previous, batch| {
+            if previous > seen {
+                tell(Loss::Unreadable(
+                    std::mem::replace(&mut seen, previous),
+                    previous,
+                ));
+            }
+            let mut body = Reader::new(batch.body);
+            while let Ok(txn) = body.bytes().and_then(Txn::decode) {
+                if txn.header.zxid > seen && txn.header.zxid <= batch.last {
+                    if std::mem::replace(&mut seen, txn.header.zxid) != state.zxid {
+                        tell(Loss::Stranded(&txn));
+                    } else if let Err(divergence) = state.apply(&txn, &mut ()) {
+                        tracing::warn!("{divergence}");
+                    }
+                }
+            }
+        })?;
+    }
+    let known = needed.iter().filter_map(|listed| match listed.usage {
+        Usage::Sealed { last, .. } => Some(last),
+        _ => listed.follows(),
+    });
+    let known = known.chain(stored.snapshots.keys().copied()).max();
+    if let Some(end) = known.filter(|&end| end > seen) {
+        tell(Loss::Unreadable(seen, end));
+    }
+    let open = needed.iter().rposition(|it| it.follows().is_some());
+    for listed in &needed[open.unwrap_or(0)..] {
+        let is_sealed = matches!(listed.usage, Usage::Sealed { .. });
+        if !is_sealed && log::check_size(disk, source, listed.segment).is_err() {
+            tell(Loss::Unknown(source.segment(listed.segment.number)));
+        }
+    }
+    let accepted = manifest.accepted_epoch.max(seen.epoch());
+    restore::build(builder, state, accepted, request)
+}
+
+fn is_stale(disk: &dyn Disk, layout: &Layout, manifest: &Manifest) -> bool {
+    let checked = log::check_none_unlisted(disk, layout, manifest);
+    matches!(checked, Err(StoreError::Unlisted(_)))
+}
+
+fn newest_base(stored: &Stored<'_>) -> Result<State, StoreError> {
+    for path in stored.snapshots.values().rev() {
+        let loaded =
+            SnapshotReader::open_any(stored.disk, path).and_then(|it| it.load(stored.disk));
+        if Verdict::of(&loaded) == Verdict::Whole
+            || loaded.as_ref().is_err_and(|it| !it.is_damage())
+        {
+            return loaded;
+        }
+    }
+    let new_tree = stored
+        .starts_empty()
+        .then(|| State::empty_at(stored.log_start()));
+    new_tree.ok_or_else(|| StoreError::NothingWhole(stored.layout.snapshot_dir.clone()))
+}
+
+/// Follows the segments back from the newest. Each header says where the one before it ends, so
+/// nothing that a leader had cut off comes back.
+fn manifest_from_headers(disk: &dyn Disk, layout: &Layout) -> Result<Manifest, StoreError> {
+    let names = disk.list_if_present(&layout.log_dir)?.unwrap_or_default();
+    let mut numbers = Vec::from_iter(names.iter().filter_map(|name| Layout::segment_named(name)));
+    numbers.sort();
+    let mut manifest = Manifest::new(StoreId(0), Zxid::ZERO);
+    let mut after: Option<Link> = None;
+    for &number in numbers.iter().rev() {
+        let (store, segment, previous) = match log::identify(disk, &layout.segment(number)) {
+            Err(error) if error.is_damage() => continue,
+            identified => identified?,
+        };
+        // A spare still has the header of the segment that it was.
+        let is_void = |end: Link| number > end.position.segment || store != manifest.store;
+        if segment.number != number || after.is_some_and(is_void) {
+            continue;
+        }
+        let follows = previous.zxid;
+        let usage = match after.filter(|end| end.position.segment == number) {
+            Some(Link { position, zxid, .. }) => Usage::Sealed {
+                follows,
+                end: position.offset,
+                last: zxid,
+            },
+            None => Usage::Started { follows },
+        };
+        manifest.segments.insert(0, Listed { segment, usage });
+        (manifest.store, after) = (store, Some(previous));
+    }
+    if after.is_none_or(|start| start.zxid != Zxid::ZERO) {
+        manifest.base = Base::Snapshot;
+    }
+    Ok(manifest)
+}

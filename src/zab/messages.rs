@@ -1,0 +1,62 @@
+//! What ZAB has to say to the processor and to the other roles.
+
+use std::time::Duration;
+
+use crate::config::{self, Address, Membership};
+use crate::id::{ConnId, ServerId, SessionId};
+use crate::state::State;
+use crate::store::keeper::{Request, Rewrite};
+use crate::transport::Outbound;
+use crate::txn::Txns;
+
+/// What ZAB and the processor leave for other roles to carry out.
+pub enum Effect {
+    /// For a client's connection or a member's link.
+    Socket(ConnId, Outbound),
+    /// The bytes are for a member that logs in, to send before it does.
+    Dial(ConnId, Address, Box<[u8]>),
+    /// This member's own line has changed.
+    Listen(config::Member),
+    /// Txns for the log, and how many.
+    Append(Txns, usize),
+    /// A snapshot falls after the txns appended so far.
+    MarkSnapshot,
+    /// The log starts a new segment, and reports that as a batch with no txns.
+    Roll,
+    Rewrite(Rewrite),
+    /// The log is sealed, and the process ends.
+    Stop,
+    Keeper(Request),
+    /// Records a membership beside zoo.cfg, as the one in force or the one proposed.
+    SaveMembership {
+        membership: Membership,
+        committed: bool,
+    },
+}
+
+/// For the processor.
+pub enum Event {
+    /// The tree is up to date with an established leader.
+    Serving,
+    /// This member has left its role, or taken one.
+    Stopped,
+    /// A SNAP or a TRUNC has made this the state.
+    Replaced(Box<State>),
+    /// An operator has made this the state.
+    Restored(Box<State>),
+    Synced(ConnId),
+    /// On a leader: a learner has heard from a session.
+    Touched(SessionId, Duration),
+    /// On a leader: a session wants to resume on the learner behind `link`.
+    Revalidate {
+        link: ConnId,
+        learner: ServerId,
+        session: SessionId,
+        timeout: Duration,
+    },
+    /// The leader's answer to that. To a leader's own client it says only that it still leads.
+    Revalidated {
+        session: SessionId,
+        valid: bool,
+    },
+}
