@@ -11,6 +11,8 @@ from harness.servers import HOST, Failure
 Request = tuple[int, bytes]
 
 NO_NODE = -101
+BAD_VERSION = -103
+NODE_EXISTS = -110
 DATA_CHANGED = 3
 SESSION_TIMEOUT_MS = 600_000
 
@@ -28,19 +30,35 @@ class Refused(Failure):
         self.code = code
 
 
-class Session:
-    """A session that never pings: it needs a maxSessionTimeout that outlasts the run."""
+class Expired(Failure):
+    def __init__(self) -> None:
+        super().__init__("the session has expired")
 
-    def __init__(self, port: int) -> None:
+
+class Session:
+    """A session that never pings: if idle, it needs a maxSessionTimeout that outlasts the run."""
+
+    def __init__(
+        self,
+        port: int,
+        host: str = HOST,
+        *,
+        timeout_ms: int = SESSION_TIMEOUT_MS,
+        patience: float = 120,
+    ) -> None:
+        """`patience` is how many seconds the server may stay silent."""
         self.events: deque[tuple[int, str]] = deque()
-        self._port = port
+        self.address = (host, port)
+        self.zxid_seen = 0
+        self._timeout_ms = timeout_ms
+        self._patience = patience
         self._id = 0
         self._password = bytes(16)
         self._xid = 0
         self._connect()
 
     def resume(self) -> None:
-        """Continues this session on a new connection."""
+        """Continues this session on a new connection to `address`."""
         self.disconnect()
         self._connect()
 
@@ -87,14 +105,14 @@ class Session:
         return True
 
     def _connect(self) -> None:
-        self.socket = socket.create_connection((HOST, self._port), timeout=120)
+        self.socket = socket.create_connection(self.address, timeout=self._patience)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._input = self.socket.makefile("rb")
-        hello = struct.pack(">iqiq", 0, 0, SESSION_TIMEOUT_MS, self._id) + _buffer(self._password)
-        self.socket.sendall(_buffer(hello))
+        hello = struct.pack(">iqiq", 0, self.zxid_seen, self._timeout_ms, self._id)
+        self.socket.sendall(_buffer(hello + _buffer(self._password)))
         _, timeout, self._id, _, self._password = struct.unpack_from(">iiqi16s", self._frame())
         if timeout == 0:
-            raise Failure("the session has expired")
+            raise Expired
 
     def _exchange(self, batch: bytearray, first_xid: int) -> Iterator[bytes]:
         self.socket.sendall(batch)
@@ -103,7 +121,9 @@ class Session:
     def _reply(self, wanted_xid: int) -> bytes:
         while True:
             frame = self._frame()
-            xid, _, code = _REPLY_HEADER.unpack_from(frame)
+            xid, zxid, code = _REPLY_HEADER.unpack_from(frame)
+            if xid != _EVENT_XID:
+                self.zxid_seen = max(self.zxid_seen, zxid)
             body = frame[_REPLY_HEADER.size :]
             if xid == _EVENT_XID:
                 self.events.append((integer(body), body[12:].decode()))
@@ -136,28 +156,47 @@ _OPEN_ACL = struct.pack(">ii", 1, 31) + _string("world") + _string("anyone")
 _ANY_VERSION = _INT.pack(-1)
 
 
-def create(path: str, data: bytes = b"", *, ephemeral: bool = False) -> Request:
-    return 1, _string(path) + _buffer(data) + _OPEN_ACL + _INT.pack(ephemeral)
+def create(
+    path: str, data: bytes = b"", *, ephemeral: bool = False, sequential: bool = False
+) -> Request:
+    return 1, _string(path) + _buffer(data) + _OPEN_ACL + _INT.pack(ephemeral + 2 * sequential)
 
 
 def delete(path: str) -> Request:
     return 2, _string(path) + _ANY_VERSION
 
 
-def exists(path: str) -> Request:
-    return 3, _string(path) + b"\0"
+def exists(path: str, *, watch: bool = False) -> Request:
+    return 3, _string(path) + bytes([watch])
 
 
 def get_data(path: str, *, watch: bool = False) -> Request:
     return 4, _string(path) + bytes([watch])
 
 
-def set_data(path: str, data: bytes) -> Request:
-    return 5, _string(path) + _buffer(data) + _ANY_VERSION
+def set_data(path: str, data: bytes, version: int = -1) -> Request:
+    return 5, _string(path) + _buffer(data) + _INT.pack(version)
 
 
-def get_children(path: str) -> Request:
-    return 8, _string(path) + b"\0"
+def get_children(path: str, *, watch: bool = False) -> Request:
+    return 8, _string(path) + bytes([watch])
+
+
+def sync(path: str) -> Request:
+    return 9, _string(path)
+
+
+def reconfig(*, joining: str | None = None, leaving: str | None = None) -> Request:
+    lists = (_INT.pack(-1) if it is None else _string(it) for it in (joining, leaving, None))
+    return 16, b"".join(lists) + struct.pack(">q", -1)
+
+
+def restore_data_watch(path: str, zxid_seen: int) -> Request:
+    return 101, struct.pack(">qi", zxid_seen, 1) + _string(path) + _INT.pack(0) * 2
+
+
+def add_watch(path: str, *, recursive: bool) -> Request:
+    return 106, _string(path) + _INT.pack(recursive)
 
 
 def get_ephemerals(prefix: str) -> Request:
@@ -170,6 +209,16 @@ def count_descendants(path: str) -> Request:
 
 def integer(body: bytes, offset: int = 0) -> int:
     return int(_INT.unpack_from(body, offset)[0])
+
+
+def data_and_version(body: bytes) -> tuple[bytes, int]:
+    """Of a reply to `get_data`."""
+    end = 4 + max(0, integer(body))
+    return body[4:end], integer(body, end + 32)
+
+
+def mtime_ms(stat: bytes) -> int:
+    return int(struct.unpack_from(">q", stat, 24)[0])
 
 
 def strings(body: bytes) -> Iterator[str]:

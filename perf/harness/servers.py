@@ -24,7 +24,7 @@ class Failure(Exception):
 
 
 class Server:
-    """A server on loopback, whose data outlives its process."""
+    """A server on this machine, whose data outlives its process."""
 
     def __init__(
         self,
@@ -32,10 +32,12 @@ class Server:
         command: Sequence[str],
         directory: Path,
         settings: Mapping[str, object] | None = None,
+        host: str = HOST,
     ) -> None:
         self.name = name
+        self.host = host
         self.port = free_port()
-        self.address = f"{HOST}:{self.port}"
+        self.address = f"{host}:{self.port}"
         self.config = directory / "zoo.cfg"
         self.data = directory / "data"
         self._log = directory / "server.log"
@@ -44,7 +46,7 @@ class Server:
         directory.mkdir(parents=True, exist_ok=True)
         entries = {
             "dataDir": self.data,
-            "clientPortAddress": HOST,
+            "clientPortAddress": host,
             "clientPort": self.port,
             "admin.enableServer": "false",
             **(settings or {}),
@@ -66,6 +68,10 @@ class Server:
         if self._process is None or self._process.poll() is not None:
             raise self._failure("is not running")
         return self._process.pid
+
+    def exit_status(self) -> int | None:
+        """None unless the process has ended without `stop` or `kill`."""
+        return None if self._process is None else self._process.poll()
 
     def start(self) -> None:
         """Returns once the server is serving."""
@@ -108,7 +114,7 @@ class Server:
 
     def word(self, word: str) -> str:
         """The answer to a four-letter word."""
-        with socket.create_connection((HOST, self.port), timeout=5) as connection:
+        with socket.create_connection((self.host, self.port), timeout=5) as connection:
             connection.sendall(word.encode())
             with connection.makefile(encoding="utf-8") as answer:
                 return answer.read()
@@ -127,8 +133,11 @@ class Server:
         first_line = self.word("srvr").splitlines()[0]
         return first_line.removeprefix("Zookeeper version: ").partition(",")[0]
 
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
     def log_tail(self) -> str:
-        return "\n".join(self._log.read_text(errors="replace").splitlines()[-30:])
+        return "\n".join(self.log().splitlines()[-30:])
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
