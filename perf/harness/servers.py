@@ -1,6 +1,7 @@
 """Starts, watches and stops ringkeeper and ZooKeeper, both from the same kind of zoo.cfg."""
 
 import contextlib
+import http.client
 import os
 import random
 import shlex
@@ -51,6 +52,9 @@ class Server:
             "admin.enableServer": "false",
             **(settings or {}),
         }
+        if entries["admin.enableServer"] == "true":
+            entries = {"admin.serverAddress": host, "admin.serverPort": free_port(), **entries}
+        self._admin_address = f"{host}:{entries.get('admin.serverPort')}"
         self.config.write_text("".join(f"{key}={value}\n" for key, value in entries.items()))
 
     def __enter__(self) -> "Server":
@@ -119,12 +123,20 @@ class Server:
             with connection.makefile(encoding="utf-8") as answer:
                 return answer.read()
 
+    def admin(self, path: str) -> tuple[int, str]:
+        """The status and body of the AdminServer's answer. It needs `admin.enableServer`."""
+        connection = http.client.HTTPConnection(self._admin_address, timeout=30)
+        with contextlib.closing(connection):
+            connection.request("GET", path, headers={"Authorization": "ip"})
+            answer = connection.getresponse()
+            return answer.status, answer.read().decode()
+
     def mode(self) -> str:
         """Empty unless it is serving."""
-        try:
-            return self.word("srvr").partition("Mode: ")[2].partition("\n")[0]
-        except OSError:
-            return ""
+        return self._srvr_line("Mode")
+
+    def trouble(self) -> str:
+        return self._srvr_line("Trouble")
 
     def mntr(self, name: str) -> int:
         return int(self.word("mntr").partition(f"\nzk_{name}\t")[2].split()[0])
@@ -166,6 +178,12 @@ class Server:
     def reset_rss_peak(self) -> None:
         Path(f"/proc/{self.pid}/clear_refs").write_text("5")
 
+    def _srvr_line(self, label: str) -> str:
+        try:
+            return self.word("srvr").partition(f"{label}: ")[2].partition("\n")[0]
+        except OSError:
+            return ""
+
     def _counter(self, file: str, key: str) -> int:
         text = Path(f"/proc/{self.pid}/{file}").read_text()
         return int(text.partition(f"\n{key}:")[2].split()[0])
@@ -185,10 +203,12 @@ def ringkeeper(
     return Server("ringkeeper", [str(binary), "serve"], directory, settings)
 
 
-def zookeeper(directory: Path, settings: Mapping[str, object] | None = None) -> Server:
+def zookeeper(
+    directory: Path, settings: Mapping[str, object] | None = None, jvm: Sequence[str] = ()
+) -> Server:
     # ringkeeper reads these variables itself, so both servers get the same properties.
     flags = " ".join(os.environ.get(name, "") for name in ("JVMFLAGS", "SERVER_JVMFLAGS"))
-    command = java("org.apache.zookeeper.server.quorum.QuorumPeerMain", shlex.split(flags))
+    command = java("org.apache.zookeeper.server.quorum.QuorumPeerMain", [*jvm, *shlex.split(flags)])
     return Server("ZooKeeper", command, directory, settings)
 
 

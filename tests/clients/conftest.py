@@ -4,6 +4,7 @@ RINGKEEPER_BIN names the binary. RINGKEEPER_TEST_SUBJECT=zookeeper serves the sa
 ZooKeeper instead, which shows that they expect only what ZooKeeper does.
 """
 
+import contextlib
 import os
 import uuid
 from pathlib import Path
@@ -13,7 +14,8 @@ from kazoo.client import KazooClient
 
 from harness import servers
 from harness.certificates import Authority
-from programs import PATIENCE
+from harness.ensemble import Ensemble
+from programs import PATIENCE, QUICK_JVM
 
 # A short tick lets sessions expire quickly; the high ceiling keeps the others safe under load.
 SETTINGS = {"tickTime": 200, "maxSessionTimeout": 60_000, "enforceQuota": "true"}
@@ -87,3 +89,37 @@ def zk(connect):
 def root(zk):
     """An empty node that no other test uses."""
     return zk.create(f"/test-{uuid.uuid4().hex}")
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_ensemble(binary, tmp_path, stack):
+    """Starts three members. The last has that `role`, may be Java, and may log in `log_path`."""
+
+    def start(role, settings, *, is_java=False, log_path=None):
+        def make(directory, common):
+            if directory.name != "3":
+                return servers.ringkeeper(binary, directory, common)
+            if is_java:
+                return servers.zookeeper(directory, common, QUICK_JVM)
+            own = {"dataLogDir": log_path} if log_path else {}
+            return servers.ringkeeper(binary, directory, {**common, **own})
+
+        ensemble = Ensemble(make, tmp_path, settings)
+        stack.push(ensemble)
+        first, second, third = ensemble.members
+        # Of two members with equal logs, the higher id leads.
+        for group in ([first, third], [second]) if role == "leader" else ([first, second], [third]):
+            for member in group:
+                member.launch()
+            for member in group:
+                member.await_serving()
+        assert third.mode() == role
+        return ensemble
+
+    return start

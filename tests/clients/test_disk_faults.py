@@ -1,7 +1,6 @@
 """The real log writer on a drive that loses power, fails, stalls or fills. These need root."""
 
 import contextlib
-import http.client
 import random
 import time
 
@@ -9,21 +8,16 @@ import pytest
 
 from harness import client, servers
 from harness.client import Session
-from harness.ensemble import Ensemble
 from harness.power import cuts, ledger
 from harness.power.disk import Disk
 from harness.power.ledger import Ledger
-from harness.servers import HOST, Failure, free_port, wait_until
+from harness.servers import Failure, wait_until
 from harness.volume import Volume
 from programs import PATIENCE, run
 
 FULL = "disk is full"
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
+# No timeout can be what deposes a leader, or lets commits go on.
+NO_TIMEOUT = {**ledger.SETTINGS, "syncLimit": 100}
 
 
 @pytest.fixture
@@ -36,30 +30,6 @@ def volume(tmp_path, stack):
     volume = Volume(tmp_path / "image", tmp_path / "volume")
     stack.callback(volume.unmount)
     return volume
-
-
-@pytest.fixture
-def start_ensemble(binary, tmp_path, stack):
-    """Starts three members, of which the last has its log in `path`, and that `role`."""
-
-    def start(path, role, **settings):
-        def make(directory, common):
-            own = {"dataLogDir": path} if directory.name == "3" else {}
-            return servers.ringkeeper(binary, directory, {**common, **own})
-
-        ensemble = Ensemble(make, tmp_path, {**ledger.SETTINGS, **settings})
-        stack.push(ensemble)
-        first, second, third = ensemble.members
-        # Of two members with equal logs, the higher id leads.
-        for group in ([first, third], [second]) if role == "leader" else ([first, second], [third]):
-            for member in group:
-                member.launch()
-            for member in group:
-                member.await_serving()
-        assert third.mode() == role
-        return ensemble
-
-    return start
 
 
 def test_power_cuts_lose_no_acknowledged_write(binary, tmp_path):
@@ -94,7 +64,7 @@ def test_a_failed_log_write_stops_the_server(binary, tmp_path, stack, disk):
 
 
 def test_a_follower_whose_log_writes_failed_later_leads_with_every_write(start_ensemble, disk):
-    ensemble = start_ensemble(disk.path, "follower")
+    ensemble = start_ensemble("follower", ledger.SETTINGS, log_path=disk.path)
     follower = ensemble.members[-1]
     book = Ledger(follower)
     with book.writing(ensemble.members):
@@ -123,8 +93,7 @@ def test_a_follower_whose_log_writes_failed_later_leads_with_every_write(start_e
 
 @pytest.mark.parametrize("role", ["follower", "leader"])
 def test_commits_go_on_while_one_disk_stalls(start_ensemble, disk, role):
-    # So long that no election can be what lets them.
-    ensemble = start_ensemble(disk.path, role, syncLimit=100)
+    ensemble = start_ensemble(role, NO_TIMEOUT, log_path=disk.path)
     *others, stalled = ensemble.members
     book = Ledger(stalled)
     with book.writing(others), disk.drive.stalled():
@@ -135,7 +104,8 @@ def test_commits_go_on_while_one_disk_stalls(start_ensemble, disk, role):
 
 
 def test_commits_go_on_when_a_stalled_leader_gives_way(start_ensemble, disk):
-    ensemble = start_ensemble(disk.path, "leader", tickTime=250, syncLimit=6, initLimit=100)
+    settings = {**ledger.SETTINGS, "tickTime": 250, "syncLimit": 6, "initLimit": 100}
+    ensemble = start_ensemble("leader", settings, log_path=disk.path)
     *others, stalled = ensemble.members
     book = Ledger(stalled)
     with book.writing(others), disk.drive.stalled():
@@ -146,14 +116,7 @@ def test_commits_go_on_when_a_stalled_leader_gives_way(start_ensemble, disk):
 
 
 def test_a_full_server_refuses_only_what_takes_space(binary, tmp_path, stack, volume):
-    admin_port = free_port()
-    settings = {
-        **ledger.SETTINGS,
-        "dataDir": volume.path,
-        "admin.enableServer": "true",
-        "admin.serverAddress": HOST,
-        "admin.serverPort": admin_port,
-    }
+    settings = {**ledger.SETTINGS, "dataDir": volume.path, "admin.enableServer": "true"}
     server = stack.enter_context(servers.ringkeeper(binary, tmp_path, settings))
     stack.callback(volume.free)
     session = Session(server.port, patience=PATIENCE)
@@ -161,10 +124,10 @@ def test_a_full_server_refuses_only_what_takes_space(binary, tmp_path, stack, vo
     book = Ledger(server)
     with book.writing([server]):
         book.await_more(10)
-        fill_until(volume, lambda: FULL in server.word("srvr"), "the server to notice")
+        fill_until(volume, lambda: FULL in server.trouble(), "the server to notice")
 
     assert FULL in run(binary, "status", server.config, check=False).stdout
-    status, reason = readiness(admin_port)
+    status, reason = server.admin("/health/ready")
     assert (status, FULL in reason) == (503, True), reason
     assert FULL in server.log()
     assert client.data_and_version(session.call(client.get_data("/kept")))[0] == b"value"
@@ -188,8 +151,8 @@ def test_a_full_server_refuses_only_what_takes_space(binary, tmp_path, stack, vo
     freed = time.monotonic()
     wait_until(writes, "writes to resume")
     assert time.monotonic() - freed < 1
-    wait_until(lambda: readiness(admin_port)[0] == 200, "readiness")
-    assert FULL not in server.word("srvr")
+    wait_until(lambda: server.admin("/health/ready")[0] == 200, "readiness")
+    assert FULL not in server.trouble()
 
     server.kill()
     server.start()
@@ -201,19 +164,18 @@ def test_a_full_server_refuses_only_what_takes_space(binary, tmp_path, stack, vo
 
 @pytest.mark.parametrize("role", ["follower", "leader"])
 def test_commits_go_on_while_one_disk_is_full(start_ensemble, volume, role):
-    # So long that no timeout can be what deposes a leader.
-    ensemble = start_ensemble(volume.path, role, syncLimit=100)
+    ensemble = start_ensemble(role, NO_TIMEOUT, log_path=volume.path)
     *others, full = ensemble.members
     book = Ledger(full)
     with book.writing(others):
         book.await_more(10)
-        fill_until(volume, lambda: FULL in full.word("srvr"), "the member to notice")
+        fill_until(volume, lambda: FULL in full.trouble(), "the member to notice")
         fill_until(volume, lambda: "leader" in [it.mode() for it in others], "another leader")
         goal = len(book.acknowledged) + 500
         fill_until(volume, lambda: len(book.acknowledged) >= goal, "more commits")
     assert full.mode() != "leader"
     volume.free()
-    wait_until(lambda: FULL not in full.word("srvr"), "the member to recover")
+    wait_until(lambda: FULL not in full.trouble(), "the member to recover")
     ensemble.roles()
     assert book.lost(full) == []
 
@@ -226,10 +188,3 @@ def fill_until(volume, condition, what):
         return condition()
 
     wait_until(holds, what, pause=0.05)
-
-
-def readiness(port):
-    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=PATIENCE)) as admin:
-        admin.request("GET", "/health/ready")
-        answer = admin.getresponse()
-        return answer.status, answer.read().decode()

@@ -1,0 +1,34 @@
+"""Clients of ringkeeper members do not notice a change of leader, whichever program leads."""
+
+from harness import elections
+from harness.elections import Watches
+
+SETTINGS = {**elections.SETTINGS, "admin.enableServer": "true"}
+CLIENTS = 20
+
+
+def test_clients_ride_through_elections_beside_a_java_member(start_ensemble):
+    ensemble = start_ensemble("leader", SETTINGS, is_java=True)
+    *ours, java = ensemble.members
+
+    with elections.watching(ours, CLIENTS) as watches:
+        java.kill()
+    assert watches == Watches(dropped=0, misfired=0)
+    java.start()
+
+    # With equal logs the highest id wins, so the Java member leads next.
+    leader, _ = ensemble.roles()
+    (stays,) = set(ours) - {leader}
+    with elections.watching([stays], CLIENTS) as watches:
+        leader.kill()
+    assert watches == Watches(dropped=0, misfired=0)
+    assert java.mode() == "leader"
+
+
+def test_a_handover_beside_a_java_member_fails_no_request(start_ensemble):
+    ensemble = start_ensemble("follower", SETTINGS, is_java=True)
+    stays, leader, _ = ensemble.members
+    with elections.writing([stays, leader]) as writes:
+        elections.ask_to_hand_over(leader)
+    assert (writes.failed, writes.dropped) == (0, 0)
+    assert ensemble.roles()[0] is not leader
