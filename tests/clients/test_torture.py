@@ -44,6 +44,7 @@ BAD = {
     "a read from the future": "b 1 2 recall 1 7; a 3 4 append 7 0",
     "an unanswered write that comes and goes": "a 1 - append 7 0; b 2 3 read 1 7; c 4 5 read 0",
     "an unanswered write that lands twice": "a 1 - append 7; b 2 3 list 7 7",
+    "a pipelined write that was skipped": "a 1 - append 7 0; a 1 - append 8 1; b 5 6 read 1 8",
     "sequential nodes out of order": "a 1 2 append 7 1; b 3 4 append 8 0",
     "a lost sequential node": "a 1 2 append 7 0; a 3 4 append 8 1; b 5 6 list 7",
     "two holders of a lock": "a 1 2 acquire 1; b 3 4 acquire 2",

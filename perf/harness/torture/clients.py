@@ -22,8 +22,10 @@ REGISTERS, SEQUENCES, LOCKS = (f"{ROOT}/{name}" for name in ("registers", "seque
 SESSION_MS = 300_000
 LOCK_SESSION_MS = 1000
 
-_PATIENCE_SECONDS = 3
+# Longer than a member holds a request through an election.
+_PATIENCE_SECONDS = 4
 _AWAY_SECONDS = 1
+_PIPELINE_DEPTH = 4
 _RETRY_SECONDS = 0.05
 # Connection loss, a timeout, an expired session and a moved one: these tell nothing of a write.
 _NO_VERDICT = (-4, -7, -112, -118)
@@ -156,6 +158,40 @@ class Writer(Client):
             operation.verb, operation.numbers = "refused", (at,)
 
 
+class Pipeliner(Client):
+    """Sends several writes at once to a key of its own, with a read after each.
+
+    They name no version, so one that is repeated, skipped or overtaken shows in the key's history.
+    """
+
+    parent, key_seconds, pause_seconds = REGISTERS, 2, 0.08
+    _key_made = ""
+    _length = 0
+
+    def _key(self) -> str:
+        return f"{super()._key()}-{self.name}"
+
+    def _step(self, session: Session, key: str) -> None:
+        if key != self._key_made:
+            self._key_made, self._length = key, 0
+        writes, requests = [], []
+        for at in range(self._length, self._length + _PIPELINE_DEPTH):
+            token = next(_tokens)
+            writes.append(self._begin(key, "append", token, at))
+            put = client.set_data if at else client.create
+            requests += [put(key, b"%d" % token), client.get_data(key)]
+        self._length += _PIPELINE_DEPTH
+        self._key_left = key
+        replies = session.pipeline(requests)
+        for write in writes:
+            next(replies)
+            write.answered, write.zxid = time.monotonic_ns(), session.zxid_seen
+            token, at = write.numbers
+            if (found := register_numbers(next(replies))) != (at + 1, token):
+                self.complaints.append(f"the read after this write found {found}: {write}")
+        self._key_left = ""
+
+
 class Watcher(Client):
     """Never writes, so a member that cannot commit does not hold it up, and shows what it has."""
 
@@ -227,7 +263,7 @@ class Locker(Client):
         self._session, self._key_used = None, ""
 
 
-KINDS = (Writer, Watcher, Sequencer, Locker)
+KINDS = (Writer, Pipeliner, Watcher, Sequencer, Locker)
 
 
 def register_numbers(body: bytes | None) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from harness import client
+from harness import client, elections
 from harness.torture import damage, network
 from harness.torture.cluster import Cluster, check_alive
 from harness.torture.member import SYNC_SECONDS, Member
@@ -31,6 +31,28 @@ class Faults:
     def kill_leader(self) -> None:
         self._restart([self._cluster.leader])
 
+    def kill_busy_leader(self) -> None:
+        """A plain kill seldom finds a write under way. Here writes first pile up unread, or proposed
+        but not committed, or committed behind the back of one member."""
+        leader = self._cluster.leader
+        rest = self._cluster.others(leader)
+        way, member = self._dice.randrange(3), self._dice.choice(rest)
+        with contextlib.ExitStack() as stack:
+            if way == 0:
+                self._say(f"pause {leader}, then kill it")
+                os.kill(leader.pid, signal.SIGSTOP)
+            elif way == 1:
+                self._say(f"stall the disks of {_names(rest)}, then kill {leader}")
+                for each in rest:
+                    stack.enter_context(each.volume.stalled())
+            else:
+                self._say(f"drop {leader.number}>{member.number}, then kill {leader}")
+                stack.enter_context(network.cut(_one_way([leader], [member])))
+            self._hold(0.4)
+            self._kill([leader])
+        self._hold(1.5)
+        leader.launch()
+
     def kill_all(self) -> None:
         self._restart(self._cluster.members)
 
@@ -40,6 +62,14 @@ class Faults:
         leader.stop()
         self._hold(1)
         leader.launch()
+
+    def handover(self) -> None:
+        leader = self._cluster.leader
+        if leader.is_java:
+            self.term_leader()
+            return
+        self._say(f"ask {leader} to hand over")
+        elections.ask_to_hand_over(leader)
 
     def pause(self) -> None:
         member = self._victim(self._cluster.members)
@@ -228,8 +258,10 @@ class Faults:
 KINDS: dict[str, Callable[[Faults], None]] = {
     "kill-one": Faults.kill_one,
     "kill-leader": Faults.kill_leader,
+    "kill-busy-leader": Faults.kill_busy_leader,
     "kill-all": Faults.kill_all,
     "term-leader": Faults.term_leader,
+    "handover": Faults.handover,
     "pause": Faults.pause,
     "partition": Faults.partition,
     "partition-and-kill": Faults.partition_and_kill,

@@ -27,7 +27,11 @@ _SETTINGS = {
     "preAllocSize": 256,
 }
 # Rolls, snapshots and purges come every few seconds, so faults land in them.
-_RINGKEEPER = {"snapCount": 500, "ringkeeper.history.sizeLimitInKb": 8192}
+_RINGKEEPER = {
+    "snapCount": 500,
+    "ringkeeper.history.sizeLimitInKb": 8192,
+    "admin.enableServer": "true",
+}
 # ZooKeeper purges only at its start, and hourly.
 _ZOOKEEPER = {"snapCount": 5000, "autopurge.purgeInterval": 1}
 # A segment is never smaller than the largest txn.
