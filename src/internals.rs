@@ -1,5 +1,7 @@
-//! What `benches/` measures. It is no API: any release may change all of it.
+//! What `benches/` measures and `fuzz/` runs. It is no API: any release may change all of it.
 
+pub use crate::fuzz::pieces::Pieces;
+pub use crate::fuzz::{TARGETS, Target};
 pub use crate::id::{ConnId, SessionId, StoreId, Zxid};
 pub use crate::store::log::{Link, LogWriter, Segment, SegmentNumber, WriterSettings};
 pub use crate::tree::{NewNode, NodeId, StoredStat, Tree, Walk};

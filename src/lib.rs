@@ -6,6 +6,8 @@ mod cli;
 mod commands;
 mod config;
 mod connection;
+#[cfg(any(test, feature = "unstable-internals"))]
+mod fuzz;
 mod http;
 mod id;
 mod index;
@@ -34,4 +36,6 @@ mod watch;
 mod wire;
 mod zab;
 
+// Without it, the fuzzer's build compiles only what its targets reach.
+#[cfg(not(fuzzing))]
 pub use cli::main;

@@ -1,6 +1,6 @@
 //! The replicated state, and the one function that changes it. Serving and recovery both use it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::config::Membership;
@@ -253,11 +253,18 @@ impl State {
             }
             Change::CloseSession { ephemerals } => {
                 self.sessions.remove(&by.session);
+                // Only a tree from elsewhere has ephemerals that cannot be deleted. They stay.
+                let owned = tree.ephemerals(by.session);
+                let parents = BTreeSet::from_iter(owned.filter(|&id| tree[id].meta.children > 0));
                 // A Java leader's list may name a node that is gone, or miss one.
                 ephemerals
                     .iter()
                     .for_each(|path| _ = delete(tree, path, by.zxid, observer));
-                for path in Vec::from_iter(tree.ephemerals(by.session).map(|id| tree.path(id))) {
+                let missed = tree
+                    .ephemerals(by.session)
+                    .filter(|id| !parents.contains(id));
+                let missed = missed.map(|id| tree.path(id));
+                for path in Vec::from_iter(missed.filter(|path| !path::is_built_in(path))) {
                     delete(tree, &path, by.zxid, observer)?;
                 }
                 None

@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 6] = [
     ],
     &["commands", "connection", "processor"],
     &["http", "runtime", "sim", "tls"],
-    &["bench", "cli", "internals", "lib", "main"],
+    &["bench", "cli", "fuzz", "internals", "lib", "main"],
 ];
 const LOGIC_LAYER_MAX: usize = 3;
 

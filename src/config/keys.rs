@@ -426,6 +426,9 @@ pub fn suggest(key: &str) -> Option<String> {
             let is_tail = folded.ends_with(&format!(".{lower}"));
             let edits = if is_tail {
                 1
+            } else if let gap @ 4.. = lower.chars().count().abs_diff(folded.chars().count()) {
+                // Too many already, so the count need not be exact.
+                gap
             } else {
                 strsim::osa_distance(&lower, &folded)
             };

@@ -8,7 +8,7 @@ mod address;
 pub mod dynamic;
 mod ensemble;
 mod jaas;
-mod keys;
+pub mod keys;
 mod load;
 mod member;
 mod members;

@@ -119,7 +119,9 @@ impl Listing {
     ) -> Result<Fingerprint, InteropError> {
         let mut around = Vec::new();
         if let Some((_, path)) = self.logs.last() {
-            let to = disk.len(path)?.min(log_end + FINGERPRINT_BYTES);
+            let to = disk
+                .len(path)?
+                .min(log_end.saturating_add(FINGERPRINT_BYTES));
             let from = log_end.saturating_sub(FINGERPRINT_BYTES).min(to);
             around = disk.read(path, from, (to - from) as usize)?;
         }

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::id::{Epoch, Zxid};
 use crate::path;
 use crate::state::{FrozenState, State};
-use crate::store::Disk;
+use crate::store::{Disk, StoreError};
 use crate::tree::{NodeId, Tree};
 
 pub struct Replayed {
@@ -101,6 +101,9 @@ pub(super) fn replay(
     let log_end = state.zxid;
     if let Some(ahead) = passed_over.into_iter().find(|over| over.zxid > log_end) {
         return Err(ahead.damage);
+    }
+    if log_end.epoch() > Epoch::MAX {
+        return Err(StoreError::EpochOutOfRange(dirs.log_dir.clone()).into());
     }
     if shown > log_end {
         let path = path.clone();

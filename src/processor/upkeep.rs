@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Core;
+use super::pending::Shadow;
 use super::writes::Origin;
 use crate::config::Config;
 use crate::id::Zxid;
 use crate::limits::PASS_WORK_MAX;
+use crate::path;
 use crate::time::Now;
 use crate::tree::{Meta, NodeId, Owner};
 
@@ -58,9 +60,9 @@ impl Core {
         let owned = committed
             .chain(pending.ephemerals(origin.session).map(<[u8]>::to_vec))
             .filter(|path| {
-                pending
-                    .get(tree, path)
-                    .is_some_and(|node| node.meta.stored.owner.session() == Some(origin.session))
+                pending.get(tree, path).is_some_and(|Shadow { meta, .. }| {
+                    meta.stored.owner.session() == Some(origin.session) && is_deletable(path, &meta)
+                })
             });
         let (mut paths, mut bytes, mut is_all) = (BTreeSet::new(), 0, true);
         for path in owned {
@@ -145,7 +147,7 @@ impl Core {
             if self
                 .pending
                 .get(tree, &path)
-                .is_some_and(|node| self.is_spent(&node.meta))
+                .is_some_and(|node| self.is_spent(&node.meta) && is_deletable(&path, &node.meta))
             {
                 self.propose(Origin::SERVER, |prepare| prepare.reap(&path));
                 self.reaper.next_delete_at +=
@@ -171,4 +173,9 @@ impl Core {
                 owner => owner.ttl_ms().is_some_and(|ttl| idle_ms > ttl),
             }
     }
+}
+
+/// An import or a SNAP can give a built-in node an owner, and an ephemeral children.
+fn is_deletable(path: &[u8], meta: &Meta) -> bool {
+    meta.children == 0 && !path::is_built_in(path)
 }

@@ -1,7 +1,7 @@
 //! SASL as ZooKeeper's clients speak it: it proves who is there, and adds no security layer.
 
 pub mod digest;
-mod kerberos;
+pub mod kerberos;
 
 use std::sync::{Arc, RwLock};
 

@@ -6,7 +6,7 @@ use super::{Disk, DiskError, Layout};
 
 const NAME: &str = "reserve";
 /// Room for the manifest of a thousand segments.
-const BYTES: usize = 64 << 10;
+pub const BYTES: usize = 64 << 10;
 
 /// Makes those that are missing, as far as there is room.
 pub fn restore(disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {

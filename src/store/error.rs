@@ -44,6 +44,9 @@ pub enum StoreError {
     )]
     NoSnapshot { dir: PathBuf, log_start: Zxid },
 
+    #[error("{0:?} names an epoch beyond ZooKeeper's range; {REPLACE}")]
+    EpochOutOfRange(PathBuf),
+
     #[error("{0:?} holds a store's files but no copy of its manifest is whole; {REPLACE}")]
     NoManifest(PathBuf),
 

@@ -71,7 +71,8 @@ impl Layout {
 
     pub fn segment_named(name: &str) -> Option<SegmentNumber> {
         let number: u64 = name.strip_prefix("log.")?.parse().ok()?;
-        (name == format!("log.{number}") && number < u64::MAX).then_some(SegmentNumber(number))
+        // The count goes on from any such name, and must stay within what a manifest may hold.
+        (name == format!("log.{number}") && number < u64::MAX / 4).then_some(SegmentNumber(number))
     }
 
     pub fn snapshot_named(name: &str) -> Option<Zxid> {

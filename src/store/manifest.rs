@@ -15,6 +15,8 @@ const MAGIC: Magic = *b"RKMF";
 const REPAIRING: u8 = 0x80;
 /// Room for a million segments. A larger file is not a manifest.
 const BYTES_MAX: u64 = 64 << 20;
+/// Far beyond any real segment, and so small that the sizes of all can be added up.
+const SEGMENT_BYTES_MAX: u64 = 1 << 40;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
@@ -260,7 +262,7 @@ impl Manifest {
         let decoded =
             preamble::verify(MAGIC, &bytes).and_then(|mut fields| Ok((fields.u32()?, fields)));
         let manifest = match decoded {
-            Ok((FORMAT_VERSION, fields)) => Self::decode(fields),
+            Ok((FORMAT_VERSION, fields)) => Self::decode(fields).and_then(Self::checked),
             Ok((version, _)) => {
                 return Err(StoreError::Version {
                     path: path.into(),
@@ -272,6 +274,22 @@ impl Manifest {
         Ok(manifest
             .inspect_err(|cause| tracing::warn!("passing over {path:?}: {cause}"))
             .ok())
+    }
+
+    /// Refuses numbers that no save could have written, which a checksum does not rule out.
+    fn checked(self) -> Decoded<Manifest> {
+        let segments = || self.segments.iter().map(|listed| listed.segment);
+        let numbers = segments().map(|segment| segment.number.0);
+        let numbers = [0].into_iter().chain(numbers).chain([self.next_segment.0]);
+        if !numbers.is_sorted_by(|a, b| a < b) {
+            Err(DecodeError::Invalid("order of segments"))
+        } else if segments().any(|segment| segment.size > SEGMENT_BYTES_MAX) {
+            Err(DecodeError::Invalid("segment size"))
+        } else if self.generation.max(self.next_segment.0) > u64::MAX / 2 {
+            Err(DecodeError::Invalid("counter"))
+        } else {
+            Ok(self)
+        }
     }
 
     fn encode(&self) -> Vec<u8> {

@@ -128,6 +128,10 @@ pub fn recover(
             log_end: end.zxid,
         });
     }
+    let epochs = (manifest.accepted_epoch, manifest.current_epoch);
+    if epochs.0.max(epochs.1).max(state.zxid.epoch()) > Epoch::MAX {
+        return Err(StoreError::EpochOutOfRange(layout.log_dir.clone()));
+    }
 
     summary.txns = growth.txns;
     if entered.len() > SEGMENTS_REPLAYED_MAX {
@@ -162,7 +166,7 @@ pub fn recover(
     Ok(Recovered {
         state,
         store: manifest.store,
-        epochs: (manifest.accepted_epoch, manifest.current_epoch),
+        epochs,
         is_repairing: manifest.is_repairing,
         end,
         inventory: Inventory {

@@ -343,8 +343,8 @@ impl Tree {
     }
 
     fn link(&mut self, new: NewNode<'_>, adopt: impl FnOnce(Meta) -> Meta) -> Result<NodeId, Code> {
-        let (parent, name) = path::split(new.path).ok_or(Code::BAD_ARGUMENTS)?;
-        let parent = if parent == path::ROOT { b"" } else { parent };
+        let slash = memchr::memrchr(b'/', new.path).ok_or(Code::BAD_ARGUMENTS)?;
+        let (parent, name) = (&new.path[..slash], &new.path[slash + 1..]);
         let parent = self.find_parent(parent).ok_or(Code::NO_NODE)?;
         if name.is_empty() || self.child(parent, name).is_some() {
             return Err(Code::NODE_EXISTS);

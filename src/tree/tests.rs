@@ -380,3 +380,15 @@ fn txn_bytes_and_digests_are_zookeepers() {
     assert_eq!(types, all.into());
     assert_eq!((state.sessions.len(), state.tree.ephemeral_count()), (0, 0));
 }
+
+/// It would be summed under one path and saved under another, and that snapshot would not load.
+#[test]
+fn two_slashes_do_not_name_the_root() {
+    let node = NewNode {
+        path: b"//a",
+        data: None,
+        acl: AclList::OPEN,
+        stored: StoredStat::default(),
+    };
+    assert_eq!(Tree::default().create(node, 1), Err(Code::NO_NODE));
+}

@@ -102,7 +102,8 @@ impl Zab {
             txn_bytes_max,
             packet_bytes_max: txn_bytes_max + PACKET_SLACK_BYTES,
             now,
-            accepted_epoch: epochs.0,
+            // Whatever the files say, its next epoch must be above all that they hold.
+            accepted_epoch: epochs.0.max(epochs.1).max(last.epoch()),
             current_epoch: epochs.1,
             round: 0,
             vote: Vote::NONE,

@@ -6,9 +6,9 @@ use super::{
 use crate::config::Config;
 use crate::id::{Epoch, Zxid};
 use crate::interop::{InteropError, log, rehearse};
-use crate::store::Disk;
 use crate::store::tests::rig::Rig;
 use crate::store::tests::shared::Shared;
+use crate::store::{Disk, StoreError};
 use crate::txn::Txn;
 
 /// The offset, the end and the zxid of each record in the log.
@@ -221,4 +221,28 @@ fn a_rehearsal_takes_no_purge_by_zookeeper_for_damage() {
     let shared = Shared::new(&rig.disk).at_stage(1, purge);
     let replayed = rehearse(&shared, &theirs(), &rig.config).unwrap();
     assert_eq!(replayed.state.zxid, Zxid(12));
+}
+
+#[test]
+fn a_manifest_may_place_the_end_of_their_log_anywhere() {
+    let rig = exported();
+    let listing = theirs().list(&rig.disk).unwrap().unwrap();
+    assert!(listing.fingerprint_at(&rig.disk, u64::MAX).is_ok());
+}
+
+#[test]
+fn an_epoch_beyond_zookeepers_range_is_not_imported() {
+    let rig = exported();
+    let (start, end, _) = records(&rig)[5];
+    rig.disk.edit(&their_log(7), |file| {
+        let (record, mut bytes) = (file.split_off(start), Vec::new());
+        let mut txn = Txn::decode(&record[12..end - start - 1]).unwrap();
+        txn.header.zxid = Zxid::new(Epoch(u32::MAX), 1);
+        txn.encode(&mut bytes);
+        log::encode(&bytes, file);
+    });
+    assert!(matches!(
+        reached(&rig, &rig.disk),
+        Err(InteropError::Store(StoreError::EpochOutOfRange(_)))
+    ));
 }

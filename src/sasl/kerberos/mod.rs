@@ -1,9 +1,9 @@
 //! The accepting side of GSSAPI: a ticket (RFC 4120), GSS framing (RFC 4121), and SASL's last
 //! exchange (RFC 4752). It needs the keytab and the time, and never asks a KDC.
 
-mod key;
+pub mod key;
 mod keytab;
-mod messages;
+pub mod messages;
 #[cfg(test)]
 mod tests;
 

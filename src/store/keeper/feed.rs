@@ -6,7 +6,7 @@ use crate::store::log::LogReader;
 use crate::store::manifest::Manifest;
 use crate::store::snapshot::Encoder;
 use crate::store::{Disk, Layout, StoreError};
-use crate::txn::{self, Txns};
+use crate::txn::Txns;
 use crate::wire::jute::Writer;
 
 const PART_BYTES: usize = 1 << 20;
@@ -72,10 +72,11 @@ fn read_diff(
         let Some(batch) = reader.next()? else {
             return Ok(None);
         };
-        for (zxid, txn) in
-            txn::framed(batch.body).take_while(|(zxid, _)| *zxid <= through.min(batch.last))
-        {
-            if zxid <= after {
+        for txn in batch.txns() {
+            let (zxid, txn) = txn.map(|(txn, bytes)| (txn.header.zxid, bytes))?;
+            if zxid > through.min(batch.last) {
+                break;
+            } else if zxid <= after {
                 before = zxid;
             } else if after.continues_at(before) && diff.len() < bytes_max {
                 diff.bytes(txn);

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 
 use super::LogReader;
+use super::reader::Batch;
 use crate::id::Zxid;
 use crate::store::StoreError;
 use crate::txn::Txn;
@@ -21,22 +22,15 @@ impl LogReader<'_> {
         while self.tip().zxid <= through
             && let Some(batch) = self.next()?
         {
-            let corrupt = |cause: &dyn fmt::Display| StoreError::Corrupt {
-                path: batch.path.into(),
-                offset: batch.offset,
-                cause: cause.to_string(),
-            };
-            let mut body = Reader::new(batch.body);
-            while !body.rest().is_empty() {
-                let bytes = body.bytes().map_err(|cause| corrupt(&cause))?;
-                let txn = Txn::decode(bytes).map_err(|cause| corrupt(&cause))?;
+            for txn in batch.txns() {
+                let (txn, bytes) = txn?;
                 let zxid = txn.header.zxid;
                 if zxid <= after || zxid > batch.last.min(through) {
                     continue;
                 }
                 if !zxid.follows(previous) {
                     let gap = format!("txn {zxid} does not follow txn {previous}");
-                    return Err(corrupt(&gap).into());
+                    return Err(batch.corrupt(gap).into());
                 }
                 previous = zxid;
                 if visit(&txn, bytes)?.is_break() {
@@ -45,5 +39,25 @@ impl LogReader<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl Batch<'_> {
+    /// Each with its bytes, those that have been cut off included. Stop at the first error.
+    pub fn txns(&self) -> impl Iterator<Item = Result<(Txn<'_>, &[u8]), StoreError>> {
+        let mut body = Reader::new(self.body);
+        std::iter::from_fn(move || {
+            let bytes = (!body.rest().is_empty()).then(|| body.bytes())?;
+            let txn = bytes.and_then(|bytes| Ok((Txn::decode(bytes)?, bytes)));
+            Some(txn.map_err(|cause| self.corrupt(cause)))
+        })
+    }
+
+    fn corrupt(&self, cause: impl fmt::Display) -> StoreError {
+        StoreError::Corrupt {
+            path: self.path.into(),
+            offset: self.offset,
+            cause: cause.to_string(),
+        }
     }
 }

@@ -199,7 +199,8 @@ impl LogWriter {
         let is_due = self.drafts.len() > 1
             || draft.txns >= self.settings.batch_txns_max
             || draft.bytes >= GATHER_BYTES;
-        if self.in_flight.len() >= if is_due { LOG_WRITES_MAX } else { 1 } {
+        let on_device = self.in_flight.iter().filter(|it| it.report.bytes > 0);
+        if on_device.count() >= if is_due { LOG_WRITES_MAX } else { 1 } {
             return None;
         }
         let block = self.settings.block;

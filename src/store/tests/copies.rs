@@ -403,7 +403,7 @@ fn no_remedy_is_a_command_that_meets_the_same_error() {
             refusal
         );
         assert!(
-            !refusal.contains("ringkeeper check") && refusal.contains("aside"),
+            !refusal.contains("ringkeeper check") && refusal.contains("ringkeeper salvage"),
             "{refusal}"
         );
     }

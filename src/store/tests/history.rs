@@ -10,7 +10,7 @@ use crate::store::audit::audit;
 use crate::store::manifest::{Base, Manifest};
 use crate::store::retention::Policy;
 use crate::store::stored::Stored;
-use crate::store::{Disk, StoreError, purge};
+use crate::store::{Disk, StoreError, ballast, purge};
 
 const SEGMENT: u64 = 8 * BLOCK;
 const THREE: Policy = Policy {
@@ -48,7 +48,7 @@ fn history_keeps_within_its_bound_and_uses_most_of_it() {
     for _ in 0..20 {
         run.write_snapshots(1);
         // Beyond history: the log of three snapshots, two spares, four to reuse, and the snapshots.
-        assert!(run.rig.disk.used() <= (32 + 12) * SEGMENT);
+        assert!(run.rig.disk.used() <= (32 + 12) * SEGMENT + 2 * ballast::BYTES as u64);
         assert!(first_moment(run.rig) <= run.durable.0 - 20 * 7);
     }
 }

@@ -3,6 +3,7 @@
 mod copies;
 mod crashes;
 mod damage;
+mod forgeries;
 mod group_commit;
 mod history;
 mod matrix;

@@ -83,7 +83,7 @@ impl Leader {
         if !member.is_standalone {
             return self.begin_yield("its zxid counter is spent", member);
         }
-        let epoch = Epoch(member.current_epoch.0 + 1);
+        let epoch = Epoch(self.numbered.epoch().0 + 1);
         tracing::info!("the zxid counter is spent; going on in epoch {}", epoch.0);
         member.save_epochs(epoch, epoch);
         self.numbered = Zxid::new(epoch, 0);

@@ -159,6 +159,9 @@ impl Learner {
             return Ok(());
         };
         let Incoming { mut state, open } = *incoming;
+        if state.zxid.epoch() > member.accepted_epoch {
+            return Err(Leave::because("its leader's SNAP is from a later epoch"));
+        }
         state.tree.recount_quotas();
         member.needs_snap_in = None;
         member.journal.restart(state.zxid);

@@ -1,0 +1,89 @@
+//! Files whose checksums are right, and whose contents no server would write.
+
+use super::rig::Rig;
+use crate::id::{ConnId, Epoch, Zxid};
+use crate::store::keeper::{Job, Part, Report, Request};
+use crate::store::log::{Packer, SegmentNumber};
+use crate::store::manifest::Manifest;
+use crate::store::{Disk, StoreError};
+
+fn manifest(rig: &Rig) -> Manifest {
+    Manifest::load(&rig.disk, &rig.layout).unwrap().unwrap()
+}
+
+#[test]
+fn a_manifest_with_impossible_numbers_is_refused() {
+    let forgeries: [fn(&mut Manifest); 5] = [
+        |it| it.generation = u64::MAX - 1,
+        |it| it.next_segment = SegmentNumber(u64::MAX),
+        |it| it.segments[0].segment.size = u64::MAX,
+        |it| it.segments.last_mut().unwrap().segment.number = SegmentNumber(0),
+        |it| it.segments.swap(0, 1),
+    ];
+    for forge in forgeries {
+        let mut rig = Rig::new(1);
+        rig.start().write(3);
+        let mut manifest = manifest(&rig);
+        forge(&mut manifest);
+        manifest.save(&rig.disk, &rig.layout).unwrap();
+        assert!(matches!(rig.refusal(), StoreError::NoManifest(_)));
+    }
+}
+
+#[test]
+fn a_stray_file_cannot_use_up_the_segment_numbers() {
+    let mut rig = Rig::new(1);
+    rig.start().write(3);
+    rig.disk.write(&rig.segment(u64::MAX - 1), 0, b"").unwrap();
+    rig.start().write(3);
+    assert_eq!(rig.start().state.zxid, Zxid(6));
+}
+
+#[test]
+fn a_learner_gets_a_snap_if_an_old_batch_holds_no_txn() {
+    let mut rig = Rig::new(1);
+    let mut run = rig.start();
+    run.write_snapshots(1);
+    run.write(2);
+    run.seal().unwrap();
+
+    let (mut manifest, mut packer) = (manifest(&rig), Packer::after(Zxid::ZERO));
+    let first = &mut manifest.segments[0].segment;
+    packer.push(Zxid(7), b"no txn");
+    let (segment, bytes) = packer.take(manifest.store, first.number, 0).unwrap();
+    *first = segment;
+    rig.disk.write(&rig.segment(1), 0, &bytes).unwrap();
+    manifest.save(&rig.disk, &rig.layout).unwrap();
+
+    let (mut run, link) = (rig.start(), ConnId(1));
+    run.keeper.request(Request::Feed {
+        link,
+        after: Zxid(1),
+        state: run.state.freeze(),
+        log_bytes_max: usize::MAX,
+    });
+    let (disk, now) = (&run.rig.disk, run.rig.now);
+    run.keeper.run(Job::Feed(link), disk, now).unwrap();
+    let reports = run.keeper.take_reports();
+    assert!(matches!(
+        reports[..],
+        [Report::Fed(_, Part::Snapshot { .. })]
+    ));
+}
+
+#[test]
+fn an_epoch_beyond_zookeepers_range_is_refused() {
+    let forgeries: [fn(&mut Manifest); 3] = [
+        |it| it.accepted_epoch = Epoch(u32::MAX),
+        |it| it.current_epoch = Epoch(u32::MAX),
+        |it| (it.log_start, it.segments) = (Zxid::UNKNOWN, Vec::new()),
+    ];
+    for forge in forgeries {
+        let mut rig = Rig::new(1);
+        rig.start().write(3);
+        let mut manifest = manifest(&rig);
+        forge(&mut manifest);
+        manifest.save(&rig.disk, &rig.layout).unwrap();
+        assert!(matches!(rig.refusal(), StoreError::EpochOutOfRange(_)));
+    }
+}
