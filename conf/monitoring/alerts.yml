@@ -32,10 +32,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps losing its leader; its log says why"
       - alert: RingkeeperDigestMismatch
-        expr: increase(digest_mismatches_count[1h]) > 0
+        expr: diverged == 1 or increase(digest_mismatches_count[1h]) > 0
         labels: { severity: critical }
         annotations:
           summary: "The tree of {{ $labels.instance }} differs from its leader's"
+      - alert: RingkeeperDamage
+        expr: repairing == 1 or damage_uncured == 1 or increase(scrub_damage_found[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has found a damaged file; check its device"
+      - alert: RingkeeperDiskFull
+        expr: disk_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses writes other than deletes; free some space"
       - alert: RingkeeperSlowDisk
         expr: fsynctime{quantile="0.99"} > 100
         for: 5m

@@ -34,7 +34,7 @@ pub fn run(args: &Args) -> Outcome {
                 "lost: the txns after {after}, through {through}, of which no whole copy is left"
             )),
             Loss::Unknown(path) => say(format_args!(
-                "lost: any later txns in {path:?}, which is missing or short"
+                "perhaps lost: later txns in {path:?}, since nothing whole says where the log ended"
             )),
             Loss::Stranded(txn) => {
                 stranded += 1;

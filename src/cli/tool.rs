@@ -137,6 +137,7 @@ impl Place {
             ["manifest.1", "manifest.2"]
                 .iter()
                 .any(|name| dir.join(name).exists())
+                || dir.ends_with("ringkeeper/damaged")
         };
         let halves = [
             (

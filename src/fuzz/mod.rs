@@ -1,4 +1,4 @@
-//! What the fuzzer runs, and the inputs that it starts from. See `docs/fuzzing.md`.
+//! What the fuzzer runs, and the inputs that it starts from. See `docs/testing.md`.
 
 mod clients;
 mod config;

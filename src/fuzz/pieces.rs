@@ -16,6 +16,7 @@ pub fn split(input: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 pub struct Pieces(pub Vec<(u8, Vec<u8>)>);
 
 impl Pieces {
+    #[cfg(feature = "unstable-internals")]
     pub fn of(input: &[u8]) -> Pieces {
         Pieces(split(input).map(|(tag, body)| (tag, body.into())).collect())
     }

@@ -23,6 +23,8 @@ pub struct Client {
     pub is_barred: bool,
     pub sasl: sasl::Exchange,
     pub phase: Phase,
+    /// While it is joining: the frame, to be taken in again if an election comes first.
+    pub handshake: Bytes,
     /// `NONE` until the handshake names one.
     pub session: SessionId,
     /// A local session is known to this member alone.

@@ -127,6 +127,7 @@ impl Clients {
             phase: Phase::Greeting {
                 deadline: now.elapsed + config.handshake_timeout,
             },
+            handshake: Default::default(),
             session: SessionId::NONE,
             is_local: false,
             timeout: config.handshake_timeout,
@@ -226,10 +227,14 @@ impl Clients {
     /// Hands each connection's new bytes to its shard, in one piece.
     pub fn flush(&mut self, now: Now, effects: &mut Vec<Effect>) {
         let mut to_flush = std::mem::take(&mut self.queues.to_flush);
+        let held_bytes_max = UNSENT_BYTES_TOTAL_MAX / self.all.len().max(1);
         for conn in to_flush.drain(..) {
             let Some(client) = self.all.get_mut(&conn) else {
                 continue;
             };
+            if client.held.is_some() && client.outbox.bytes.len() > held_bytes_max {
+                self.queues.close(client);
+            }
             let outbox = &mut client.outbox;
             outbox.listed = false;
             if outbox.is_overdrawn() {

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use bytes::Buf;
-
 use super::client::Phase;
 use super::{Core, Processor};
 use crate::id::{ConnId, SessionId, Zxid};
@@ -37,7 +35,7 @@ impl Processor {
         if core.hold_deadline(timeout) > Some(core.now.elapsed) {
             return queues.wait(client);
         }
-        frames.advance(4 + frame.len());
+        client.handshake = frames.split_to(4 + frame.len());
         client.outbox.credit += 4 + frame.len();
         core.note_request(client);
         core.metrics.counts.handshakes += 1;
@@ -134,6 +132,7 @@ impl Processor {
             let Phase::Joining { read_only } = client.phase else {
                 continue;
             };
+            client.handshake = Default::default();
             let (session, timeout) = (client.session, client.timeout);
             let reply = if client.is_local || core.state.sessions.contains_key(&session) {
                 client.phase = Phase::Open;

@@ -10,10 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::client::{Client, Held, Phase, Queued, Slot};
-use super::clients::Queues;
+use super::clients::{Clients, Queues};
 use super::read::missed_event;
 use super::{Audit, Core, Processor};
-use crate::id::{Epoch, Zxid};
+use crate::id::{Epoch, SessionId, Zxid};
+use crate::limits::UNSENT_BYTES_PAUSE;
 use crate::metrics::Mode;
 use crate::state::State;
 use crate::watch::Modes;
@@ -50,6 +51,9 @@ impl Core {
         let (Some(held), Some(hold)) = (&mut client.held, &self.hold) else {
             return 0;
         };
+        if client.outbox.at_shard >= UNSENT_BYTES_PAUSE {
+            return 0;
+        }
         let mut work = 0;
         for (frames, arrived) in client.backlog.drain(..) {
             let (mut input, mut kept_from) = (Reader::new(&frames), 0);
@@ -83,6 +87,15 @@ impl Processor {
         self.clients.each_in_order(|client, queues| {
             match (client.phase, core.hold_deadline(client.timeout)) {
                 (Phase::Greeting { .. }, _) => {}
+                (Phase::Joining { .. }, Some(_)) => {
+                    let (frame, now) = (std::mem::take(&mut client.handshake), core.now.elapsed);
+                    client.outbox.debt += frame.len();
+                    client.backlog.push_front((frame, now));
+                    let deadline = now + core.config.handshake_timeout;
+                    (client.phase, client.session) =
+                        (Phase::Greeting { deadline }, SessionId::NONE);
+                    queues.schedule(client);
+                }
                 (Phase::Open | Phase::Leaving, Some(deadline)) => {
                     client.held = Some(Box::new(Held {
                         deadline,
@@ -95,6 +108,10 @@ impl Processor {
                 _ => queues.close(client),
             }
         });
+        let Clients {
+            all, by_session, ..
+        } = &mut self.clients;
+        by_session.retain(|&session, conn| all[conn].session == session);
         self.enforce_hold();
     }
 

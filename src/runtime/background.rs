@@ -1,12 +1,13 @@
 //! Drives the keeper. Its steps block, so each runs on the executor's helper thread: where the
 //! background shares a core with other roles, they go on meanwhile.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::ServeError;
 use super::clock::Clock;
@@ -18,6 +19,9 @@ use crate::config::Membership;
 use crate::processor::Input;
 use crate::store::StoreError;
 use crate::store::keeper::{Job, Keeper, Report, Request};
+
+/// After a membership has not fitted on the disk.
+const SAVE_RETRY: Duration = Duration::from_secs(1);
 
 pub enum Message {
     Keeper(Request),
@@ -54,7 +58,8 @@ pub async fn run(
     clock: Clock,
     busy: Arc<Busy>,
 ) -> Result<(), ServeError> {
-    let mut messages = Vec::new();
+    let (mut messages, mut memberships) = (Vec::new(), VecDeque::new());
+    let mut save_at = Duration::ZERO;
     loop {
         for report in keeper.take_reports() {
             post.send(match Input::from_report(report) {
@@ -66,7 +71,9 @@ pub async fn run(
         }
         poll_fn(|cx| {
             post.background_bell.listen(cx.waker());
-            let is_idle = post.background.is_empty() && keeper.next_job(clock.now()).is_none();
+            let is_idle = post.background.is_empty()
+                && keeper.next_job(clock.now()).is_none()
+                && (memberships.is_empty() || clock.now().elapsed < save_at);
             if is_idle {
                 Poll::Pending
             } else {
@@ -82,11 +89,24 @@ pub async fn run(
                 Message::SaveMembership {
                     membership,
                     committed,
-                } => {
-                    let file = config_file.clone();
-                    let saved = glommio::executor()
-                        .spawn_blocking(move || dynamic::save(&file, &membership, committed));
-                    saved.await.map_err(StoreError::from)?;
+                } => memberships.push_back((membership, committed)),
+            }
+        }
+        while clock.now().elapsed >= save_at
+            && let Some((membership, committed)) = memberships.front().cloned()
+        {
+            let file = config_file.clone();
+            let save = move || dynamic::save(&file, &membership, committed);
+            match glommio::executor().spawn_blocking(save).await {
+                Err(error) if error.is_full() => {
+                    tracing::error!(
+                        "{error}; this member waits to save its membership: free some space"
+                    );
+                    save_at = clock.now().elapsed + SAVE_RETRY;
+                }
+                saved => {
+                    saved.map_err(StoreError::from)?;
+                    memberships.pop_front();
                     post.send(post::Message::Processor(Input::Stored));
                 }
             }

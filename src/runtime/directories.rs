@@ -58,7 +58,7 @@ pub fn create_for_export(dirs: &Dirs) -> Result<Vec<File>, ServeError> {
         .collect()
 }
 
-/// A running server purges nothing while the returned file is open, unless its disk is full.
+/// A running server purges nothing while the returned file is open.
 pub fn pin(layout: &Layout) -> Option<File> {
     let dir = File::open(&layout.snapshot_dir).ok()?;
     dir.lock_shared().is_ok().then_some(dir)

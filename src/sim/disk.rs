@@ -30,7 +30,7 @@ struct Image {
     names_durable: BTreeMap<PathBuf, Inode>,
     names_unsynced: Vec<NameChange>,
     writes_unsynced: BTreeMap<WriteId, Write>,
-    unreadable: BTreeSet<Inode>,
+    bad_sectors: BTreeSet<(Inode, usize)>,
     next_id: u64,
     capacity: Option<u64>,
     /// The power is off at zero.
@@ -159,10 +159,10 @@ impl SimDisk {
         self.edit(file, |bytes| bytes[offset as usize] ^= 0x10);
     }
 
-    /// Reads of the file fail from now on, as on a bad sector.
-    pub fn make_unreadable(&self, file: &Path) {
+    /// Reads of this byte fail until it is written again.
+    pub fn make_unreadable(&self, file: &Path, offset: usize) {
         let image = &mut *self.0.borrow_mut();
-        image.unreadable.insert(image.names[file]);
+        image.bad_sectors.insert((image.names[file], offset));
     }
 
     /// Durably deletes a file, or everything in a directory.
@@ -228,7 +228,8 @@ impl Disk for SimDisk {
     fn read(&self, file: &Path, offset: u64, len: usize) -> Result<Vec<u8>, DiskError> {
         self.call("read", file, |image| {
             let inode = image.inode(file)?;
-            if image.unreadable.contains(&inode) {
+            let span = (inode, offset as usize)..(inode, offset as usize + len);
+            if image.bad_sectors.range(span).next().is_some() {
                 return Err(ErrorKind::Other);
             }
             let bytes = image.visible(inode);
@@ -358,6 +359,10 @@ impl Image {
     }
 
     fn begin(&mut self, write: Write) -> WriteId {
+        let written = write.offset..write.offset + write.bytes.len();
+        self.bad_sectors.retain(|(inode, at)| {
+            *inode != write.inode || !(write.truncates || written.contains(at))
+        });
         self.next_id += 1;
         self.writes_unsynced.insert(WriteId(self.next_id), write);
         WriteId(self.next_id)

@@ -37,7 +37,7 @@ impl Harm {
 
     /// Whether it differs from one block to the next.
     pub fn is_local(self) -> bool {
-        !matches!(self, Harm::Remove | Harm::BadSector)
+        self != Harm::Remove
     }
 
     pub fn strike(self, disk: &SimDisk, file: &Path, block: usize) {
@@ -57,7 +57,7 @@ impl Harm {
         };
         match self {
             Harm::Remove => disk.lose(file),
-            Harm::BadSector => disk.make_unreadable(file),
+            Harm::BadSector => disk.make_unreadable(file, start),
             _ => disk.edit(file, edit),
         }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Disk, DiskError, Layout};
 
-const NAME: &str = "reserve";
+pub const NAME: &str = "reserve";
 /// Room for the manifest of a thousand segments.
 pub const BYTES: usize = 64 << 10;
 

@@ -209,11 +209,11 @@ impl Manifest {
                     .any(|(_, manifest)| name == manifest)
                     || Layout::is_data(name)
             };
-            *if names.iter().any(is_store_file) {
-                &mut used
-            } else {
-                &mut unused
-            } = Some(dir);
+            if names.iter().any(is_store_file) {
+                used = Some(dir);
+            } else if !names.iter().any(|it| it == super::ballast::NAME) {
+                unused = Some(dir);
+            }
             if names.iter().any(|other| other == name) {
                 match Self::load_copy(disk, &dir.join(name)) {
                     // A bad sector shows as a failed read, not as wrong bytes.

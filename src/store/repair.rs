@@ -101,7 +101,7 @@ fn start_empty(disk: &dyn Disk, layout: &Layout, mut manifest: Manifest) -> Resu
         }
         if is_kept {
             disk.sync(aside)?;
-            trim(disk, aside)?;
+            trim(disk, aside, ASIDE_BYTES_MAX)?;
         }
         disk.sync(dir)?;
     }
@@ -110,15 +110,21 @@ fn start_empty(disk: &dyn Disk, layout: &Layout, mut manifest: Manifest) -> Resu
     manifest.save(disk, layout)
 }
 
-/// Keeps the newest files that fit in the bound.
-fn trim(disk: &dyn Disk, aside: &Path) -> Result<(), DiskError> {
+/// Keeps what fits in the bound: the newest snapshot, then the log from its end, then the rest.
+fn trim(disk: &dyn Disk, aside: &Path, mut room: u64) -> Result<(), DiskError> {
     let mut names = data_files(disk, aside)?;
-    names.sort_by_key(|name| (Layout::snapshot_named(name), Layout::segment_named(name)));
-    let mut bytes = 0;
+    let newest = names
+        .iter()
+        .filter_map(|it| Layout::snapshot_named(it))
+        .max();
+    names.sort_by_key(|name| {
+        let snapshot = Layout::snapshot_named(name);
+        (snapshot == newest, Layout::segment_named(name), snapshot)
+    });
     for file in names.iter().rev().map(|name| aside.join(name)) {
-        bytes += disk.len(&file)?;
-        if bytes > ASIDE_BYTES_MAX {
-            disk.remove(&file)?;
+        match room.checked_sub(disk.len(&file)?) {
+            Some(left) => room = left,
+            None => disk.remove(&file)?,
         }
     }
     Ok(())
@@ -144,4 +150,20 @@ fn data_files(disk: &dyn Disk, dir: &Path) -> Result<Vec<String>, DiskError> {
     let mut names = disk.list(dir)?;
     names.retain(|name| Layout::is_data(name));
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::tests::rig::Rig;
+
+    #[test]
+    fn what_is_set_aside_is_bounded_and_the_most_useful() {
+        let (disk, dir) = (Rig::new(1).disk, Path::new("/aside"));
+        for name in ["snapshot.1", "snapshot.2", "log.9", "log.10", "log.11"] {
+            disk.write(&dir.join(name), 0, &[0; 10]).unwrap();
+        }
+        trim(&disk, dir, 35).unwrap();
+        assert_eq!(disk.list(dir).unwrap(), ["log.10", "log.11", "snapshot.2"]);
+    }
 }

@@ -16,13 +16,15 @@ use crate::state::State;
 use crate::txn::Txn;
 use crate::wire::jute::Reader;
 
+const UNKNOWN_STORE: StoreId = StoreId(0);
+
 /// What the new store lacks, in the order of history.
 pub enum Loss<'a> {
     /// No whole copy is left of the txns after the first, through the second.
     Unreadable(Zxid, Zxid),
     /// It is whole, but cannot be applied without those before it.
     Stranded(&'a Txn<'a>),
-    /// Nothing says where the log ended, and this file may have held more.
+    /// Nothing says where the log ended, and this file or directory may have held more.
     Unknown(PathBuf),
 }
 
@@ -33,12 +35,16 @@ pub fn salvage(
     rng: SmallRng,
     mut tell: impl FnMut(Loss<'_>),
 ) -> Result<Restored, StoreError> {
+    let mut doubts = Vec::new();
     let manifest = match Manifest::load_any(disk, source)? {
         Some(manifest) if manifest.is_repairing => {
             return Err(StoreError::Repairing(source.snapshot_dir.clone()));
         }
         Some(manifest) if !is_stale(disk, source, &manifest) => manifest,
-        _ => manifest_from_headers(disk, source)?,
+        _ => {
+            doubts.push(source.log_dir.clone());
+            manifest_from_headers(disk, source)?
+        }
     };
     manifest.check_finished(source)?;
     let builder = Builder::begin(disk, target, Origin::Own, rng)?;
@@ -50,8 +56,9 @@ pub fn salvage(
     disk.announce("reading the log", stored.log_bytes_after(state.zxid));
     // The last txn that is applied, or told of.
     let mut seen = state.zxid;
-    for &listed in needed {
-        log::scavenge(disk, source, listed, |previous, batch| {
+    let open = needed.iter().rposition(|it| it.follows().is_some());
+    for (at, &listed) in needed.iter().enumerate() {
+        let is_tail_read = log::scavenge(disk, source, listed, |previous, batch| {
             if previous > seen {
                 tell(Loss::Unreadable(
                     std::mem::replace(&mut seen, previous),
@@ -69,6 +76,9 @@ pub fn salvage(
                 }
             }
         })?;
+        if !is_tail_read && Some(at) >= open && !matches!(listed.usage, Usage::Sealed { .. }) {
+            doubts.push(source.segment(listed.segment.number));
+        }
     }
     let known = needed.iter().filter_map(|listed| match listed.usage {
         Usage::Sealed { last, .. } => Some(last),
@@ -78,13 +88,7 @@ pub fn salvage(
     if let Some(end) = known.filter(|&end| end > seen) {
         tell(Loss::Unreadable(seen, end));
     }
-    let open = needed.iter().rposition(|it| it.follows().is_some());
-    for listed in &needed[open.unwrap_or(0)..] {
-        let is_sealed = matches!(listed.usage, Usage::Sealed { .. });
-        if !is_sealed && log::check_size(disk, source, listed.segment).is_err() {
-            tell(Loss::Unknown(source.segment(listed.segment.number)));
-        }
-    }
+    doubts.into_iter().map(Loss::Unknown).for_each(tell);
     let accepted = manifest.accepted_epoch.max(seen.epoch());
     restore::build(builder, state, accepted, request)
 }
@@ -95,9 +99,12 @@ fn is_stale(disk: &dyn Disk, layout: &Layout, manifest: &Manifest) -> bool {
 }
 
 fn newest_base(stored: &Stored<'_>) -> Result<State, StoreError> {
-    for path in stored.snapshots.values().rev() {
-        let loaded =
-            SnapshotReader::open_any(stored.disk, path).and_then(|it| it.load(stored.disk));
+    for (&zxid, path) in stored.snapshots.iter().rev() {
+        let opened = match stored.manifest.store {
+            UNKNOWN_STORE => SnapshotReader::open_any(stored.disk, path),
+            _ => stored.open_snapshot(zxid),
+        };
+        let loaded = opened.and_then(|it| it.load(stored.disk));
         if Verdict::of(&loaded) == Verdict::Whole
             || loaded.as_ref().is_err_and(|it| !it.is_damage())
         {
@@ -116,7 +123,7 @@ fn manifest_from_headers(disk: &dyn Disk, layout: &Layout) -> Result<Manifest, S
     let names = disk.list_if_present(&layout.log_dir)?.unwrap_or_default();
     let mut numbers = Vec::from_iter(names.iter().filter_map(|name| Layout::segment_named(name)));
     numbers.sort();
-    let mut manifest = Manifest::new(StoreId(0), Zxid::ZERO);
+    let mut manifest = Manifest::new(UNKNOWN_STORE, Zxid::ZERO);
     let mut after: Option<Link> = None;
     for &number in numbers.iter().rev() {
         let (store, segment, previous) = match log::identify(disk, &layout.segment(number)) {

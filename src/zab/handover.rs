@@ -13,7 +13,7 @@ impl Zab {
     pub fn hand_over(&mut self, why: &'static str) -> bool {
         match &mut self.role {
             Role::Leading(leader) if leader.has_successor(&self.member) => {
-                leader.begin_yield(why, &self.member);
+                leader.begin_yield(why, &mut self.member);
                 true
             }
             _ => false,

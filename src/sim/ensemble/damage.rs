@@ -71,7 +71,7 @@ pub fn strike(server: &mut Server, world: &mut Shared) {
     let strike = |disk: &SimDisk| harm.strike(disk, file, block);
     // A running server holds its segments open, and this disk knows files only by their names.
     let is_open = server.process.is_some() && file.starts_with(plan::layout().log_dir);
-    if !(is_open && matches!(harm, Harm::Remove | Harm::Shorten | Harm::BadSector))
+    if !(is_open && matches!(harm, Harm::Remove | Harm::Shorten))
         && is_in_the_model(&machine.disk, strike)
     {
         tracing::info!("{harm:?} in block {block} of {file:?}");

@@ -12,7 +12,6 @@ mod spares;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::path::PathBuf;
 
 use rand::rngs::SmallRng;
 
@@ -130,7 +129,7 @@ pub struct Keeper {
     is_dirty: bool,
     /// What may be reported, and which files may be reused, once the manifest is saved.
     unsaved: Vec<Report>,
-    unlisted: Vec<PathBuf>,
+    unlisted: Vec<SegmentNumber>,
     reports: Vec<Report>,
     is_stopping: bool,
     sealed: bool,
@@ -301,15 +300,20 @@ impl Keeper {
         if self.shortage.lack.is_none() && self.rewriting.is_none() {
             self.end_shortage();
         }
-        let mut unlisted = std::mem::take(&mut self.unlisted).into_iter();
-        unlisted.try_for_each(|file| self.spares.recycle(disk, file))
+        for number in std::mem::take(&mut self.unlisted) {
+            let file = self.layout.segment(number);
+            match self.scrubber.damaged_segments.contains(&number) {
+                true => disk.remove_if_present(&file)?,
+                false => self.spares.recycle(disk, file)?,
+            }
+        }
+        Ok(())
     }
 
     /// These have been taken off the manifest in memory.
     fn note_unlisted(&mut self, segments: &[Listed]) {
         let numbers = segments.iter().map(|listed| listed.segment.number);
-        self.unlisted
-            .extend(numbers.map(|number| self.layout.segment(number)));
+        self.unlisted.extend(numbers);
         self.is_dirty |= !segments.is_empty();
     }
 
@@ -429,6 +433,10 @@ impl Keeper {
         self.snapshot = None;
         self.reports
             .push(Report::SnapshotEnded { bytes: Some(bytes) });
+        // If that was no cure, the next try follows at once, unless there is no spare to roll to.
+        if self.scrubber.needs_cure && !self.shortage.is_on() {
+            self.report_scrub();
+        }
         Ok(())
     }
 
@@ -437,6 +445,9 @@ impl Keeper {
         self.purger.note_full();
         if self.snapshot.take().is_some() {
             self.reports.push(Report::SnapshotEnded { bytes: None });
+        }
+        if let Some(Rewriting::Install(_, writer)) = &mut self.rewriting {
+            *writer = None;
         }
         disk.remove_if_present(&self.layout.unfinished_snapshot())
     }

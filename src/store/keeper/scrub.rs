@@ -27,7 +27,8 @@ pub struct Scrubber {
     files: Vec<File>,
     reading: Option<Reading>,
     pub durable: Position,
-    damaged_segments: BTreeSet<SegmentNumber>,
+    pub damaged_segments: BTreeSet<SegmentNumber>,
+    pub needs_cure: bool,
     passes: u64,
     finds: u64,
 }
@@ -53,6 +54,7 @@ impl Scrubber {
             reading: None,
             durable: Position::default(),
             damaged_segments: BTreeSet::new(),
+            needs_cure: false,
             passes: 0,
             finds: 0,
         }
@@ -190,7 +192,13 @@ impl Keeper {
             |&number| manifest.place_of(number) >= Some(manifest.first_needed_after(base));
         let is_unusable = |(_, verdict): &(_, &Verdict)| **verdict == Verdict::Unusable;
         let needs_cure = newest.as_ref().is_some_and(is_unusable) || damaged.iter().any(is_needed);
-        self.reports.push(Report::Scrubbed(Scrubbed {
+        scrubber.needs_cure = needs_cure;
+        // A start leaves a segment behind only once the manifest names the next.
+        let reports = match damaged.is_empty() {
+            true => &mut self.reports,
+            false => &mut self.unsaved,
+        };
+        reports.push(Report::Scrubbed(Scrubbed {
             passes: scrubber.passes,
             finds: scrubber.finds,
             damaged_files: damaged.len() + snapshots.filter(is_unusable).count(),

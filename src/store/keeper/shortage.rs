@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use super::{Keeper, Report};
+use crate::store::manifest::Base;
 use crate::store::{Disk, DiskError, repair};
 use crate::time::Now;
 
@@ -58,7 +59,9 @@ impl Keeper {
             return Ok(());
         }
         // Until a repair has a leader's state to store, those files may be the last copy.
-        let is_replaced = !self.manifest.is_repairing || self.rewriting.is_some();
+        let is_replaced = !self.manifest.is_repairing
+            || self.rewriting.is_some()
+            || self.manifest.base == Base::Snapshot;
         if is_replaced && repair::discard(disk, &self.layout)? {
             tracing::warn!("{error}; removed the files in damaged/ to make room");
             return Ok(());

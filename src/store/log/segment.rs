@@ -17,6 +17,8 @@ pub struct SegmentFile<'a> {
     pub listed: Listed,
     window: Vec<u8>,
     window_at: u64,
+    /// Reading ahead has failed somewhere before this offset, which may be no fault of what is asked for.
+    careful_until: u64,
 }
 
 impl<'a> SegmentFile<'a> {
@@ -28,6 +30,7 @@ impl<'a> SegmentFile<'a> {
             listed,
             window: Vec::new(),
             window_at: 0,
+            careful_until: 0,
         }
     }
 
@@ -112,10 +115,16 @@ impl<'a> SegmentFile<'a> {
             return Err(self.corrupt(offset, DecodeError::Invalid("length")));
         }
         if offset < self.window_at || end > self.window_at + self.window.len() as u64 {
-            let window_end = end.max(offset + READ_AHEAD_BYTES).min(size);
-            self.window = self
-                .disk
-                .read(&self.path, offset, (window_end - offset) as usize)?;
+            let read = |end: u64| self.disk.read(&self.path, offset, (end - offset) as usize);
+            let ahead = end.max(offset + READ_AHEAD_BYTES).min(size);
+            self.window = match (offset >= self.careful_until).then(|| read(ahead)) {
+                Some(Ok(window)) => window,
+                Some(Err(_)) => {
+                    self.careful_until = ahead;
+                    read(end)?
+                }
+                None => read(end)?,
+            };
             self.window_at = offset;
         }
         Ok(&self.window[(offset - self.window_at) as usize..][..len])

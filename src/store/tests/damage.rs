@@ -214,12 +214,12 @@ fn either_manifest_copy_is_enough_and_the_other_is_repaired() {
         rig.start();
     }
     for file in [&second, &first] {
-        rig.disk.make_unreadable(file);
+        rig.disk.make_unreadable(file, 0);
         rig.start();
     }
     let mut unreadable = rig.clone();
     for file in [&first, &second] {
-        unreadable.disk.make_unreadable(file);
+        unreadable.disk.make_unreadable(file, 0);
         rig.disk.flip_bit(file, 40);
     }
     assert!(matches!(unreadable.refusal(), StoreError::Disk(_)));

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::rig::{BLOCK, Rig};
+use crate::sim::Harm;
 use crate::store::restore::{Moment, Request};
 use crate::store::salvage::{Loss, salvage};
 use crate::store::{Layout, recovery};
@@ -60,5 +61,23 @@ fn a_damaged_batch_costs_what_follows_and_a_damaged_header_nothing() {
 fn without_a_manifest_the_headers_give_the_order() {
     let rig = Rig::lived_in(false);
     rig.manifests().iter().for_each(|file| rig.disk.lose(file));
+    assert_eq!(salvaged(&rig), (45, [].into(), true));
+}
+
+#[test]
+fn an_unreadable_block_costs_nothing_before_it() {
+    for (block, kept) in [(3, 44), (4, 45)] {
+        let rig = Rig::lived_in(false);
+        Harm::BadSector.strike(&rig.disk, &rig.segment(7), block);
+        assert_eq!(salvaged(&rig), (kept, [].into(), true));
+    }
+}
+
+#[test]
+fn a_snapshot_of_another_store_is_no_base() {
+    let (rig, mut other) = (Rig::lived_in(true), Rig::new(77));
+    other.start().write_snapshots(5);
+    let bytes = &other.disk.files()[&other.snapshot(35)];
+    rig.disk.edit(&rig.snapshot(35), |it| it.clone_from(bytes));
     assert_eq!(salvaged(&rig), (45, [].into(), false));
 }

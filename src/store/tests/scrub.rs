@@ -58,6 +58,7 @@ fn damage_is_found_and_cured_before_a_start_needs_the_file() {
         (files.segment(6), Harm::FlipBit(30), 7, true),
         (files.segment(7), Harm::Misplace, 3, true),
         (files.segment(7), Harm::Zero, 0, true),
+        (files.segment(7), Harm::BadSector, 6, true),
     ];
     for (file, harm, block, is_needed) in cases {
         let mut rig = scrubbing();

@@ -64,7 +64,11 @@ fn writes_wait_on_a_full_disk_and_then_go_on() {
             .any(|report| matches!(report, Report::SnapshotEnded { bytes: None }))
     );
     let files = run.rig.disk.files();
-    assert!(!files.keys().any(|file| file.extension() == Some("tmp".as_ref())));
+    assert!(
+        !files
+            .keys()
+            .any(|file| file.extension() == Some("tmp".as_ref()))
+    );
 
     run.rig.disk.set_capacity(None);
     run.rig.now.elapsed += Duration::from_secs(1);

@@ -31,9 +31,14 @@ impl Leader {
         self.is_serving() && self.successors(member).next().is_some()
     }
 
-    pub fn begin_yield(&mut self, why: &'static str, member: &Member) {
-        let deadline = member.now.elapsed + PATIENCE_MAX.min(member.tick);
-        self.yielding.get_or_insert(Yielding { why, deadline });
+    pub fn begin_yield(&mut self, why: &'static str, member: &mut Member) {
+        if self.yielding.is_none() {
+            let deadline = member.now.elapsed + PATIENCE_MAX.min(member.tick);
+            self.yielding = Some(Yielding { why, deadline });
+            // A fresh contact gives every member its whole time to hold clients.
+            self.ping_at = Duration::ZERO;
+            self.ping(member);
+        }
     }
 
     pub(super) fn consider_yielding(&mut self, member: &mut Member) -> Result<(), Leave> {
@@ -45,8 +50,8 @@ impl Leader {
             return Ok(());
         };
         let (last, now) = (member.journal.last, member.now.elapsed);
-        let is_drained = member.journal.committed == last
-            && self.successors(member).all(|peer| peer.acked >= last);
+        let has_all = |peer: &Peer| peer.acked >= last && peer.pings.is_empty();
+        let is_drained = member.journal.committed == last && self.successors(member).all(has_all);
         if !is_drained && now < deadline {
             return Ok(());
         }
@@ -56,7 +61,7 @@ impl Leader {
     }
 
     /// The followers' disks commit for a while without this one, but soon all proposals stop.
-    fn check_own_disk(&mut self, member: &Member) -> Result<(), Leave> {
+    fn check_own_disk(&mut self, member: &mut Member) -> Result<(), Leave> {
         let (now, journal) = (member.now.elapsed, &member.journal);
         if member.is_standalone || (member.storing == 0 && journal.durable >= self.owes.0) {
             self.owes = (journal.last, now);

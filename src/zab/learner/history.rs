@@ -80,6 +80,7 @@ impl Learner {
         let txn = Txn::decode(bytes)
             .map_err(|error| Leave::because(format!("in a txn from its leader, {error}")))?;
         let zxid = txn.header.zxid;
+        self.is_leader_established |= zxid.epoch() == member.accepted_epoch;
         if let Some(incoming) = &mut self.incoming {
             incoming.open.push_back((zxid, bytes.into()));
             return Ok(zxid);

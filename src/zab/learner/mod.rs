@@ -7,7 +7,8 @@
 //! | ACK of a txn     | that txn, and any membership before it     | a commit survives power loss       |
 //!
 //! A member that is repairing itself claims no history and promises nothing. It acknowledges
-//! NEWLEADER only after a ping, which no leader sends before a quorum has established it.
+//! NEWLEADER only after a ping or a txn of the new epoch. No leader sends either before a quorum
+//! has established it.
 
 mod history;
 

@@ -9,6 +9,17 @@ in_mixes!(a_mismatch_is_logged_and_counted);
 fn a_mismatch_is_logged_and_counted(mix: Mix) {
     let seats = [&mix.learner, &mix.leader].map(Seat::voter);
     let mut cluster = Cluster::new(seats, |setup| setup.key("standaloneEnabled", false));
+    diverge(&mut cluster);
+    cluster[1].synced_client().create("/on-both");
+    assert!(cluster[1].metric("zk_digest_mismatches_count") > 0);
+    assert_eq!(cluster[2].metric("zk_digest_mismatches_count"), 0);
+    if cluster[1].is_ringkeeper() {
+        assert!(cluster[1].log().contains("the tree's digest after txn"));
+    }
+}
+
+/// Two members each get a znode of their own, and then member 1 follows member 2.
+pub fn diverge(cluster: &mut Cluster) {
     for id in [1, 2] {
         cluster[id].configure(&cluster.lines(&[id]));
     }
@@ -26,10 +37,4 @@ fn a_mismatch_is_logged_and_counted(mix: Mix) {
     }
     cluster.form(&[1, 2]);
     assert_eq!(cluster[1].first_sync(), SyncKind::Diff);
-    cluster[1].synced_client().create("/on-both");
-    assert!(cluster[1].metric("zk_digest_mismatches_count") > 0);
-    assert_eq!(cluster[2].metric("zk_digest_mismatches_count"), 0);
-    if cluster[1].is_ringkeeper() {
-        assert!(cluster[1].log().contains("the tree's digest after txn"));
-    }
 }

@@ -4,7 +4,7 @@
 mod addresses;
 mod catch_up;
 mod crashes;
-mod digests;
+pub mod digests;
 mod forwarding;
 mod freezes;
 mod garbage;

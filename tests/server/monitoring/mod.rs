@@ -1,10 +1,12 @@
 //! What operators see: words, the AdminServer, `/metrics`, health and the audit log.
 
 mod audit;
+mod control;
 mod health;
 mod ports;
 mod prometheus;
 mod shapes;
+mod top;
 mod transfer;
 mod values;
 

@@ -1,5 +1,6 @@
 //! Moving data: in from ZooKeeper, back out, into a backup and back from one.
 
+mod damage;
 mod inspect;
 mod kills;
 mod live;
@@ -50,7 +51,7 @@ fn command(server: &Server, words: &str) -> Command {
 
 /// Requires the exit code, and returns stdout followed by stderr.
 #[track_caller]
-fn run(server: &Server, words: &str, code: i32) -> String {
+pub fn run(server: &Server, words: &str, code: i32) -> String {
     let Output {
         status,
         stdout,
@@ -69,7 +70,7 @@ fn inspect(server: &Server, words: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_has(text: &str, part: &str) {
+pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in {text}");
 }
 
