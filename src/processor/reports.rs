@@ -31,8 +31,7 @@ pub struct Reports {
     /// Each waits for a snapshot of this txn or a later one, and for no more to be given up.
     snapshots: Vec<(Ticket, Zxid, u64)>,
     restore: Option<(Ticket, Restore)>,
-    /// Each is answered once this member, which has served since then, serves anew or is late.
-    changes: Vec<(Ticket, Duration, Duration)>,
+    changes: Vec<Change>,
     trace_mask: i64,
     started_at: Duration,
     /// When the member last began or ceased to serve.
@@ -50,6 +49,15 @@ enum Restore {
     Stored {
         is_undone: bool,
     },
+}
+
+/// A handover or a repair, which is answered once this member serves again, or is late.
+struct Change {
+    ticket: Ticket,
+    since: Duration,
+    deadline: Duration,
+    /// A repair is void in any other: a new leader must be told the truth about this log.
+    epoch: Option<Epoch>,
 }
 
 impl Reports {
@@ -143,7 +151,12 @@ impl Processor {
             }
             Query::HandOver | Query::Repair => {
                 let deadline = core.now.elapsed + core.zab.ensemble().init_limit;
-                return reports.changes.push((ticket, reports.mode_since, deadline));
+                return reports.changes.push(Change {
+                    ticket,
+                    since: reports.mode_since,
+                    deadline,
+                    epoch: matches!(query, Query::Repair).then(|| core.zab.epoch()),
+                });
             }
             Query::Look(Need::ResetServer) => core.metrics.counts.traffic = Default::default(),
             Query::Look(Need::ResetConnections) => {
@@ -229,17 +242,22 @@ impl Processor {
     }
 
     fn finish_changes(&mut self) {
-        for (ticket, since, deadline) in std::mem::take(&mut self.reports.changes) {
-            let refusal = if self.core.is_connected() && self.reports.mode_since > since {
-                None
-            } else if self.core.now.elapsed > deadline {
+        for change in std::mem::take(&mut self.reports.changes) {
+            let refusal = if self.core.is_connected() && self.reports.mode_since > change.since {
+                let missed = change.epoch.filter(|&epoch| epoch != self.core.zab.epoch());
+                missed.map(
+                    |_| "an election came first; ask again while the other members are a quorum",
+                )
+            } else if self.core.now.elapsed > change.deadline {
                 Some("this member does not serve again within initLimit; see `ringkeeper status`")
             } else {
-                self.reports.changes.push((ticket, since, deadline));
+                self.reports.changes.push(change);
                 continue;
             };
             let facts = self.facts(refusal.map(String::from));
-            self.reports.outgoing.push(Outgoing::Facts(ticket, facts));
+            self.reports
+                .outgoing
+                .push(Outgoing::Facts(change.ticket, facts));
         }
     }
 

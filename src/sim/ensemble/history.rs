@@ -141,7 +141,10 @@ impl History {
 
     /// A member without a leader keeps this session's client believing in it.
     pub fn note_held(&self, id: SessionId, now: Duration) {
-        let session = &self.sessions[&id];
+        // The reply to its handshake may still be on its way.
+        let Some(session) = self.sessions.get(&id) else {
+            return;
+        };
         let is_punctual = now < session.sent_at + SESSION_TIMEOUT / 3
             && now > session.lapsed_at + 2 * SESSION_TIMEOUT;
         assert!(

@@ -24,7 +24,7 @@ pub struct Scrubber {
     interval: Option<Duration>,
     due_at: Duration,
     /// The files that this pass has still to read, last first.
-    files: Vec<File>,
+    files: Vec<Item>,
     reading: Option<Reading>,
     pub durable: Position,
     pub damaged_segments: BTreeSet<SegmentNumber>,
@@ -34,7 +34,7 @@ pub struct Scrubber {
 }
 
 #[derive(Clone, Copy)]
-enum File {
+enum Item {
     Manifests,
     Snapshot(Zxid),
     Segment(SegmentNumber),
@@ -74,16 +74,16 @@ impl Keeper {
     pub(super) fn scrub(&mut self, disk: &dyn Disk, now: Now) {
         if self.scrubber.files.is_empty() {
             let segments = self.manifest.segments.iter().rev();
-            let segments = segments.map(|listed| File::Segment(listed.segment.number));
-            let snapshots = self.purger.snapshots.keys().copied().map(File::Snapshot);
-            self.scrubber.files = segments.chain(snapshots).chain([File::Manifests]).collect();
+            let segments = segments.map(|listed| Item::Segment(listed.segment.number));
+            let snapshots = self.purger.snapshots.keys().copied().map(Item::Snapshot);
+            self.scrubber.files = segments.chain(snapshots).chain([Item::Manifests]).collect();
         }
         let file = *self.scrubber.files.last().expect("a pass has a file");
         let (reading, finds) = (self.scrubber.reading.take(), self.scrubber.finds);
         let read = match file {
-            File::Manifests => self.scrub_manifests(disk),
-            File::Snapshot(zxid) => self.scrub_snapshot(zxid, reading, disk),
-            File::Segment(number) => self.scrub_segment(number, reading, disk),
+            Item::Manifests => self.scrub_manifests(disk),
+            Item::Snapshot(zxid) => self.scrub_snapshot(zxid, reading, disk),
+            Item::Segment(number) => self.scrub_segment(number, reading, disk),
         };
         let bytes = read.unwrap_or_else(|error| {
             self.note_unread(file, &error);
@@ -164,7 +164,7 @@ impl Keeper {
         Ok(STEP_BYTES.min(manifest.segments[at].segment.size))
     }
 
-    fn note_unread(&mut self, file: File, error: &StoreError) {
+    fn note_unread(&mut self, file: Item, error: &StoreError) {
         if !error.is_damage() {
             return tracing::warn!("scrubbing passes over a file: {error}");
         }
@@ -174,9 +174,9 @@ impl Keeper {
         );
         self.scrubber.finds += 1;
         match file {
-            File::Manifests => {}
-            File::Snapshot(zxid) => _ = self.purger.snapshots.insert(zxid, Verdict::Unusable),
-            File::Segment(number) => _ = self.scrubber.damaged_segments.insert(number),
+            Item::Manifests => {}
+            Item::Snapshot(zxid) => _ = self.purger.snapshots.insert(zxid, Verdict::Unusable),
+            Item::Segment(number) => _ = self.scrubber.damaged_segments.insert(number),
         }
     }
 

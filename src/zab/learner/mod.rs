@@ -383,6 +383,11 @@ impl Learner {
                 self.send(ToLeader::Ack(start), member);
                 member.vote.epoch = member.current_epoch.0.into();
                 self.stage = Stage::AwaitingCommits;
+                // With nobody held, each session that is served from now on is itself a contact.
+                let (now, hold_time) = (member.now.elapsed, member.ensemble.hold_time);
+                if member.contact.is_none_or(|at| at + hold_time <= now) {
+                    member.contact = Some(now);
+                }
                 // A Java leader also names in NEWLEADER a reconfig that is still open.
                 self.activate(start.max(member.journal.committed), self.leader, member)?;
             }

@@ -18,23 +18,25 @@ fn a_mismatch_is_logged_and_counted(mix: Mix) {
     }
 }
 
-/// Two members each get a znode of their own, and then member 1 follows member 2.
+/// The first and the last member each get a znode of their own, and then the last leads all.
 pub fn diverge(cluster: &mut Cluster) {
-    for id in [1, 2] {
+    let all = cluster.ids();
+    let two = [1, all.len()];
+    for id in two {
         cluster[id].configure(&cluster.lines(&[id]));
     }
-    cluster.start(&[1, 2]);
-    for id in [1, 2] {
+    cluster.start(&two);
+    for id in two {
         let mut client = cluster[id].synced_client();
         client.create(&format!("/only-on-{id}"));
         client.close();
     }
     cluster.assert_no_digest_mismatch();
-    cluster.kill(&[1, 2]);
+    cluster.kill(&two);
 
-    for id in [1, 2] {
-        cluster[id].configure(&cluster.lines(&[1, 2]));
+    for &id in &all {
+        cluster[id].configure(&cluster.lines(&all));
     }
-    cluster.form(&[1, 2]);
+    cluster.form(&all);
     assert_eq!(cluster[1].first_sync(), SyncKind::Diff);
 }

@@ -138,6 +138,8 @@ fn a_session_resumes_on_an_observer_only_after_its_writes_in_flight() {
     let session = Session::decode(&new.read_frame().unwrap());
     assert_eq!(session.id, resume.session_id);
     assert!(observer.zxid() > before);
+    // Its reply goes out if the commit comes before the leader hears of the move.
+    old.connection.read_frame();
     old.connection.expect_closed();
 }
 

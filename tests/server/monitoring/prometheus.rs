@@ -15,7 +15,7 @@ const PROVIDER: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetric
 const LINTS: [&str; 3] = ["_total", "abbreviated units", "\"_count\" suffix"];
 /// What a query has beside the names of metrics.
 const QUERY_WORDS: &str =
-    "rate increase max min sum by and on unless up job instance quantile m h __rate_interval";
+    "or rate increase max min sum by and on unless up job instance quantile m h __rate_interval";
 
 fn promtool(arguments: &str) -> Command {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));

@@ -8,6 +8,7 @@ use super::{Http, equip, ringkeeper, start, zookeeper};
 use crate::support::{Cluster, Program, Request, Seat, Server, Setup, flag, op};
 
 const WORDS: &str = "conf cons dirs dump gtmk hash isro ruok srvr stat wchc wchp wchs crst srst";
+const GUARDED: [&str; 4] = ["snapshot", "restore", "handover", "repair"];
 /// The keys of these are the JVM's, or are compared as `mntr`.
 const FREE_FORM: [&str; 3] = ["environment", "system_properties", "monitor"];
 /// What docs/monitoring.md lists as absent.
@@ -15,7 +16,8 @@ const ABSENT_KEYS: [&str; 2] = ["non_mtlsremote_conn_count", "non_mtlslocal_conn
 /// Parts of the names that are ringkeeper's alone.
 const OWN_METRICS: &str = "fsynctime_us log_write_bytes buckets_ core_busy_ms _free_bytes \
     _queue_bytes unsent_bytes waiting_connections ready snapshots_written snapshot_age_ms \
-    process_resident log_diff_count trunc_count fsync_threshold_exceed_count snapshot_error_count";
+    process_resident log_diff_count trunc_count fsync_threshold_exceed_count snapshot_error_count \
+    diverged repairing disk_full writes_ scrub_ damage handover_count holds_";
 /// What the common dashboards and exporters read, wherever ZooKeeper has it.
 const WANTED_METRICS: &str = "version server_state peer_state avg_latency min_latency max_latency \
     packets_received packets_sent num_alive_connections outstanding_requests znode_count watch_count \
@@ -108,8 +110,7 @@ fn shapes(server: &Server, admin: &Http) -> Shapes {
         .split("href=\"/commands/")
         .skip(1)
         .filter_map(|rest| rest.split('"').next());
-    let names =
-        names.filter(|name| !["snapshot", "restore"].contains(name) && !name.ends_with("reset"));
+    let names = names.filter(|name| !GUARDED.contains(name) && !name.ends_with("reset"));
     let commands = names.chain(["nope"]).map(|name| {
         let (mut answer, mut values) = (admin.command(name), BTreeSet::new());
         assert_eq!(answer["command"], name);

@@ -33,8 +33,8 @@ fn scrubbing_cures_damage_before_a_start_meets_it() {
     create_three(&server);
     let before = tree_of(&server);
     damage_second(&server);
-    wait_until("it is found", || server.mntr("zk_scrub_damage_found") > 0);
-    wait_until("it is cured", || server.mntr("zk_damage_uncured") == 0);
+    wait_until("it is found", || server.mntr("scrub_damage_found") > 0);
+    wait_until("it is cured", || server.mntr("damage_uncured") == 0);
     assert_has(&server.log(), "a new snapshot will do without this file");
     server.kill();
     server.restart();

@@ -18,7 +18,10 @@ fn a_separate_log_directory_holds_the_log_and_is_missed_when_absent() {
     let (snapshots, log) = (store_dir(&server), server.directory().join("txns"));
     wait_until("there is a snapshot", || has_snapshot(&snapshots));
     server.stop();
-    assert_eq!(names_in(&snapshots), ["lock", "manifest.2", "snapshot.2"]);
+    assert_eq!(
+        names_in(&snapshots),
+        ["lock", "manifest.2", "reserve", "snapshot.2"]
+    );
     assert!(log.join("ringkeeper/log.1").exists());
 
     let unmounted = log.with_file_name("unmounted");
