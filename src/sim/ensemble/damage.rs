@@ -71,7 +71,9 @@ pub fn strike(server: &mut Server, world: &mut Shared) {
     let strike = |disk: &SimDisk| harm.strike(disk, file, block);
     // A running server holds its segments open, and this disk knows files only by their names.
     let is_open = server.process.is_some() && file.starts_with(plan::layout().log_dir);
-    if !(is_open && matches!(harm, Harm::Remove | Harm::Shorten))
+    // A store that was cut short in the making has one manifest, and so no copy to heal that from.
+    let is_only_copy = files.len() == 1;
+    if !(is_only_copy || is_open && matches!(harm, Harm::Remove | Harm::Shorten))
         && is_in_the_model(&machine.disk, strike)
     {
         tracing::info!("{harm:?} in block {block} of {file:?}");
