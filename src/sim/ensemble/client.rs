@@ -36,6 +36,8 @@ struct Link {
     socket: SocketId,
     dialed_at: Duration,
     sent_at: Duration,
+    /// Any packet renews a client's patience, so only the server can end a hold.
+    heard_at: Duration,
     is_open: bool,
     input: Vec<u8>,
     pending: VecDeque<Sent>,
@@ -84,14 +86,18 @@ impl Client {
         };
         let is_overdue = match link.pending.front() {
             _ if !is_open => now > link.dialed_at + HANDSHAKE_PATIENCE,
-            oldest => oldest.is_some_and(|sent| now > sent.at + REPLY_PATIENCE),
+            oldest => oldest.is_some_and(|sent| now > sent.at.max(link.heard_at) + REPLY_PATIENCE),
         };
         let is_closing =
             matches!(link.pending.back(), Some(sent) if matches!(sent.request, Request::Close));
         let is_waiting = (link.pending.front()).is_some_and(|sent| now > sent.at + TICK / 2);
         if is_overdue {
             self.hang_up(world);
-        } else if !is_open || is_closing || link.pending.len() > PIPELINE_MAX {
+        } else if !is_open || is_closing {
+        } else if link.pending.len() > PIPELINE_MAX {
+            if now > link.sent_at + TICK {
+                self.send(Request::Ping, world);
+            }
         } else if (is_calm && self.has_progressed) || (is_waiting && agenda.one_in(2)) {
             self.send(Request::Ping, world);
         } else if is_calm {
@@ -159,6 +165,7 @@ impl Client {
             socket: world.network.dial(host, server, None, agenda),
             dialed_at: agenda.now,
             sent_at: agenda.now,
+            heard_at: agenda.now,
             is_open: false,
             input: Vec::new(),
             pending: VecDeque::new(),
@@ -228,6 +235,7 @@ impl Client {
                 world.network.send(link.socket, packet, &mut world.agenda);
             }
             Packet::Data(fresh) => {
+                link.heard_at = world.agenda.now;
                 let bytes = [&std::mem::take(&mut link.input), &fresh[..]].concat();
                 let mut input = Reader::new(&bytes);
                 while let Some(link) = &mut self.link {

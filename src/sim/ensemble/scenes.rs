@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::agenda::ms;
-use super::plan::{Plan, SYNC_LIMIT, TICK};
-use super::world::World;
+use super::network::Host;
+use super::plan::{Plan, SESSION_TIMEOUT, SYNC_LIMIT, TICK};
+use super::tally::Path;
+use super::world::{Shared, World};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::metrics::Mode;
 use crate::zab::Zab;
@@ -32,6 +34,33 @@ fn a_leader_whose_disk_hangs_gives_way() {
         let patience = 2 * SYNC_LIMIT + ms(500);
         world.run_until(patience, |world| find(world, Mode::Leader, Some(old)));
     }
+}
+
+#[test]
+fn a_member_that_is_cut_off_lets_its_clients_go_before_they_expire() {
+    let mut held_pings = 0;
+    for seed in 0..10 {
+        let mut world = World::new(seed, |agenda| {
+            let mut plan = Plan::quiet(agenda);
+            plan.think = ms(300);
+            plan
+        });
+        let run_for = |world: &mut World, time| {
+            let end = world.shared.agenda.now + time;
+            world.run_until(2 * time, |it| (it.shared.agenda.now > end).then_some(()));
+        };
+        run_for(&mut world, 2 * SESSION_TIMEOUT);
+        let victim = Host::Server(seed as usize % 3);
+        let Shared {
+            network, agenda, ..
+        } = &mut world.shared;
+        (0..3).for_each(|other| network.cut(Host::Server(other), victim, FOR_EVER));
+        (0..3).for_each(|other| network.cut(victim, Host::Server(other), FOR_EVER));
+        let before = agenda.tally.of(Path::HeldPing);
+        run_for(&mut world, 2 * SESSION_TIMEOUT);
+        held_pings += world.shared.agenda.tally.of(Path::HeldPing) - before;
+    }
+    assert!(held_pings > 0, "nobody was held");
 }
 
 #[test]
