@@ -24,7 +24,8 @@ pub struct Mesh {
     links: BTreeMap<ConnId, Channel>,
     /// The last notification for each peer. A new link starts with it.
     last_sent: BTreeMap<ServerId, Vec<u8>>,
-    /// Members that hung up or refused a dial, and have not been reached since.
+    /// Members that hung up or refused a dial, and have had no link since. A dial that only asks
+    /// for one proves nothing: a member that is stopping still listens.
     gone: BTreeSet<ServerId>,
 }
 
@@ -157,7 +158,6 @@ impl Mesh {
                 Ok(true)
             }
             (Some(peer), false) if link.is_open => {
-                self.gone.remove(&peer);
                 if !member.logs_in {
                     let greeting = greeting(member);
                     member.links.get(conn).output.extend(greeting);
@@ -205,6 +205,7 @@ impl Mesh {
     }
 
     fn open(&mut self, conn: ConnId, peer: ServerId, member: &mut Member) {
+        self.gone.remove(&peer);
         self.links.insert(
             conn,
             Channel {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::agenda::ms;
+use super::agenda::{ms, us};
 use super::network::Host;
 use super::plan::{Plan, SESSION_TIMEOUT, SYNC_LIMIT, TICK};
+use super::server::Stop;
 use super::tally::Path;
 use super::world::{Shared, World};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
@@ -25,6 +26,11 @@ fn find(world: &World, mode: Mode, except: Option<usize>) -> Option<usize> {
     others.find(|&server| zab(world, server).mode() == Some(mode))
 }
 
+fn run_for(world: &mut World, time: Duration) {
+    let end = world.shared.agenda.now + time;
+    world.run_until(2 * time, |it| (it.shared.agenda.now > end).then_some(()));
+}
+
 #[test]
 fn a_leader_whose_disk_hangs_gives_way() {
     for seed in 0..5 {
@@ -37,6 +43,22 @@ fn a_leader_whose_disk_hangs_gives_way() {
 }
 
 #[test]
+fn an_election_does_not_wait_for_the_vote_of_a_leader_that_is_stopping() {
+    for seed in 0..40 {
+        let mut world = World::new(seed, Plan::quiet);
+        run_for(&mut world, ms(1500));
+        let old = find(&world, Mode::Leader, None).expect("a leader");
+        let (machine, agenda) = (&mut world.servers[old].machine, &mut world.shared.agenda);
+        machine.doom(Stop::Terminate, us(1)..us(2), agenda);
+        let leads = |world: &World, server: usize| {
+            (world.servers[server].process.as_ref()).is_some_and(|it| it.zab().leads())
+        };
+        world.run_until(ms(1000), |world| (!leads(world, old)).then_some(()));
+        world.run_until(ms(150), |world| (0..3).find(|&it| leads(world, it)));
+    }
+}
+
+#[test]
 fn a_member_that_is_cut_off_lets_its_clients_go_before_they_expire() {
     let mut held_pings = 0;
     for seed in 0..10 {
@@ -45,10 +67,6 @@ fn a_member_that_is_cut_off_lets_its_clients_go_before_they_expire() {
             plan.think = ms(300);
             plan
         });
-        let run_for = |world: &mut World, time| {
-            let end = world.shared.agenda.now + time;
-            world.run_until(2 * time, |it| (it.shared.agenda.now > end).then_some(()));
-        };
         run_for(&mut world, 2 * SESSION_TIMEOUT);
         let victim = Host::Server(seed as usize % 3);
         let Shared {
