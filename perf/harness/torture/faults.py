@@ -32,8 +32,8 @@ class Faults:
         self._restart([self._cluster.leader])
 
     def kill_busy_leader(self) -> None:
-        """A plain kill seldom finds a write under way. Here writes first pile up unread, or proposed
-        but not committed, or committed behind the back of one member."""
+        """A plain kill seldom finds a write under way. Here writes first pile up unread, or
+        proposed but not committed, or committed behind the back of one member."""
         leader = self._cluster.leader
         rest = self._cluster.others(leader)
         way, member = self._dice.randrange(3), self._dice.choice(rest)
