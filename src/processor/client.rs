@@ -60,6 +60,7 @@ pub enum Phase {
     /// The handshake awaits a commit. `read_only` is the byte that its reply must have or lack.
     Joining {
         read_only: Option<bool>,
+        is_new: bool,
     },
     Open,
     /// The client has closed its session, and nothing after that request counts.

@@ -58,7 +58,7 @@ impl Processor {
         };
         let is_proven = is_new || request.password == Some(&session::password(session));
         let read_only = request.read_only.map(|_| core.mode == Some(Mode::ReadOnly));
-        (client.phase, client.timeout) = (Phase::Joining { read_only }, timeout);
+        (client.phase, client.timeout) = (Phase::Joining { read_only, is_new }, timeout);
         client.session = if is_proven { session } else { SessionId::NONE };
         client.is_local = if is_new {
             core.zab.ensemble().local_sessions
@@ -129,7 +129,7 @@ impl Processor {
             let Some(client) = self.clients.all.get_mut(&conn) else {
                 continue;
             };
-            let Phase::Joining { read_only } = client.phase else {
+            let Phase::Joining { read_only, is_new } = client.phase else {
                 continue;
             };
             client.handshake = Default::default();
@@ -146,6 +146,11 @@ impl Processor {
                 }
             } else {
                 self.clients.queues.close(client);
+                // It expired while this member stood still. Its client never had it, and may ask
+                // again, whereas one that is told of an expiry gives up.
+                if is_new {
+                    continue;
+                }
                 ConnectReply::EXPIRED
             };
             client.outbox.push(|out| reply.encode(read_only, out));

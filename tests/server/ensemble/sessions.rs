@@ -143,6 +143,34 @@ fn a_session_resumes_on_an_observer_only_after_its_writes_in_flight() {
     old.connection.expect_closed();
 }
 
+/// A client that is told of an expiry gives up for good.
+#[test]
+fn a_new_client_is_not_told_of_a_session_that_expired_before_it_was_handed_out() {
+    let ours = Program::Ringkeeper;
+    let seats = [
+        Seat::voter(&ours),
+        Seat::voter(&ours),
+        Seat::observer(&ours),
+    ];
+    let cluster = Cluster::new(seats, |setup| setup).formed();
+    let (leader, observer) = (&cluster[2], &cluster[3]);
+    let proposals = || leader.metric("zk_proposal_count");
+    let before = proposals();
+    cluster[1].freeze();
+    let mut new = Connection::open(observer.address());
+    new.write(&Handshake::with_timeout(1).encode());
+    wait_until("the session is proposed", || proposals() > before);
+    observer.freeze();
+    cluster[1].thaw();
+    wait_until("the session has come and gone", || {
+        leader.zxid().is_some_and(|zxid| zxid as u32 >= 2)
+    });
+
+    observer.thaw();
+    let answer = new.read_frame().map(|frame| Session::decode(&frame));
+    assert_ne!(answer, Some(Session::expired()));
+}
+
 #[test]
 fn a_new_leader_adopts_sessions_and_expires_the_abandoned() {
     let mut cluster = Cluster::of_subjects(3, |setup| setup).formed();
