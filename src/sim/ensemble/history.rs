@@ -11,7 +11,7 @@ use super::model::Model;
 use super::plan::{Plan, SESSION_TIMEOUT};
 use super::request::Request;
 use super::tally::Path;
-use crate::config::Membership;
+use crate::config::{Ensemble, Membership};
 use crate::id::{Epoch, SessionId, Zxid};
 use crate::state::State;
 use crate::txn::{Change, Txn};
@@ -94,19 +94,20 @@ impl History {
 
     /// The newest leader has a committed membership, or else completes a reconfig that was open:
     /// as in ZooKeeper, it may have saved that one's file and lost its txn.
-    pub fn note_membership(&mut self, epoch: Epoch, theirs: &Membership) {
+    pub fn note_membership(&mut self, epoch: Epoch, ensemble: &Ensemble) {
         let is_newest = self
             .leaders
             .last_key_value()
             .is_some_and(|(&last, _)| last == epoch);
+        let (theirs, committed) = (&ensemble.membership, self.membership.version);
+        // A successor that led for less than a step, and so unseen, may have completed its reconfig.
+        let is_open_here = (ensemble.next.as_ref())
+            .is_some_and(|next| next.version == committed && committed.epoch() == epoch);
         let version = theirs.version;
-        if !is_newest || version == self.membership.version {
+        if !is_newest || is_open_here || version == committed {
             return;
         }
-        assert!(
-            version > self.membership.version,
-            "a leader lacks a reconfig"
-        );
+        assert!(version > committed, "a leader lacks reconfig {committed}");
         let is_first = version.counter() == 0 && theirs.voters().eq(self.membership.voters());
         assert!(
             is_first || self.proposals.contains_key(&version),

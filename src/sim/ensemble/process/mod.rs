@@ -295,7 +295,7 @@ impl Process {
             history.note_applied(state, agenda);
         }
         if zab.mode() == Some(Mode::Leader) {
-            history.note_membership(zab.epoch(), &zab.ensemble().membership);
+            history.note_membership(zab.epoch(), zab.ensemble());
         }
         if led && !zab.leads() {
             self.terms += 1;
