@@ -165,6 +165,12 @@ impl SimDisk {
         image.bad_sectors.insert((image.names[file], offset));
     }
 
+    pub fn has_bad_sector_in(&self, dir: &Path) -> bool {
+        let image = self.0.borrow();
+        let mut files = (image.names.iter()).filter(|(file, _)| file.parent() == Some(dir));
+        files.any(|(_, inode)| image.bad_sectors.iter().any(|(bad, _)| bad == inode))
+    }
+
     /// Durably deletes a file, or everything in a directory.
     pub fn lose(&self, path: &Path) {
         let image = &mut *self.0.borrow_mut();

@@ -51,6 +51,10 @@ pub fn is_whole(machine: &Machine) -> bool {
 }
 
 pub fn is_flawless(machine: &Machine) -> bool {
+    // One in a recycled segment is seen by no audit, and may still stop a start.
+    if machine.disk.has_bad_sector_in(&plan::layout().log_dir) {
+        return false;
+    }
     audit(machine).is_some_and(
         |Audit {
              snapshots, spans, ..

@@ -249,7 +249,12 @@ impl Leader {
             (Stage::Told, ToLeader::AckEpoch { last, current }) => {
                 (peer.stage, peer.acked) = (Stage::Promised, last);
                 if let Some(current) = current.filter(|_| self.phase == Phase::AwaitingPromises) {
-                    if (current, last) > (member.current_epoch, member.journal.last) {
+                    // A newcomer that an open reconfig needs cannot stand, yet may be alone in
+                    // having synced with a leader that has gone. Had that leader been established,
+                    // a voter would show it, or the newcomer would know a newer membership.
+                    let is_newcomer = !member.membership().is_voter(peer.id);
+                    let is_same = is_newcomer && last == member.journal.last;
+                    if !is_same && (current, last) > (member.current_epoch, member.journal.last) {
                         return Err("its history is newer than this leader's".into());
                     }
                     self.promised.insert((peer.id, peer.is_observer));
