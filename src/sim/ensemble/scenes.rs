@@ -1,13 +1,16 @@
 //! Faults that random plans are too small or too short to show.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::agenda::{ms, us};
 use super::network::Host;
-use super::plan::{Plan, SESSION_TIMEOUT, SYNC_LIMIT, TICK};
+use super::plan::{self, Plan, SESSION_TIMEOUT, SYNC_LIMIT, TICK};
 use super::server::Stop;
 use super::tally::Path;
 use super::world::{Shared, World};
+use crate::config::Membership;
+use crate::id::{Epoch, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::metrics::Mode;
 use crate::zab::Zab;
@@ -56,6 +59,38 @@ fn an_election_does_not_wait_for_the_vote_of_a_leader_that_is_stopping() {
         world.run_until(ms(1000), |world| (!leads(world, old)).then_some(()));
         world.run_until(ms(150), |world| (0..3).find(|&it| leads(world, it)));
     }
+}
+
+#[test]
+fn a_reconfig_outlives_a_leader_with_which_only_the_newcomer_has_synced() {
+    const NEWCOMER: usize = 3;
+    let mut world = World::new(0, |agenda| {
+        let mut plan = Plan::quiet(agenda);
+        (plan.servers, plan.clients, plan.reconfig) = (4, 0, true);
+        plan
+    });
+    run_for(&mut world, ms(1500));
+    let lines = Vec::from_iter((0..4).map(|server| plan::line(server, false)));
+    let mut next = Membership::parse(lines.join("\n").as_bytes()).unwrap();
+    next.version = Zxid::new(Epoch(1), 1);
+    for server in &mut world.servers {
+        server.stop(Stop::Kill, &mut world.shared);
+        server.machine.save_membership(next.clone(), false);
+    }
+    let first_in = |epoch, servers: Range<usize>| {
+        move |world: &World| {
+            let is_up = |&server: &usize| world.servers[server].process.is_some();
+            (servers.clone().filter(is_up)).find(|&it| zab(world, it).epoch() >= Epoch(epoch))
+        }
+    };
+    let cut = |world: &mut World, from, to| {
+        (world.shared.network).cut(Host::Server(from), Host::Server(to), FOR_EVER)
+    };
+    let leader = world.run_until(ms(10_000), first_in(2, 0..NEWCOMER));
+    (0..NEWCOMER).for_each(|voter| cut(&mut world, leader, voter));
+    world.run_until(ms(5000), first_in(2, NEWCOMER..4));
+    cut(&mut world, leader, NEWCOMER);
+    world.run_until(ms(10_000), first_in(3, 0..NEWCOMER));
 }
 
 #[test]
