@@ -250,8 +250,8 @@ impl Leader {
                 (peer.stage, peer.acked) = (Stage::Promised, last);
                 if let Some(current) = current.filter(|_| self.phase == Phase::AwaitingPromises) {
                     // A newcomer that an open reconfig needs cannot stand, yet may be alone in
-                    // having synced with a leader that has gone. Had that leader been established,
-                    // a voter would show it, or the newcomer would know a newer membership.
+                    // having synced with a leader that has gone. With the same last txn it has the
+                    // same history, and so vouches for nothing that this member lacks.
                     let is_newcomer = !member.membership().is_voter(peer.id);
                     let is_same = is_newcomer && last == member.journal.last;
                     if !is_same && (current, last) > (member.current_epoch, member.journal.last) {
