@@ -1,6 +1,7 @@
 """The real log writer on a drive that loses power, fails, stalls or fills. These need root."""
 
 import contextlib
+import os
 import random
 import time
 
@@ -93,7 +94,9 @@ def test_a_follower_whose_log_writes_failed_later_leads_with_every_write(start_e
 
 @pytest.mark.parametrize("role", ["follower", "leader"])
 def test_commits_go_on_while_one_disk_stalls(start_ensemble, disk, role):
-    ensemble = start_ensemble(role, NO_TIMEOUT, log_path=disk.path)
+    # On an executor that it shares, the log may hold up the whole member: see docs/faults.md.
+    apart = {"ringkeeper.cores": ",".join([str(min(os.sched_getaffinity(0)))] * 3)}
+    ensemble = start_ensemble(role, {**NO_TIMEOUT, **apart}, log_path=disk.path)
     *others, stalled = ensemble.members
     book = Ledger(stalled)
     with book.writing(others), disk.drive.stalled():
