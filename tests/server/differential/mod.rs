@@ -13,15 +13,12 @@ mod scenario;
 mod steering;
 mod values;
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
-use std::{env, thread};
+use std::env;
 
-use crate::support::{Client, Cluster, Program, Request, Role, Seat, Server, Setup, digest_id, op};
+use crate::support::{Client, Cluster, Program, Role, Seat, Server, Setup, digest_id};
 
 const SEED_DEFAULT: u64 = 1;
 const REQUESTS_DEFAULT: u64 = 60_000;
-const WAKE_INTERVAL: Duration = Duration::from_millis(500);
 const SUPER_CREDENTIALS: &str = "super:secret";
 
 /// How writes reach the server that orders them.
@@ -59,22 +56,8 @@ fn compare_learners(roles: &[Role]) {
         // No member fails here, so none should be dropped for being slow.
         Cluster::new(seats, |setup| tune(setup).key("syncLimit", 300)).formed()
     });
-    // ZooKeeper 3.8.0 can sleep through a commit until its next request, which for real clients is
-    // a ping. Both sides open these sessions, so that their zxids stay alike.
-    let [_idle, mut wakers] =
-        [&subject, &oracle].map(|cluster| [1, roles.len()].map(|id| cluster[id].synced_client()));
     let leaders = [&subject, &oracle].map(|cluster| cluster[roles.len()].synced_client());
-    thread::scope(|scope| {
-        let (_running, ended) = mpsc::channel::<()>();
-        scope.spawn(move || {
-            while ended.recv_timeout(WAKE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                wakers
-                    .iter_mut()
-                    .for_each(|it| it.send(&[Request::Bare(op::PING)]));
-            }
-        });
-        compare(&subject[1], &oracle[1], Some(leaders));
-    });
+    compare(&subject[1], &oracle[1], Some(leaders));
     // ZooKeeper disagrees with its own digests after some of these requests.
     if subject[1].is_ringkeeper() {
         subject.assert_no_digest_mismatch();

@@ -15,6 +15,8 @@ use super::port::Port;
 use super::{Client, Handshake, PATIENCE, four_letter_word, wait_until};
 
 const DEBIAN_CLASSPATH: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar";
+/// Where `scripts/install-test-tools` compiles `WakefulPeer.java`.
+const PEER_CLASSPATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/java");
 const LOG_LINES_SHOWN: usize = 60;
 /// A ZooKeeper that is still starting may never close a four-letter word's connection.
 const PROBE_PATIENCE: Duration = Duration::from_millis(500);
@@ -71,7 +73,7 @@ impl Program {
                 command.args([
                     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
                     "-cp",
-                    classpath,
+                    &format!("{classpath}:{PEER_CLASSPATH}"),
                 ]);
             }
         }
@@ -299,7 +301,7 @@ impl Server {
             command.arg(format!("-D{name}={value}"));
         }
         if !self.is_ringkeeper() {
-            command.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain");
+            command.arg("WakefulPeer");
         }
         command.arg("./zoo.cfg").current_dir(self.directory());
         command
