@@ -193,6 +193,7 @@ pub trait Host {
     fn client_port(&self) -> Option<u16>;
 }
 
+#[derive(Clone)]
 pub struct Directory {
     pub path: String,
     pub bytes: u64,

@@ -29,8 +29,6 @@ use crate::processor::{Effect, Input, Outgoing, Processor};
 const TICK_MAX: Duration = Duration::from_millis(100);
 /// About one durable write on a fast device: a waiting client finds the core awake.
 pub(super) const SPIN: Duration = Duration::from_micros(200);
-/// Registered with three rings, so it counts threefold against the usual 8 MiB memlock limit.
-pub(super) const LOG_BUFFER_BYTES: usize = 2 << 20;
 
 /// The roles that one executor is to run.
 #[derive(Default)]
@@ -73,11 +71,7 @@ pub fn spawn_all(
         // Spinning on a CPU that another executor needs only delays what it is waiting for.
         let is_alone = placement.cpus.iter().filter(|&&other| other == cpu).count() == 1;
         let builder = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu))
-            .io_memory(if roles.log.is_some() {
-                LOG_BUFFER_BYTES
-            } else {
-                0
-            })
+            .io_memory(0)
             .spin_before_park(if has_requests && is_alone {
                 SPIN
             } else {
@@ -89,7 +83,7 @@ pub fn spawn_all(
             Err(error) => _ = outcome.send(Err(machine::executor_error(error))),
             Ok(executor) => executor.run(async {
                 _ = outcome.send(run(placement, roles, ends, clock, tick).await);
-                // Writes may still be in flight from this executor's buffers.
+                // The process is about to exit, and its other executors may still be running.
                 std::future::pending().await
             }),
         };
@@ -140,7 +134,7 @@ async fn run(
             None => None,
         },
         busy: Arc::clone(&roles.busy),
-        log: roles.log.map(Log::new),
+        log: roles.log.map(Log::new).transpose()?,
         inputs: Vec::new(),
         always_ready: PollableFd::new(always_ready).context("poll an eventfd")?,
         nudge: PollState::default(),
@@ -195,7 +189,7 @@ impl Turns {
             }
         }
         if let Some(log) = &mut self.log {
-            log.collect(post, cx)?;
+            log.collect(post)?;
             if ticked {
                 log.tick(post);
             }
@@ -208,15 +202,12 @@ impl Turns {
             // The thread lasts as long as the process.
             processor.take_outgoing().for_each(|it| _ = admin.send(it));
         }
-        let submitted = self
-            .log
-            .as_mut()
-            .map_or(Ok(false), |log| log.submit(post, cx))?;
+        if let Some(log) = &mut self.log {
+            log.submit(post, cx)?;
+        }
         if let Some(shard) = &mut self.shard {
-            if !submitted {
-                shard.send(post, now)?;
-            }
-            shard.await_readiness(cx)?;
+            shard.send(post, now)?;
+            shard.await_readiness(cx.waker())?;
         }
         more |= post.flush() || !post.shard.is_empty() || !post.processor.is_empty();
         post.bell.listen(cx.waker());

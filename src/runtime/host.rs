@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::files::Files;
 use super::placement::Placement;
+use super::survey::Survey;
 use crate::commands::{CoreUse, Directory, Host};
 use crate::id::Zxid;
 use crate::store::{Disk, Layout};
@@ -29,11 +30,30 @@ impl Busy {
 }
 
 pub struct ThisHost {
-    pub layout: Layout,
-    pub placement: Placement,
+    directories: Survey<[Directory; 2]>,
+    last_snapshot: Survey<Option<(Zxid, i64)>>,
+    placement: Placement,
     /// By executor.
-    pub busy: Vec<Arc<Busy>>,
-    pub client_port: Option<u16>,
+    busy: Vec<Arc<Busy>>,
+    client_port: Option<u16>,
+}
+
+impl ThisHost {
+    pub fn new(
+        layout: Layout,
+        placement: Placement,
+        busy: Vec<Arc<Busy>>,
+        client_port: Option<u16>,
+    ) -> ThisHost {
+        let dirs = [layout.snapshot_dir.clone(), layout.log_dir.clone()];
+        ThisHost {
+            directories: Survey::new(move || dirs.each_ref().map(|dir| directory(dir))),
+            last_snapshot: Survey::new(move || last_snapshot(&layout)),
+            placement,
+            busy,
+            client_port,
+        }
+    }
 }
 
 /// The name of the account that the server runs as, or else its number.
@@ -58,25 +78,11 @@ impl Host for ThisHost {
     }
 
     fn directories(&self) -> [Directory; 2] {
-        [&self.layout.snapshot_dir, &self.layout.log_dir].map(|dir| Directory {
-            path: std::path::absolute(dir)
-                .unwrap_or_default()
-                .display()
-                .to_string(),
-            // A file that is purged meanwhile counts for nothing.
-            bytes: entries(dir)
-                .filter_map(|it| Some(it.metadata().ok()?.len()))
-                .sum(),
-            free_bytes: Files.space(dir).map_or(0, |space| space.free),
-        })
+        self.directories.latest()
     }
 
     fn last_snapshot(&self) -> Option<(Zxid, i64)> {
-        let names = entries(&self.layout.snapshot_dir).map(|it| it.file_name());
-        let zxid = names
-            .filter_map(|name| Layout::snapshot_named(name.to_str()?))
-            .max()?;
-        Some((zxid, Files.written_ms(&self.layout.snapshot(zxid))?))
+        self.last_snapshot.latest()
     }
 
     fn descriptors(&self) -> (u64, u64) {
@@ -104,6 +110,28 @@ impl Host for ThisHost {
     fn client_port(&self) -> Option<u16> {
         self.client_port
     }
+}
+
+fn directory(dir: &Path) -> Directory {
+    Directory {
+        path: std::path::absolute(dir)
+            .unwrap_or_default()
+            .display()
+            .to_string(),
+        // A file that is purged meanwhile counts for nothing.
+        bytes: entries(dir)
+            .filter_map(|it| Some(it.metadata().ok()?.len()))
+            .sum(),
+        free_bytes: Files.space(dir).map_or(0, |space| space.free),
+    }
+}
+
+fn last_snapshot(layout: &Layout) -> Option<(Zxid, i64)> {
+    let names = entries(&layout.snapshot_dir).map(|it| it.file_name());
+    let zxid = names
+        .filter_map(|name| Layout::snapshot_named(name.to_str()?))
+        .max()?;
+    Some((zxid, Files.written_ms(&layout.snapshot(zxid))?))
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> {

@@ -3,19 +3,17 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Instant;
 
-use glommio::io::{DmaFile, OpenOptions};
-use rustix::fs::{FlockOperation, flock};
-
-use super::error::ServeError;
+use super::error::{Context, ServeError};
 use super::post::{self, Post};
+use super::ring::Ring;
 use crate::processor::Input;
 use crate::store::Layout;
 use crate::store::keeper::{Request, Rewrite};
@@ -37,20 +35,21 @@ pub struct Setup {
     pub layout: Layout,
     pub direct: bool,
     pub synced: bool,
+    /// No other role is on its executor.
+    pub is_alone: bool,
 }
 
-type Operation<T> = Pin<Box<dyn Future<Output = Result<T, ServeError>>>>;
+type Opening = Pin<Box<dyn Future<Output = Result<SegmentFile, ServeError>>>>;
 
 pub struct Log {
     writer: LogWriter,
     layout: Layout,
-    direct: bool,
-    synced: bool,
+    open_flags: i32,
     messages: Vec<Message>,
-    opening: VecDeque<Operation<SegmentFile>>,
+    opening: VecDeque<Opening>,
     /// The segment being written, then the spares.
     files: VecDeque<Rc<SegmentFile>>,
-    writes: Vec<(Ticket, Instant, Operation<()>)>,
+    ring: Ring<InFlight>,
     phase: Phase,
     told: Position,
 }
@@ -64,31 +63,32 @@ enum Phase {
 }
 
 impl Log {
-    pub fn new(setup: Setup) -> Log {
-        Log {
+    pub fn new(setup: Setup) -> Result<Log, ServeError> {
+        let direct = if setup.direct { libc::O_DIRECT } else { 0 };
+        // rustix's DSYNC is O_SYNC, which commits the file system's journal with every write.
+        let synced = if setup.synced { libc::O_DSYNC } else { 0 };
+        Ok(Log {
             writer: setup.writer,
             layout: setup.layout,
-            direct: setup.direct,
-            synced: setup.synced,
+            open_flags: direct | synced,
             messages: Vec::new(),
             opening: VecDeque::new(),
             files: VecDeque::new(),
-            writes: Vec::new(),
+            ring: Ring::new(setup.is_alone).context("make the log's io_uring")?,
             phase: Phase::Writing,
             told: Position::default(),
-        }
+        })
     }
 
     /// Reports what has become durable.
-    pub fn collect(&mut self, post: &Post, cx: &mut task::Context<'_>) -> Result<(), ServeError> {
-        let mut at = 0;
-        while let Some((ticket, started, write)) = self.writes.get_mut(at) {
-            if write.as_mut().poll(cx)?.is_pending() {
-                at += 1;
-                continue;
+    pub fn collect(&mut self, post: &Post) -> Result<(), ServeError> {
+        while let Some((write, written)) = self.ring.pop_finished() {
+            let written = written.map_err(|error| write.segment.failure(error))?;
+            if written != write.len {
+                let cause = format!("only {written} of {} bytes were written", write.len);
+                return Err(write.segment.failure(io::Error::other(cause)));
             }
-            self.writer.complete(*ticket, started.elapsed());
-            drop(self.writes.swap_remove(at));
+            self.writer.complete(write.ticket, write.started.elapsed());
         }
         self.report(post);
         Ok(())
@@ -111,8 +111,8 @@ impl Log {
         }
     }
 
-    /// Takes in new txns and queues the writes that are due. Returns whether there were any.
-    pub fn submit(&mut self, post: &Post, cx: &mut task::Context<'_>) -> Result<bool, ServeError> {
+    /// Takes in new txns and starts the writes that are due. The task is woken when one ends.
+    pub fn submit(&mut self, post: &Post, cx: &mut task::Context<'_>) -> Result<(), ServeError> {
         self.take_messages(post);
         while let Some(opening) = self.opening.front_mut()
             && let Poll::Ready(file) = opening.as_mut().poll(cx)?
@@ -121,29 +121,32 @@ impl Log {
             self.writer.add_spare(file.segment);
             self.files.push_back(Rc::new(file));
         }
-        let before = self.writes.len();
         while self.phase == Phase::Writing
             && let Some(write) = self.writer.next_write()
         {
-            let file = self.file_of(write.segment);
-            let ticket = write.ticket;
-            self.writes.push((
-                ticket,
-                Instant::now(),
-                Box::pin(async move { file.write(write).await }),
-            ));
+            self.start(&write)?;
         }
-        let submitted = self.writes.len() > before;
-        match submitted {
-            // A write is queued by its first poll.
-            true => self.collect(post, cx)?,
-            false => self.report(post),
-        }
+        self.report(post);
         if let (Phase::Draining, Some(end)) = (&self.phase, self.writer.end()) {
             self.phase = Phase::Stopped;
             post.send(Request::Seal(end).into());
         }
-        Ok(submitted)
+        self.ring
+            .await_finished(cx.waker())
+            .context("poll an io_uring")
+    }
+
+    fn start(&mut self, write: &Write) -> Result<(), ServeError> {
+        let segment = self.file_of(write.segment);
+        let in_flight = InFlight {
+            segment: Rc::clone(&segment),
+            ticket: write.ticket,
+            len: write.len,
+            started: Instant::now(),
+        };
+        self.ring
+            .write(in_flight, write.offset, write.len, |it| write.fill(it))
+            .map_err(|error| segment.failure(error))
     }
 
     fn take_messages(&mut self, post: &Post) {
@@ -163,12 +166,8 @@ impl Log {
                 Message::Spare(_) if self.writer.is_suspended() => {}
                 Message::Spare(segment) => {
                     let path = self.layout.segment(segment.number);
-                    self.opening.push_back(Box::pin(SegmentFile::open(
-                        segment,
-                        path,
-                        self.direct,
-                        self.synced,
-                    )));
+                    let opening = SegmentFile::open(segment, path, self.open_flags);
+                    self.opening.push_back(Box::pin(opening));
                 }
                 Message::Stop => self.phase = Phase::Draining,
             }
@@ -186,82 +185,58 @@ impl Log {
     }
 }
 
+struct InFlight {
+    segment: Rc<SegmentFile>,
+    ticket: Ticket,
+    len: usize,
+    started: Instant,
+}
+
+impl AsFd for InFlight {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.segment.file.as_ref().expect("it is open").as_fd()
+    }
+}
+
+/// It is opened and closed on the executor's helper thread, since either may wait for the disk.
 struct SegmentFile {
     segment: Segment,
     path: PathBuf,
-    handle: Handle,
-}
-
-enum Handle {
-    Direct(DmaFile),
-    /// Without O_DIRECT, plain writes on the helper thread. None can outlive the process.
-    Buffered(Arc<File>),
+    /// `None` only while it is dropped.
+    file: Option<File>,
 }
 
 impl SegmentFile {
-    async fn open(
-        segment: Segment,
-        path: PathBuf,
-        direct: bool,
-        synced: bool,
-    ) -> Result<SegmentFile, ServeError> {
-        // rustix's DSYNC is O_SYNC, which commits the file system's journal with every write.
-        let flags = if synced { libc::O_DSYNC } else { 0 };
-        let opened = async {
-            if !direct {
-                return Ok(Handle::Buffered(
-                    File::options()
-                        .write(true)
-                        .custom_flags(flags)
-                        .open(&path)?
-                        .into(),
-                ));
-            }
-            let file = OpenOptions::new()
-                .write(true)
-                .custom_flags(flags)
-                .dma_open(&path)
-                .await?;
+    async fn open(segment: Segment, path: PathBuf, flags: i32) -> Result<SegmentFile, ServeError> {
+        let mut options = File::options();
+        options.write(true).custom_flags(flags);
+        let name = path.clone();
+        let open = move || {
+            let file = options.open(name)?;
             // A write can outlive kill -9. It then holds this lock, which the next start waits for.
-            flock(&file, FlockOperation::NonBlockingLockShared)?;
-            Ok(Handle::Direct(file))
+            file.try_lock_shared()?;
+            Ok(Some(file))
         };
-        match opened.await {
-            Ok(handle) => Ok(SegmentFile {
+        match glommio::executor().spawn_blocking(open).await {
+            Ok(file) => Ok(SegmentFile {
                 segment,
                 path,
-                handle,
+                file,
             }),
             Err(source) => Err(ServeError::LogWrite { path, source }),
         }
     }
 
-    async fn write(&self, write: Write) -> Result<(), ServeError> {
-        let written = match &self.handle {
-            Handle::Direct(file) => {
-                let mut buffer = file.alloc_dma_buffer(write.len);
-                write.fill(buffer.as_bytes_mut());
-                file.write_at(buffer, write.offset)
-                    .await
-                    .map_err(io::Error::from)
-            }
-            Handle::Buffered(file) => {
-                let (file, offset, mut buffer) =
-                    (Arc::clone(file), write.offset, vec![0; write.len]);
-                write.fill(&mut buffer);
-                glommio::executor()
-                    .spawn_blocking(move || file.write_at(&buffer, offset))
-                    .await
-            }
-        };
-        let source = match written {
-            Ok(len) if len == write.len => return Ok(()),
-            Ok(len) => io::Error::other(format!("only {len} of {} bytes were written", write.len)),
-            Err(error) => error,
-        };
-        Err(ServeError::LogWrite {
-            path: self.path.clone(),
-            source,
-        })
+    fn failure(&self, source: io::Error) -> ServeError {
+        let path = self.path.clone();
+        ServeError::LogWrite { path, source }
+    }
+}
+
+impl Drop for SegmentFile {
+    fn drop(&mut self) {
+        let file = self.file.take();
+        let close = async move { glommio::executor().spawn_blocking(|| drop(file)).await };
+        glommio::spawn_local(close).detach();
     }
 }

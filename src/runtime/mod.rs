@@ -21,8 +21,11 @@ mod post;
 pub mod probe;
 mod progress;
 mod read_ahead;
+mod readiness;
+mod ring;
 pub mod security;
 mod shard;
+mod survey;
 mod vetting;
 
 use std::os::unix::net::UnixStream;
@@ -175,12 +178,12 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
                 .is_some_and(|ensemble| ensemble.keepalive),
         });
     }
-    let host = host::ThisHost {
-        layout: layout.clone(),
-        placement: placement.clone(),
-        busy: roles.iter().map(|it| Arc::clone(&it.busy)).collect(),
-        client_port: client_address.map(|address| address.port()),
-    };
+    let host = host::ThisHost::new(
+        layout.clone(),
+        placement.clone(),
+        roles.iter().map(|it| Arc::clone(&it.busy)).collect(),
+        client_address.map(|address| address.port()),
+    );
     let line = admin::spawn(
         config,
         admin_ports,
@@ -194,6 +197,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         layout,
         direct: device.direct,
         synced: config.force_sync,
+        is_alone: placement.roles_of(placement.log).len() == 1,
     });
     roles[placement.processor].stop = Some(stop);
     let config_file = config

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use glommio::LocalExecutorBuilder;
 
 use super::error::{Context, ServeError};
-use super::executor::{LOG_BUFFER_BYTES, SPIN};
+use super::executor::SPIN;
 use super::files::{Files, attempt};
 use super::log::{self, Log};
 use super::machine::{self, LogDevice};
@@ -81,11 +81,18 @@ impl Probe {
         let body = || {
             let cpu = rustix::thread::sched_getcpu();
             let executor = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu))
-                .io_memory(LOG_BUFFER_BYTES)
+                .io_memory(0)
                 .spin_before_park(SPIN)
                 .make()
                 .map_err(machine::executor_error)?;
-            executor.run(self.drive(cpu, one_batch(bytes), depth, go_on, record))
+            executor.run(async {
+                let outcome = self
+                    .drive(cpu, one_batch(bytes), depth, go_on, record)
+                    .await;
+                // The helper thread is closing the segments, and panics if it outlives the executor.
+                glommio::executor().spawn_blocking(|| ()).await;
+                outcome
+            })
         };
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, body);
@@ -122,15 +129,16 @@ impl Probe {
             layout: self.layout.clone(),
             direct: self.device.direct,
             synced: true,
+            is_alone: true,
         };
-        let mut log = Log::new(setup);
+        let mut log = Log::new(setup)?;
         (self.oldest..self.oldest + SEGMENTS).for_each(|number| offer(&post, number));
 
         let (started, mut in_flight, mut is_first) = (Instant::now(), 0, true);
         poll_fn(|cx| {
             loop {
                 let mut inputs = Vec::new();
-                log.collect(&post, cx)?;
+                log.collect(&post)?;
                 post.processor.take_into(&mut inputs);
                 post.background.take_into(&mut Vec::new());
                 for input in inputs {

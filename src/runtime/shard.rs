@@ -5,11 +5,11 @@
 
 use std::io::{self, ErrorKind, IoSlice, Write};
 use std::os::fd::OwnedFd;
-use std::task::{self, Poll};
+use std::task::Waker;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use glommio::io::{PollState, PollableFd};
+use glommio::io::PollableFd;
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
@@ -18,6 +18,7 @@ use super::error::{Context, ServeError};
 use super::gate::{Accepted, Arrival, DIALER_KEY, Gate, Permit, Ready};
 use super::listener::Door;
 use super::post::{self, Post};
+use super::readiness::Readiness;
 use super::vetting::Opened;
 use crate::config::{Address, Member};
 use crate::connection::Connection;
@@ -51,7 +52,7 @@ pub struct Setup {
 pub struct Shard {
     setup: Setup,
     epoll: PollableFd<OwnedFd>,
-    readiness: PollState,
+    readiness: Readiness,
     sockets: HashMap<ConnId, Socket>,
     /// Sockets that the processor is done with, and that still have bytes to send.
     lingering: Vec<ConnId>,
@@ -85,7 +86,7 @@ impl Shard {
         Ok(Shard {
             setup,
             epoll: PollableFd::new(epoll).context("poll an epoll set")?,
-            readiness: PollState::default(),
+            readiness: Readiness::default(),
             sockets: HashMap::default(),
             lingering: Vec::new(),
             serial: 0,
@@ -98,11 +99,10 @@ impl Shard {
     }
 
     /// Has the task woken when any socket is ready.
-    pub fn await_readiness(&mut self, cx: &mut task::Context<'_>) -> Result<(), ServeError> {
-        while let Poll::Ready(result) = self.epoll.poll_readable(cx, &mut self.readiness) {
-            result.context("poll an epoll set")?;
-        }
-        Ok(())
+    pub fn await_readiness(&mut self, task: &Waker) -> Result<(), ServeError> {
+        self.readiness
+            .watch(&self.epoll, task)
+            .context("poll an epoll set")
     }
 
     /// Serves each socket that is ready, once.

@@ -4,10 +4,11 @@ import contextlib
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import client, servers
+from harness import client, load, servers
 from harness.client import Session
 from harness.power import cuts, ledger
 from harness.power.disk import Disk
@@ -92,11 +93,32 @@ def test_a_follower_whose_log_writes_failed_later_leads_with_every_write(start_e
     assert [book.lost(member) for member in ensemble.members] == [[]] * 3
 
 
+@pytest.mark.parametrize("executors", [1, 2, 3])
+def test_reads_go_on_while_a_write_waits_for_the_journal(binary, tmp_path, stack, disk, executors):
+    cores = ",".join([str(min(os.sched_getaffinity(0)))] * executors)
+    settings = {"dataLogDir": disk.path, "preAllocSize": 4096, "ringkeeper.cores": cores}
+    server = stack.enter_context(servers.ringkeeper(binary, tmp_path, load.SETTINGS | settings))
+    reader, writer = (Session(server.port, patience=PATIENCE) for _ in range(2))
+    writer.call(client.create("/a"))
+    sync = ["sync", "--file-system", disk.path]
+    # In the first rounds, the write that stalls may be a spare segment's.
+    for version in range(10):
+        run(*sync)
+        # A log write updates its file's time, so it meets this change on its way to the journal.
+        (disk.path / "ringkeeper/log.1").touch()
+        with ThreadPoolExecutor() as pool, disk.drive.stalled():
+            pool.submit(run, *sync)
+            wait_until(lambda: disk.drive.is_holding_a_write, "the journal to stall")
+            write = pool.submit(writer.call, client.set_data("/a", b""))
+            wait_until(lambda: server.mntr("outstanding_requests") > 0, "the write to begin")
+            assert client.data_and_version(reader.call(client.get_data("/a")))[1] == version
+            assert not write.done()
+        write.result()
+
+
 @pytest.mark.parametrize("role", ["follower", "leader"])
 def test_commits_go_on_while_one_disk_stalls(start_ensemble, disk, role):
-    # On an executor that it shares, the log may hold up the whole member: see docs/faults.md.
-    apart = {"ringkeeper.cores": ",".join([str(min(os.sched_getaffinity(0)))] * 3)}
-    ensemble = start_ensemble(role, {**NO_TIMEOUT, **apart}, log_path=disk.path)
+    ensemble = start_ensemble(role, NO_TIMEOUT, log_path=disk.path)
     *others, stalled = ensemble.members
     book = Ledger(stalled)
     with book.writing(others), disk.drive.stalled():
