@@ -9,7 +9,7 @@ LOOPBACK = "DNS:localhost,IP:127.0.0.1"
 EC = ("ec", "-pkeyopt", "ec_paramgen_curve:P-256")
 RSA = ("rsa:2048",)
 
-_CA = "basicConstraints=critical,CA:TRUE"
+CA = "basicConstraints=critical,CA:TRUE"
 _serials = itertools.count(1)
 
 
@@ -34,7 +34,7 @@ class Authority:
         self._directory = directory
         self._issuer: Identity | None = parent.identity if parent else None
         self._chain = ""
-        self.identity: Identity = holder or self.issue(name, extension=_CA)
+        self.identity: Identity = holder or self.issue(name, extension=CA)
         self.certificate = self.identity.certificate
         self._issuer = self.identity
         self._chain = self.certificate.read_text() if parent else ""
@@ -47,13 +47,13 @@ class Authority:
         extension: str | None = None,
         days: int = 2,
     ) -> Identity:
-        """With no names and no extension it is X.509 v1. With `days=-1` it has expired."""
+        """Spaces part extensions. With none and no names it is v1. With `days=-1` it expired."""
         serial = next(_serials)
         path = self._directory / str(serial)
         new = Identity(*map(path.with_suffix, (".key", ".crt.pem", ".pem")))
         common = ("-config", "/dev/null", "-utf8", "-multivalue-rdn", "-subj", subject)
         extensions = [f"subjectAltName={names}"] if names else []
-        extensions += [extension] if extension else []
+        extensions += extension.split() if extension else []
         flags: list[object] = [word for it in extensions for word in ("-addext", it)]
         if not extensions and "-x509v1" in openssl("req", "-help"):
             flags.append("-x509v1")

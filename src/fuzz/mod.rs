@@ -1,5 +1,6 @@
 //! What the fuzzer runs, and the inputs that it starts from. See `docs/testing.md`.
 
+mod certificates;
 mod clients;
 mod config;
 mod disk;
@@ -35,7 +36,15 @@ macro_rules! targets {
     };
 }
 
-pub const TARGETS: &[Target] = targets![clients, members, store, zookeeper, config, sasl];
+pub const TARGETS: &[Target] = targets![
+    clients,
+    members,
+    store,
+    zookeeper,
+    config,
+    sasl,
+    certificates
+];
 
 /// The body of a snapshot.
 fn records(state: &State) -> Vec<u8> {

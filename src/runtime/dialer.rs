@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ use crate::time::{Throttle, warn_throttled};
 use crate::transport::Port;
 
 const BIND_RETRY_GAP: Duration = Duration::from_secs(1);
+/// Links from one address that have yet to pass, so that one stranger cannot take every permit.
+const UNVETTED_PER_ADDRESS_MAX: usize = 16;
 
 pub enum Outcome {
     Dialed(ConnId, Option<Opened>),
@@ -29,6 +31,8 @@ pub struct Dialer {
     pub outcomes: Mailbox<Outcome>,
     pub reporter: Reporter,
     pub vetting: Arc<Vetting>,
+    /// Each lives as long as its link's vetting.
+    unvetted: Vec<(IpAddr, Weak<()>)>,
 }
 
 impl Dialer {
@@ -38,6 +42,7 @@ impl Dialer {
             reporter: Reporter::new(outcomes.sender()),
             outcomes,
             vetting: Arc::new(vetting),
+            unvetted: Vec::new(),
         })
     }
 
@@ -61,13 +66,23 @@ impl Dialer {
     }
 
     /// For a link that another member has dialed. Their permits bound these threads.
-    pub fn vet(&self, socket: TcpStream, port: Port, arrival: Arrival) -> io::Result<()> {
-        let vetting = Arc::clone(&self.vetting);
-        self.reporter
-            .spawn(move |reporter| match vetting.accepted(socket, port) {
+    pub fn vet(&mut self, socket: TcpStream, port: Port, arrival: Arrival) -> io::Result<()> {
+        let address = arrival.peer.ip();
+        self.unvetted.retain(|it| it.1.strong_count() > 0);
+        if self.unvetted.iter().filter(|it| it.0 == address).count() >= UNVETTED_PER_ADDRESS_MAX {
+            let why = "too many links from its address are still in their handshake or login";
+            self.reporter.refuse(&arrival, why);
+            return Ok(());
+        }
+        let (vetting, place) = (Arc::clone(&self.vetting), Arc::new(()));
+        self.unvetted.push((address, Arc::downgrade(&place)));
+        self.reporter.spawn(move |reporter| {
+            match vetting.accepted(socket, port) {
                 Ok(link) => reporter.send(Outcome::Greeted(Accepted::new(link, arrival))),
                 Err(error) => reporter.fail(&arrival, &error),
-            })
+            }
+            drop(place);
+        })
     }
 
     /// Keeps trying for as long as `wanted` lives.

@@ -22,7 +22,7 @@ use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 pub use self::stores::{Contents, read_file};
 pub use self::stream::{Scratch, Stream};
 pub use self::subject::of as subject_of;
-use self::trust::Trust;
+pub use self::trust::Trust;
 use crate::config::security::Tls;
 
 /// Why TLS cannot be set up: which key, and what to do.
@@ -142,7 +142,7 @@ pub fn peek_hello(socket: &TcpStream) -> io::Result<bool> {
     }
 }
 
-fn provider(settings: &Tls) -> CryptoProvider {
+pub fn provider(settings: &Tls) -> CryptoProvider {
     #[expect(deprecated, reason = "for its lack of post-quantum key exchange")]
     let mut provider = ring::default_provider();
     if let Some(names) = &settings.cipher_suites {

@@ -229,6 +229,9 @@ fn explain(error: rustls::Error) -> io::Error {
         }
         InvalidCertificate(Expired) => "its certificate has expired; renew it",
         InvalidCertificate(NotValidYet) => "its certificate is not valid yet; check the clocks",
+        InvalidCertificate(InvalidPurpose) => {
+            "its certificate's key usage lacks digitalSignature; issue one that has it"
+        }
         NoCertificatesPresented => "it showed no certificate, and clientAuth is need",
         InvalidMessage(_) => "what it sent is not TLS",
         _ => return io::Error::new(ErrorKind::InvalidData, error),

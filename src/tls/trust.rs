@@ -17,7 +17,7 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme,
 };
 use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
-use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
+use x509_parser::prelude::{FromDer, KeyUsage as KeyBits, X509Certificate, X509Version};
 
 use crate::config::security::{ClientAuth, Tls};
 use crate::wire::der::{self, context, element};
@@ -27,7 +27,9 @@ const ISSUER_LIST_BYTES_MAX: usize = 16 * 1024;
 
 #[derive(Debug)]
 pub struct Trust {
-    trusted: Vec<CertificateDer<'static>>,
+    /// The subject and the key of each certificate in the store. A leaf with both needs no issuer.
+    holders: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Those that may issue. webpki would let any of them.
     anchors: Vec<TrustAnchor<'static>>,
     issuers: Vec<DistinguishedName>,
     client_auth: ClientAuth,
@@ -41,14 +43,15 @@ impl Trust {
         provider: &CryptoProvider,
     ) -> Trust {
         let anchor = |cert| Some(webpki::anchor_from_trusted_cert(cert).ok()?.to_owned());
-        let anchors = Vec::from_iter(trusted.iter().filter_map(anchor));
-        let subjects = || anchors.iter().map(|anchor| &anchor.subject[..]);
-        let issuers = match subjects().map(<[u8]>::len).sum() {
-            ..=ISSUER_LIST_BYTES_MAX => subjects().map(DistinguishedName::in_sequence).collect(),
+        let anchors = Vec::from_iter(trusted.iter().filter(|it| may_issue(it)).filter_map(anchor));
+        let holders = Vec::from_iter(trusted.iter().flat_map(parse).map(|it| holder(&it)));
+        let subjects = || holders.iter().map(|(subject, _)| subject);
+        let issuers = match subjects().map(Vec::len).sum() {
+            ..=ISSUER_LIST_BYTES_MAX => subjects().cloned().map(DistinguishedName::from).collect(),
             _ => Vec::new(),
         };
         Trust {
-            trusted,
+            holders,
             anchors,
             issuers,
             client_auth: settings.client_auth,
@@ -69,9 +72,13 @@ impl Trust {
             return Err(CertificateError::Expired.into());
         } else if seconds < validity.not_before.timestamp() {
             return Err(CertificateError::NotValidYet.into());
-        } else if self.trusted.contains(leaf) {
+        } else if self.holders.contains(&holder(&parsed)) {
             return Ok(());
+        } else if !allows(&parsed, KeyBits::digital_signature) {
+            return Err(CertificateError::InvalidPurpose.into());
         }
+        let intermediates =
+            Vec::from_iter(intermediates.iter().filter(|it| may_issue(it)).cloned());
         let old = match parsed.version() {
             X509Version::V1 => Some(Upgraded::new(leaf).ok_or(CertificateError::BadEncoding)?),
             _ => None,
@@ -84,7 +91,7 @@ impl Trust {
             EndEntityCert::try_from(leaf).map_err(refusal)?,
             &self.anchors,
         );
-        leaf.verify_for_usage(&algorithms, anchors, intermediates, now, usage, None, None)
+        leaf.verify_for_usage(&algorithms, anchors, &intermediates, now, usage, None, None)
             .map(drop)
             .map_err(refusal)
     }
@@ -120,6 +127,22 @@ impl Trust {
         let key = public_key(cert)?;
         rustls::crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
+}
+
+fn holder(cert: &X509Certificate<'_>) -> (Vec<u8>, Vec<u8>) {
+    (cert.subject().as_raw().into(), cert.public_key().raw.into())
+}
+
+/// As in Java, a v1 certificate may, since it has no way to say. webpki takes one only as a root.
+fn may_issue(cert: &CertificateDer<'_>) -> bool {
+    parse(cert).is_ok_and(|cert| {
+        cert.version() == X509Version::V1 || cert.is_ca() && allows(&cert, KeyBits::key_cert_sign)
+    })
+}
+
+/// webpki does not read the key usage extension. Without one, any use is allowed.
+fn allows(cert: &X509Certificate<'_>, usage: fn(&KeyBits) -> bool) -> bool {
+    (cert.key_usage()).is_ok_and(|bits| bits.is_none_or(|bits| usage(bits.value)))
 }
 
 /// A v1 certificate with a version field put in, which makes it a v3 one without extensions.

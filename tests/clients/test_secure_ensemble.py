@@ -1,6 +1,8 @@
 """TLS and DIGEST-MD5 between members."""
 
 import contextlib
+import re
+import socket
 
 import pytest
 from kazoo.exceptions import NoAuthError
@@ -10,6 +12,7 @@ import secured
 from harness import servers
 from harness.certificates import RSA, Authority, store_settings
 from harness.ensemble import Ensemble
+from programs import PATIENCE
 from secured import DIGEST_MODULE, await_log, session
 
 SASL = {
@@ -125,6 +128,23 @@ def test_a_member_is_refused(members, tls, authority, tmp_path, fault, cause):
     start(second)
     first.await_serving()
     assert stranger.mode() == ""
+
+
+def test_a_strangers_silent_links_keep_no_member_out(members, tls, stack):
+    first, second, _ = members(*[{**tls(), "cnxTimeout": 600_000}] * 3)
+    first.launch()
+    port = re.search(r"server\.1=[^:]+:\d+:(\d+)", first.config.read_text())[1]
+
+    def dial():
+        with contextlib.suppress(ConnectionRefusedError):
+            target = (servers.HOST, int(port))
+            return stack.enter_context(socket.create_connection(target, PATIENCE, ("127.0.0.2", 0)))
+
+    for _ in range(100):
+        servers.wait_until(dial, "the election port")
+    await_log(first, "too many links from its address")
+    start(second)
+    first.await_serving()
 
 
 def test_members_at_each_step_of_a_rolling_switch_work_together(members, tls):

@@ -13,7 +13,7 @@ from kazoo.security import CREATOR_ALL_ACL, make_acl
 
 import secured
 from harness import servers
-from harness.certificates import RSA, Authority, openssl, store_settings
+from harness.certificates import CA, RSA, Authority, openssl, store_settings
 from programs import PATIENCE, java_shell, run
 from secured import answers, await_log, kazoo_tls, session
 
@@ -59,6 +59,10 @@ def pkcs12(identity, *flags):
     password = f"pass:{PASSWORD}"
     openssl("pkcs12", "-export", "-in", identity.store, "-out", path, "-passout", password, *flags)
     return path
+
+
+def non_signing_ca(authority):
+    return authority.issue("/CN=mute", extension=f"{CA} keyUsage=digitalSignature")
 
 
 def passwords():
@@ -128,8 +132,10 @@ def test_only_a_trusted_certificate_in_date_gets_in(shared, authority, alice, tm
     assert not gets_in(None)
     assert not gets_in(forger.identity)
     assert not gets_in(authority.issue("/CN=a", extension="extendedKeyUsage=serverAuth"))
+    assert gets_in(authority.issue("/CN=a", extension="keyUsage=digitalSignature"))
+    assert not gets_in(authority.issue("/CN=a", extension="keyUsage=keyAgreement"))
 
-    for holder in (alice, authority.issue("/CN=old", None)):
+    for holder in (alice, authority.issue("/CN=old", None), non_signing_ca(authority)):
         upstart = Authority(tmp_path, parent=authority, holder=holder)
         assert not gets_in(upstart.issue("/CN=admin")), "only a CA may issue"
 
@@ -241,6 +247,25 @@ def test_a_self_signed_certificate_in_the_trust_store_is_trusted(serve, authorit
     loner = Authority(tmp_path, "/CN=loner")
     with serve(trust_store=loner.certificate) as server:
         assert answers(server.secure_port, authority.certificate, loner.identity)
+
+
+def test_a_peer_in_the_trust_store_vouches_for_nobody_else(serve, authority, alice, tmp_path):
+    holders = [alice, non_signing_ca(authority)]
+    trusted = tmp_path / "trusted.pem"
+    trusted.write_text("".join(it.certificate.read_text() for it in holders))
+    with serve(trust_store=trusted) as server:
+        target = (server.secure_port, authority.certificate)
+        assert answers(*target, alice)
+        assert not answers(*target, authority.issue("/O=users/CN=alice"))
+        for holder in holders:
+            assert not answers(*target, Authority(tmp_path, holder=holder).issue("/CN=admin"))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_protocol_key_names_the_only_version(serve, authority, alice, version):
+    with serve({"ssl.protocol": version.name.replace("_", ".")}) as server:
+        target = (server.secure_port, authority.certificate, alice)
+        assert [it for it in VERSIONS if answers(*target, it)] == [version]
 
 
 def test_a_bad_store_stops_the_start_in_one_line(binary, serve, authority, own, alice, tmp_path):

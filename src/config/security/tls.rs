@@ -136,7 +136,7 @@ impl<'a> Keys<'a> {
     fn read(&self, reload_key: &str, between_members: bool) -> Result<Tls, ConfigError> {
         let boolean = |key, default| self.get(key).map_or(Ok(default), Setting::boolean);
         let verify_server_name = boolean("hostnameVerification", true)?;
-        let (tls12, tls13) = self.protocols()?;
+        let (tls12, tls13) = self.protocols(between_members)?;
         Ok(Tls {
             prefix: self.prefix,
             key_store: self.store("keyStore")?,
@@ -190,8 +190,9 @@ impl<'a> Keys<'a> {
         }))
     }
 
-    /// As in Java, `protocol` is the newest version to offer, and `enabledProtocols` overrides it.
-    fn protocols(&self) -> Result<(bool, bool), ConfigError> {
+    /// As in ZooKeeper, `protocol` is the only version for clients, and the newest between members.
+    /// `enabledProtocols` overrides it.
+    fn protocols(&self, between_members: bool) -> Result<(bool, bool), ConfigError> {
         const REMEDY: &str = "write TLSv1.3 or TLSv1.2; ringkeeper has no older version";
         if let Some(listed) = self.get("enabledProtocols") {
             let has = |version| items(listed).any(|item| item == version);
@@ -204,7 +205,8 @@ impl<'a> Keys<'a> {
             return Ok((true, true));
         };
         match &*newest.value.to_ascii_uppercase() {
-            "TLS" | "TLSV1.3" => Ok((true, true)),
+            "TLS" => Ok((true, true)),
+            "TLSV1.3" => Ok((between_members, true)),
             "TLSV1.2" => Ok((true, false)),
             _ => Err(newest.error(REMEDY)),
         }
