@@ -168,7 +168,7 @@ impl Core {
             }
         }
         if let Some(audit) = &mut self.audit {
-            audit.note_applied(txn);
+            audit.note_applied(txn, is_live);
         }
     }
 }

@@ -32,6 +32,8 @@ pub struct Audit {
     user: String,
     /// Kept apart from the connections, since a write commits even if its client has gone.
     waiting: BTreeMap<SessionId, VecDeque<Request>>,
+    /// Applied in a catch-up, which a later leader may undo. Each is a line and its result.
+    provisional: Vec<(String, &'static str)>,
 }
 
 struct Request {
@@ -55,6 +57,7 @@ impl Audit {
         Audit {
             user: user.escape_debug().to_string(),
             waiting: BTreeMap::new(),
+            provisional: Vec::new(),
         }
     }
 
@@ -95,7 +98,7 @@ impl Audit {
         });
     }
 
-    pub fn note_applied(&mut self, Txn { header, change, .. }: &Txn<'_>) {
+    pub fn note_applied(&mut self, Txn { header, change, .. }: &Txn<'_>, is_final: bool) {
         let expired = |session: &str, path: &[u8]| {
             let (user, path) = (&self.user, text(path));
             tracing::info!(target: "audit", "{session}user={user}\toperation={EXPIRED_EPHEMERAL}\tznode={path}\tresult=success");
@@ -118,13 +121,26 @@ impl Audit {
                     return;
                 };
                 if let Some(request) = requests.pop_front_if(|it| it.cxid == header.cxid) {
-                    request.log_outcome(change);
+                    self.provisional.extend(request.outcomes(change));
                 }
                 if requests.is_empty() {
                     self.waiting.remove(&header.session);
                 }
+                if is_final {
+                    self.confirm();
+                }
             }
         }
+    }
+
+    /// All that has been applied is committed.
+    pub fn confirm(&mut self) {
+        (self.provisional.drain(..)).for_each(|(line, result)| log(&line, result));
+    }
+
+    /// What was applied in a catch-up may be gone.
+    pub fn doubt(&mut self) {
+        (self.provisional.drain(..)).for_each(|(line, _)| log(&line, "invoked"));
     }
 
     /// These writes are void, and will be noted again.
@@ -136,40 +152,52 @@ impl Audit {
 
     /// The member has lost its leader, and may never learn what became of these writes.
     pub fn note_stopped(&mut self) {
+        self.doubt();
         for request in std::mem::take(&mut self.waiting).into_values().flatten() {
             let operations = request.operations.iter().flatten();
-            operations.for_each(|it| request.log(it, &it.path, "invoked"));
+            operations.for_each(|it| log(&request.line(it, &it.path), "invoked"));
         }
     }
 }
 
 impl Request {
-    fn log_outcome(&self, change: &Change<'_>) {
+    fn outcomes(&self, change: &Change<'_>) -> Vec<(String, &'static str)> {
         let changes = match *change {
             Change::Multi(multi) if !multi.failed() => multi.changes().collect(),
             Change::Multi(_) | Change::Error(_) if self.is_multi => {
-                return tracing::info!(target: "audit", "{}\toperation=multiOperation\tresult=failure", self.author);
+                return vec![(
+                    format!("{}\toperation=multiOperation", self.author),
+                    "failure",
+                )];
             }
             change => vec![change],
         };
-        for (operation, change) in self.operations.iter().zip(changes) {
-            let Some(operation) = operation else { continue };
-            match change {
-                Change::Error(_) => self.log(operation, &operation.path, "failure"),
+        let each = self
+            .operations
+            .iter()
+            .zip(changes)
+            .filter_map(|(operation, change)| {
+                let operation = operation.as_ref()?;
+                let result = if matches!(change, Change::Error(_)) {
+                    "failure"
+                } else {
+                    "success"
+                };
                 // A sequential node's name is in the txn alone.
-                _ => self.log(
-                    operation,
-                    path_of(change).unwrap_or(&operation.path),
-                    "success",
-                ),
-            }
-        }
+                let path = path_of(change).unwrap_or(&operation.path);
+                Some((self.line(operation, path), result))
+            });
+        each.collect()
     }
 
-    fn log(&self, Operation { name, detail, .. }: &Operation, path: &[u8], result: &str) {
+    fn line(&self, Operation { name, detail, .. }: &Operation, path: &[u8]) -> String {
         let (author, path) = (&self.author, text(path));
-        tracing::info!(target: "audit", "{author}\toperation={name}\tznode={path}{detail}\tresult={result}");
+        format!("{author}\toperation={name}\tznode={path}{detail}")
     }
+}
+
+fn log(line: &str, result: &str) {
+    tracing::info!(target: "audit", "{line}\tresult={result}");
 }
 
 fn operation(write: &Write<'_>) -> Option<Operation> {
@@ -225,4 +253,57 @@ fn acl_field(acl: AclList<'_>) -> String {
 /// With no tab or line end left in it, to pass for another field or line.
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).escape_debug().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::id::Zxid;
+    use crate::txn::TxnHeader;
+
+    /// The log, after a delete has been applied in a catch-up and `then` has run.
+    fn logged(then: fn(&mut Audit)) -> String {
+        let (session, cxid, path) = (SessionId(1), 1, &b"/a"[..]);
+        let request = Request {
+            cxid,
+            author: "ann".into(),
+            is_multi: false,
+            operations: vec![operation(&Write::Delete {
+                path: Some(path),
+                version: -1,
+            })],
+        };
+        let txn = Txn {
+            header: TxnHeader {
+                session,
+                cxid,
+                zxid: Zxid(1),
+                time: 0,
+            },
+            change: Change::Delete {
+                path,
+                reaped: false,
+            },
+            digest: None,
+        };
+        let mut audit = Audit::new("server");
+        audit.waiting.insert(session, [request].into());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt().with_writer(file.reopen().unwrap());
+        tracing::subscriber::with_default(subscriber.finish(), || {
+            audit.note_applied(&txn, false);
+            then(&mut audit);
+        });
+        fs::read_to_string(file).unwrap()
+    }
+
+    #[test]
+    fn a_write_applied_in_a_catch_up_is_a_success_only_once_confirmed() {
+        assert_eq!(logged(|_| {}), "");
+        assert!(logged(Audit::confirm).ends_with("znode=/a\tresult=success\n"));
+        assert!(logged(Audit::doubt).ends_with("znode=/a\tresult=invoked\n"));
+        assert!(logged(Audit::note_stopped).ends_with("znode=/a\tresult=invoked\n"));
+    }
 }

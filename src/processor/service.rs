@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Processor;
 use super::pending::Pending;
+use super::{Audit, Processor};
 use crate::metrics::Mode;
 use crate::session::{Expiry, Owner};
 use crate::state::State;
@@ -49,6 +49,7 @@ impl Processor {
 
     fn replace_state(&mut self, state: State, is_restore: bool) {
         let old = std::mem::replace(&mut self.core.state, state);
+        self.core.audit.iter_mut().for_each(Audit::doubt);
         match is_restore {
             true => self.abandon_hold(),
             false => self.hold_through_replacement(&old),
@@ -86,6 +87,7 @@ impl Processor {
                     .track(session, timeout, Owner::Unclaimed, core.now);
             }
         }
+        core.audit.iter_mut().for_each(Audit::confirm);
         self.end_hold();
     }
 
