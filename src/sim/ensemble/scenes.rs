@@ -21,11 +21,12 @@ fn zab(world: &World, server: usize) -> &Zab {
     world.servers[server].process.as_ref().unwrap().zab()
 }
 
+fn those_up(world: &World, servers: Range<usize>) -> impl Iterator<Item = usize> {
+    servers.filter(|&server| world.servers[server].process.is_some())
+}
+
 fn find(world: &World, mode: Mode, except: Option<usize>) -> Option<usize> {
-    let is_up = |&server: &usize| world.servers[server].process.is_some();
-    let mut others = (0..world.servers.len())
-        .filter(is_up)
-        .filter(|&it| Some(it) != except);
+    let mut others = those_up(world, 0..world.servers.len()).filter(|&it| Some(it) != except);
     others.find(|&server| zab(world, server).mode() == Some(mode))
 }
 
@@ -79,8 +80,7 @@ fn a_reconfig_outlives_a_leader_with_which_only_the_newcomer_has_synced() {
     }
     let first_in = |epoch, servers: Range<usize>| {
         move |world: &World| {
-            let is_up = |&server: &usize| world.servers[server].process.is_some();
-            (servers.clone().filter(is_up)).find(|&it| zab(world, it).epoch() >= Epoch(epoch))
+            those_up(world, servers.clone()).find(|&it| zab(world, it).epoch() >= Epoch(epoch))
         }
     };
     let cut = |world: &mut World, from, to| {

@@ -18,7 +18,7 @@ mod script;
 mod sessions;
 mod writes;
 
-use crate::support::Program;
+use crate::support::{Program, Seat};
 
 /// Which program leads at first, and which learns from it.
 struct Mix {
@@ -34,6 +34,14 @@ impl Mix {
         }
     }
 
+    /// For what ZooKeeper does not do.
+    fn ringkeeper_only() -> Mix {
+        Mix {
+            leader: Program::Ringkeeper,
+            learner: Program::Ringkeeper,
+        }
+    }
+
     fn ours_leading_java() -> Mix {
         Mix {
             leader: Program::subject(),
@@ -46,6 +54,15 @@ impl Mix {
             leader: Program::zookeeper(),
             learner: Program::subject(),
         }
+    }
+
+    /// Member 2 leads.
+    fn two_voters_and_an_observer(&self) -> [Seat; 3] {
+        [
+            Seat::voter(&self.learner),
+            Seat::voter(&self.leader),
+            Seat::observer(&self.learner),
+        ]
     }
 }
 

@@ -2,9 +2,7 @@
 
 use super::sessions::assert_expired;
 use super::{Mix, in_mixes};
-use crate::support::{
-    Client, Cluster, Handshake, Program, Request, Seat, err, flag, op, wait_until,
-};
+use crate::support::{Client, Cluster, Handshake, Request, Seat, err, flag, op, wait_until};
 
 in_mixes!(an_ephemeral_upgrades_a_local_session);
 
@@ -96,12 +94,7 @@ fn a_leader_that_does_not_serve_still_commits() {
 
 #[test]
 fn an_observer_told_not_to_log_warns_and_serves() {
-    let ours = Program::Ringkeeper;
-    let seats = [
-        Seat::voter(&ours),
-        Seat::voter(&ours),
-        Seat::observer(&ours),
-    ];
+    let seats = Mix::ringkeeper_only().two_voters_and_an_observer();
     let cluster = Cluster::new(seats, |setup| setup.key("syncEnabled", false)).formed();
     assert!(cluster[3].log().contains("observer always logs"));
     cluster[3].synced_client().create("/logged");

@@ -4,7 +4,7 @@ use std::thread;
 
 use super::{Mix, in_mixes};
 use crate::support::{
-    Client, Cluster, Connection, Handshake, Member, Program, Request, Seat, Session, err, flag, op,
+    Client, Cluster, Connection, Handshake, Member, Request, Seat, Session, err, flag, op,
     wait_until,
 };
 
@@ -45,11 +45,7 @@ fn a_session_moves_with_its_ephemeral(mix: Mix) {
 }
 
 fn the_leader_expires_only_silent_sessions(mix: Mix) {
-    let seats = [
-        Seat::voter(&mix.learner),
-        Seat::voter(&mix.leader),
-        Seat::observer(&mix.learner),
-    ];
+    let seats = mix.two_voters_and_an_observer();
     let mut cluster = Cluster::new(seats, |setup| setup).formed();
     // These come first, so they would expire first if the leader did not hear of their pings.
     let mut lively = [1, 3].map(|id| owner(&cluster[id], &format!("/lively-{id}"), TIMEOUT_MS));
@@ -114,12 +110,7 @@ fn a_second_close_holds_up_no_other_session(mix: Mix) {
 
 #[test]
 fn a_session_resumes_on_an_observer_only_after_its_writes_in_flight() {
-    let ours = Program::Ringkeeper;
-    let seats = [
-        Seat::voter(&ours),
-        Seat::voter(&ours),
-        Seat::observer(&ours),
-    ];
+    let seats = Mix::ringkeeper_only().two_voters_and_an_observer();
     let cluster = Cluster::new(seats, |setup| setup).formed();
     let mut old = cluster[2].synced_client();
     cluster[1].freeze();
@@ -146,12 +137,7 @@ fn a_session_resumes_on_an_observer_only_after_its_writes_in_flight() {
 /// A client that is told of an expiry gives up for good.
 #[test]
 fn a_new_client_is_not_told_of_a_session_that_expired_before_it_was_handed_out() {
-    let ours = Program::Ringkeeper;
-    let seats = [
-        Seat::voter(&ours),
-        Seat::voter(&ours),
-        Seat::observer(&ours),
-    ];
+    let seats = Mix::ringkeeper_only().two_voters_and_an_observer();
     let cluster = Cluster::new(seats, |setup| setup).formed();
     let (leader, observer) = (&cluster[2], &cluster[3]);
     let proposals = || leader.metric("zk_proposal_count");
