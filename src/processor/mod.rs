@@ -38,6 +38,7 @@ use self::pending::Pending;
 pub use self::reports::Outgoing;
 use self::reports::Reports;
 use self::snapshots::Snapshots;
+pub use self::upkeep::undeletable_path_bytes;
 use self::upkeep::{Closing, Reaper};
 use crate::commands::{Query, Ticket};
 use crate::config::Config;

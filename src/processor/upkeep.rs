@@ -7,14 +7,27 @@ use super::Core;
 use super::pending::Shadow;
 use super::writes::Origin;
 use crate::config::Config;
-use crate::id::Zxid;
-use crate::limits::PASS_WORK_MAX;
+use crate::id::{SessionId, Zxid};
+use crate::limits::{PASS_WORK_MAX, txn_bytes_max};
 use crate::path;
 use crate::time::Now;
-use crate::tree::{Meta, NodeId, Owner};
+use crate::tree::{Meta, NodeId, Owner, Tree};
+use crate::txn::Txn;
 
 /// A path's length, and the type and length of the multi entry around it.
 const DELETE_OVERHEAD_BYTES: usize = 12;
+
+/// The length of a path that the server must delete one day and that fits no txn, if there is one.
+/// Only a `jute.maxbuffer` that was lowered leads to that.
+pub fn undeletable_path_bytes(tree: &Tree, frame_bytes_max: usize) -> Option<usize> {
+    let ephemerals = tree.ephemerals_after((SessionId::NONE, NodeId::ROOT));
+    let next = |&id: &NodeId| tree.reapable_after(id);
+    let reapable = std::iter::successors(next(&NodeId::ROOT), next);
+    let nodes = ephemerals.map(|(_, id)| id).chain(reapable);
+    let longest = nodes.map(|id| tree.path(id).len()).max()?;
+    let txn_bytes = Txn::OVERHEAD_BYTES + size_of::<i32>() + DELETE_OVERHEAD_BYTES + longest;
+    (txn_bytes > txn_bytes_max(frame_bytes_max)).then_some(longest)
+}
 /// When many sessions expire together, clients get a turn after this much.
 const CLOSE_BYTES_PER_PASS: usize = 64 * 1024;
 

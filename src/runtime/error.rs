@@ -38,6 +38,12 @@ pub enum ServeError {
     Cores { cpu: usize, allowed: Vec<usize> },
 
     #[error(
+        "jute.maxbuffer is too small to delete an ephemeral, container or TTL znode whose path has {0} bytes; \
+         raise it above that until the znode is gone"
+    )]
+    LongPath(usize),
+
+    #[error(
         "io_uring is not available ({0}); in Docker, use a seccomp profile that allows io_uring_setup, \
          io_uring_enter and io_uring_register; on a host, use Linux 5.8 or later with sysctl kernel.io_uring_disabled=0"
     )]
@@ -68,7 +74,7 @@ impl ServeError {
     /// As ZooKeeper's: 2 for the configuration, 3 for the data directories.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Cores { .. } | Self::Credentials(_) => 2,
+            Self::Cores { .. } | Self::LongPath(_) | Self::Credentials(_) => 2,
             Self::Store(_)
             | Self::NoDirectory(_)
             | Self::Locked(_)

@@ -52,7 +52,7 @@ use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::interop::{Dirs, import};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
-use crate::processor::{Audit, Processor};
+use crate::processor::{Audit, Processor, undeletable_path_bytes};
 use crate::store::keeper::Keeper;
 use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
 use crate::store::recovery::{NewStore, Recovered};
@@ -97,6 +97,9 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let device = machine::LogDevice::under(&layout.log_dir)?;
     import_if_due(config, &layout)?;
     let recovered = recover(config, &layout)?;
+    if let Some(bytes) = undeletable_path_bytes(&recovered.state.tree, config.frame_bytes_max) {
+        return Err(ServeError::LongPath(bytes));
+    }
 
     let clock = Clock::start();
     let rng = || SmallRng::from_rng(&mut rand::rng());

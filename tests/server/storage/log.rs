@@ -149,6 +149,29 @@ fn a_spent_counter_starts_an_epoch_and_no_session_is_lost() {
     assert_eq!(reply.zxid, 0x1_0000_0003);
 }
 
+#[test]
+fn a_frame_limit_too_low_to_delete_a_znode_stops_the_start() {
+    let path = format!("/{}", "p".repeat(20_000));
+    for (flags, znodes_left) in [(flag::EPHEMERAL, 4), (flag::CONTAINER, 5)] {
+        let with_limit = |bytes| {
+            small()
+                .key("preAllocSize", 4)
+                .property("jute.maxbuffer", bytes)
+        };
+        let mut server = with_limit(30_000).start();
+        let mut client = server.client();
+        client.ok(Request::create(&path, "", flags));
+        let owner = client.disconnect();
+        server.stop();
+        server.setup = with_limit(10_000);
+        assert!(refusal(&mut server, 2).contains("whose path has 20001 bytes"));
+        server.setup = with_limit(10_100);
+        server.restart();
+        server.connect(&owner).close();
+        assert_eq!(server.mntr("znode_count"), znodes_left);
+    }
+}
+
 /// The flags with which the server holds its first segment.
 fn segment_flags(server: &Server) -> i32 {
     let process = std::path::Path::new("/proc").join(server.pid().as_raw_nonzero().to_string());
