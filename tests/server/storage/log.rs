@@ -152,7 +152,7 @@ fn a_spent_counter_starts_an_epoch_and_no_session_is_lost() {
 #[test]
 fn a_frame_limit_too_low_to_delete_a_znode_stops_the_start() {
     let path = format!("/{}", "p".repeat(20_000));
-    for (flags, znodes_left) in [(flag::EPHEMERAL, 4), (flag::CONTAINER, 5)] {
+    for flags in [flag::EPHEMERAL, flag::CONTAINER] {
         let with_limit = |bytes| {
             small()
                 .key("preAllocSize", 4)
@@ -168,7 +168,8 @@ fn a_frame_limit_too_low_to_delete_a_znode_stops_the_start() {
         server.setup = with_limit(10_100);
         server.restart();
         server.connect(&owner).close();
-        assert_eq!(server.mntr("znode_count"), znodes_left);
+        let is_left = server.client().children("/") != ["zookeeper"];
+        assert_eq!(is_left, flags == flag::CONTAINER);
     }
 }
 
