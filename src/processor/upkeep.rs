@@ -16,6 +16,8 @@ use crate::txn::Txn;
 
 /// A path's length, and the type and length of the multi entry around it.
 const DELETE_OVERHEAD_BYTES: usize = 12;
+/// When many sessions expire together, clients get a turn after this much.
+const CLOSE_BYTES_PER_PASS: usize = 64 * 1024;
 
 /// The length of a path that the server must delete one day and that fits no txn, if there is one.
 /// Only a `jute.maxbuffer` that was lowered leads to that.
@@ -28,8 +30,6 @@ pub fn undeletable_path_bytes(tree: &Tree, frame_bytes_max: usize) -> Option<usi
     let txn_bytes = Txn::OVERHEAD_BYTES + size_of::<i32>() + DELETE_OVERHEAD_BYTES + longest;
     (txn_bytes > txn_bytes_max(frame_bytes_max)).then_some(longest)
 }
-/// When many sessions expire together, clients get a turn after this much.
-const CLOSE_BYTES_PER_PASS: usize = 64 * 1024;
 
 /// A sweep over the reapable nodes, spread over ticks.
 pub struct Reaper {
