@@ -10,7 +10,6 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use glommio::LocalExecutorBuilder;
 use glommio::io::{PollState, PollableFd};
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::mpsc::UnboundedSender;
@@ -70,13 +69,13 @@ pub fn spawn_all(
             roles.shard.is_some() || roles.processor.is_some() || roles.log.is_some();
         // Spinning on a CPU that another executor needs only delays what it is waiting for.
         let is_alone = placement.cpus.iter().filter(|&&other| other == cpu).count() == 1;
-        let builder = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu))
-            .io_memory(0)
-            .spin_before_park(if has_requests && is_alone {
+        let builder = machine::executor_builder(glommio::Placement::Fixed(cpu)).spin_before_park(
+            if has_requests && is_alone {
                 SPIN
             } else {
                 Duration::ZERO
-            });
+            },
+        );
         let thread = std::thread::Builder::new().name(placement.roles_of(index)[0].into());
         let (placement, outcome) = (placement.clone(), outcome.clone());
         let body = move || match builder.make() {
@@ -260,7 +259,7 @@ mod tests {
         const CHILD: &str = "RINGKEEPER_TEST_PANIC";
         if std::env::var_os(CHILD).is_some() {
             abort_on_panic();
-            _ = LocalExecutorBuilder::default()
+            _ = machine::executor_builder(glommio::Placement::Unbound)
                 .spawn(|| async { panic!("planted") })
                 .unwrap()
                 .join();

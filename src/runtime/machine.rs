@@ -3,6 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use glommio::{GlommioError, LocalExecutorBuilder};
 use rustix::fs::{Access, OFlags};
@@ -18,14 +19,24 @@ const RESERVED_DESCRIPTORS: u64 = 128;
 /// What glommio asks for. Its own refusal reaches us only as text.
 const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
+const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// How every executor is made.
+///
+/// glommio falls asleep with tasks left to run if its preemption timer fires between its arming
+/// and their turn, as it does when the thread is kept off the CPU for that long. No task here
+/// runs on without waiting, so the timer is put out of reach.
+pub fn executor_builder(placement: glommio::Placement) -> LocalExecutorBuilder {
+    LocalExecutorBuilder::new(placement)
+        .io_memory(0)
+        .preempt_timer(NEVER)
+}
 
 /// Starts and drops an executor, so that a machine that cannot run one is told so before any
 /// file is touched.
 pub fn check_io_uring() -> Result<(), ServeError> {
     check_memlock()?;
-    let probe = LocalExecutorBuilder::default()
-        .io_memory(0)
-        .spawn(|| async {});
+    let probe = executor_builder(glommio::Placement::Unbound).spawn(|| async {});
     probe.and_then(|probe| probe.join()).map_err(executor_error)
 }
 
@@ -148,4 +159,19 @@ fn file_system_name(device: u64) -> String {
         .and_then(|line| line.split_once(" - ")?.1.split(' ').next())
         .unwrap_or("unknown")
         .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_executor_that_is_kept_off_the_cpu_is_not_preempted() {
+        let executor = executor_builder(glommio::Placement::Unbound).make();
+        executor.unwrap().run(async {
+            // Three times glommio's own interval.
+            std::thread::sleep(Duration::from_millis(300));
+            assert!(!glommio::executor().need_preempt());
+        });
+    }
 }

@@ -6,8 +6,6 @@ use std::path::Path;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use glommio::LocalExecutorBuilder;
-
 use super::error::{Context, ServeError};
 use super::executor::SPIN;
 use super::files::{Files, attempt};
@@ -80,8 +78,7 @@ impl Probe {
         // An executor pins its thread, and the caller's must stay free.
         let body = || {
             let cpu = rustix::thread::sched_getcpu();
-            let executor = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu))
-                .io_memory(0)
+            let executor = machine::executor_builder(glommio::Placement::Fixed(cpu))
                 .spin_before_park(SPIN)
                 .make()
                 .map_err(machine::executor_error)?;

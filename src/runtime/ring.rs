@@ -127,14 +127,15 @@ mod tests {
     use std::future::poll_fn;
     use std::task::Poll;
 
-    use glommio::LocalExecutorBuilder;
+    use glommio::Placement;
     use tempfile::NamedTempFile;
 
     use super::*;
+    use crate::runtime::machine::executor_builder;
 
     fn with_each_ring(test: impl AsyncFn(Ring<File>)) {
         for may_wait in [false, true] {
-            let executor = LocalExecutorBuilder::default().io_memory(0).make().unwrap();
+            let executor = executor_builder(Placement::Unbound).make().unwrap();
             executor.run(async { test(Ring::new(may_wait).unwrap()).await });
         }
     }
