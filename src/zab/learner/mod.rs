@@ -11,6 +11,8 @@
 //! has established it.
 
 mod history;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
