@@ -66,8 +66,11 @@ pub struct Status {
     /// `None` while the server is not serving.
     pub mode: Option<Mode>,
     /// Why a write sent now would not commit.
-    pub hindrance: Option<&'static str>,
-    pub trouble: Option<Trouble>,
+    pub hindrance: Option<String>,
+    /// A hindrance that an operator must know of, with its remedy.
+    pub trouble: Option<String>,
+    pub is_repairing: bool,
+    pub is_disk_full: bool,
     pub has_diverged: bool,
     pub holds_dropped: u64,
     pub position: Position,
@@ -90,26 +93,6 @@ pub struct Status {
     pub unsent_bytes: usize,
     pub waiting_connections: usize,
     pub trace_mask: i64,
-}
-
-/// A hindrance that lies in this member's own files.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Trouble {
-    Repairing,
-    DiskFull,
-}
-
-impl Trouble {
-    pub fn text(self) -> &'static str {
-        match self {
-            Trouble::Repairing => {
-                "this member's files were damaged, and it waits to repair itself from a leader that the others elect; start them"
-            }
-            Trouble::DiskFull => {
-                "the disk is full, so only sessions, deletes and reads go on; free some space"
-            }
-        }
-    }
 }
 
 /// Samples of a few seconds' load.

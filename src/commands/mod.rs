@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 pub use self::facts::{
     ConnectionFacts, CoreUse, Directory, Facts, Host, Listing, Need, Part, Query, Sample, Samples,
-    SessionFacts, Source, Status, Ticket, Trouble, View, Window,
+    SessionFacts, Source, Status, Ticket, View, Window,
 };
 pub use self::json::reply;
 

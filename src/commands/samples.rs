@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use serde_json::Value;
 
-use super::{Trouble, VERSION, View, server};
+use super::{VERSION, View, server};
 use crate::metrics::{Distribution, Metrics, Mode};
 
 pub struct Sample {
@@ -99,8 +99,8 @@ fn data(view: &View<'_>, all: &mut Samples) {
     all.gauge("apply_queue_bytes", status.unapplied_bytes as f64, "Txns that are not applied");
     all.counter("digest_mismatches_count", counts.digest_mismatches, "Txns after which the tree was not the leader's");
     all.gauge("diverged", f64::from(status.has_diverged), "1 from such a txn until the tree is replaced");
-    all.gauge("repairing", f64::from(status.trouble == Some(Trouble::Repairing)), "1 until a leader has replaced damaged files");
-    all.gauge("disk_full", f64::from(status.trouble == Some(Trouble::DiskFull)), "1 while only sessions and deletes commit");
+    all.gauge("repairing", f64::from(status.is_repairing), "1 until a leader has confirmed or replaced the history of this member");
+    all.gauge("disk_full", f64::from(status.is_disk_full), "1 while only sessions and deletes commit");
     all.counter("writes_refused", counts.writes_refused, "Writes that closed their connection and took no txn");
     all.counter("scrub_passes", counts.scrubbed.passes, "Times that all files have been read again");
     all.counter("scrub_damage_found", counts.scrubbed.finds, "Damaged files that this has found");

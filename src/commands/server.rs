@@ -33,7 +33,7 @@ pub fn figures(status: &Status, out: &mut String) -> fmt::Result {
 
 /// A line that ZooKeeper lacks, so it stands only when something is wrong.
 pub fn trouble(status: &Status, out: &mut String) -> fmt::Result {
-    (status.trouble.iter()).try_for_each(|it| writeln!(out, "Trouble: {}", it.text()))
+    (status.trouble.iter()).try_for_each(|it| writeln!(out, "Trouble: {it}"))
 }
 
 /// The least, mean and greatest of latencies, as ZooKeeper rounds them.

@@ -19,6 +19,7 @@ mod read;
 mod reports;
 mod service;
 mod snapshots;
+mod status;
 mod turn;
 mod upkeep;
 mod writes;

@@ -6,10 +6,9 @@ use std::time::Duration;
 use super::Processor;
 use super::listing::Lister;
 use crate::acl::{Identities, perm};
-use crate::commands::{Command, Facts, Listing, NOT_SERVING, Need, Query, Status, Ticket, Trouble};
+use crate::commands::{Command, Facts, Listing, NOT_SERVING, Need, Query, Ticket};
 use crate::id::{ConnId, Epoch, Zxid};
 use crate::limits::WORDS_WAITING_MAX;
-use crate::metrics::Mode;
 use crate::state::State;
 use crate::tree::NodeId;
 use crate::zab::Position;
@@ -32,14 +31,14 @@ pub struct Reports {
     snapshots: Vec<(Ticket, Zxid, u64)>,
     restore: Option<(Ticket, Restore)>,
     changes: Vec<Change>,
-    trace_mask: i64,
-    started_at: Duration,
+    pub trace_mask: i64,
+    pub started_at: Duration,
     /// When the member last began or ceased to serve.
     pub mode_since: Duration,
     pub has_served: bool,
     looking_since: Option<Duration>,
     /// A txn that must become durable and apply, and since when.
-    awaited: (Zxid, Duration),
+    pub awaited: (Zxid, Duration),
 }
 
 enum Restore {
@@ -340,61 +339,5 @@ impl Processor {
             frozen: None,
             refusal,
         })
-    }
-
-    fn status(&mut self) -> Status {
-        let position = self.core.zab.position();
-        let (core, clients, reports) = (&self.core, &self.clients, &self.reports);
-        let (now, tree, journal) = (core.now.elapsed, &core.state.tree, core.zab.journal());
-        let is_overdue = now - reports.awaited.1 > core.config.tick;
-        let trouble = match () {
-            () if core.zab.is_repairing() => Some(Trouble::Repairing),
-            () if core.zab.is_disk_full() => Some(Trouble::DiskFull),
-            () => None,
-        };
-        let hindrance = match () {
-            () if trouble.is_some() => trouble.map(Trouble::text),
-            () if !core.is_connected() => Some("this member has no leader"),
-            () if !position.is_in_touch => Some("this member has not heard from a quorum lately"),
-            () if core.zab.is_restoring() => Some("a snapshot is being restored"),
-            () if is_overdue && journal.durable < reports.awaited.0 => {
-                Some("the log has not finished a write for a whole tick; its disk may be full")
-            }
-            () if is_overdue => Some("a txn has waited a whole tick for a quorum"),
-            () => None,
-        };
-        Status {
-            now: core.now,
-            mode: core.mode,
-            hindrance,
-            trouble,
-            has_diverged: core.has_diverged,
-            holds_dropped: clients.queues.holds_dropped,
-            position,
-            counts: core.metrics.counts,
-            // Tools read a leader's epoch from its zxid, even before that epoch has a txn.
-            zxid: match core.mode {
-                Some(Mode::Leader) => core.state.zxid.max(Zxid::new(core.zab.epoch(), 0)),
-                _ => core.state.zxid,
-            },
-            uptime: now - reports.started_at,
-            time_in_mode: now - reports.mode_since,
-            connections: clients.all.len(),
-            connections_refused: clients.refused,
-            handshakes_missed: clients.handshakes_missed,
-            outstanding: clients.outstanding,
-            sessions: core.state.sessions.len(),
-            local_sessions: core.local_sessions.count(),
-            // ZooKeeper counts the root under both its names.
-            nodes: tree.len() + 1,
-            ephemerals: tree.ephemeral_count(),
-            watches: core.watches.count(),
-            data_bytes: tree.data_bytes(),
-            undurable_bytes: journal.undurable_bytes(),
-            unapplied_bytes: journal.unapplied_bytes(),
-            unsent_bytes: clients.at_shards,
-            waiting_connections: clients.queues.waiting.len(),
-            trace_mask: reports.trace_mask,
-        }
     }
 }

@@ -12,6 +12,7 @@ mod files;
 mod gate;
 mod greeter;
 mod host;
+mod import;
 mod listener;
 mod log;
 pub mod machine;
@@ -29,7 +30,6 @@ mod survey;
 mod vetting;
 
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
 use rand::SeedableRng;
@@ -47,10 +47,8 @@ use self::placement::Placement;
 pub use self::progress::Progress;
 use self::read_ahead::ReadAhead;
 pub use self::security::Credentials;
-use crate::commands::Trouble;
 use crate::config::Config;
 use crate::id::{Epoch, StoreId, Zxid};
-use crate::interop::{Dirs, import};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
 use crate::processor::{Audit, Processor, undeletable_path_bytes};
 use crate::store::keeper::Keeper;
@@ -95,7 +93,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let listeners = listener::bind_all(config)?;
     let admin_ports = admin::Ports::bind(config)?;
     let device = machine::LogDevice::under(&layout.log_dir)?;
-    import_if_due(config, &layout)?;
+    import::import_if_due(config, &layout)?;
     let recovered = recover(config, &layout)?;
     if let Some(bytes) = undeletable_path_bytes(&recovered.state.tree, config.frame_bytes_max) {
         return Err(ServeError::LongPath(bytes));
@@ -230,28 +228,6 @@ fn stop_signals() -> std::io::Result<UnixStream> {
     Ok(read)
 }
 
-fn import_if_due(config: &Config, layout: &Layout) -> Result<(), ServeError> {
-    let dirs = Dirs::new(&config.data_dir, &config.data_log_dir);
-    if let Some(listing) = import::pending(&Files, &dirs, layout)? {
-        tracing::info!("importing ZooKeeper's data from {:?}", dirs.snapshot_dir);
-        // It may be long, and can be cut short anywhere, so a signal need not wait for it.
-        let is_importing = Arc::new(AtomicBool::new(true));
-        for signal in [SIGTERM, SIGINT] {
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_importing))
-                .context("watch for signals")?;
-        }
-        let (disk, rng) = (Progress::logged(), SmallRng::from_rng(&mut rand::rng()));
-        let last = import::import(&disk, &dirs, &listing, layout, config, rng)?;
-        is_importing.store(false, Ordering::SeqCst);
-        drop(disk);
-        tracing::info!(
-            "imported through txn {last}; version-2/ is unchanged and from now on out of date: \
-             to go back to ZooKeeper, use `ringkeeper export`"
-        );
-    }
-    Ok(())
-}
-
 fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {
     let started = std::time::Instant::now();
     let new = NewStore {
@@ -274,7 +250,7 @@ fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {
     )?;
     let Recovered { state, summary, .. } = &recovered;
     if recovered.is_repairing {
-        tracing::warn!("{}", Trouble::Repairing.text());
+        tracing::warn!("this member waits to repair itself from a leader that the others elect");
         return Ok(recovered);
     }
     if let Some((path, offset)) = &summary.unsealed_end {
