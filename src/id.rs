@@ -1,6 +1,7 @@
 //! Identifiers. Bare integers appear only in codecs.
 
 use std::fmt;
+use std::num::NonZeroU64;
 
 /// A period with one leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,6 +86,10 @@ impl fmt::Display for ServerId {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct StoreId(pub u64);
 
+/// Random, and the same on all the servers that hold one history.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct HistoryId(pub NonZeroU64);
+
 macro_rules! show_in_hex {
     ($($id:ty),*) => {$(
         impl fmt::Display for $id {
@@ -101,7 +106,7 @@ macro_rules! show_in_hex {
     )*};
 }
 
-show_in_hex!(Zxid, SessionId, StoreId);
+show_in_hex!(Zxid, SessionId, StoreId, HistoryId);
 
 #[cfg(test)]
 mod tests {

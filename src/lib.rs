@@ -8,6 +8,7 @@ mod config;
 mod connection;
 #[cfg(any(test, feature = "unstable-internals"))]
 mod fuzz;
+mod hard_state;
 mod http;
 mod id;
 mod index;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::config::Membership;
+use crate::hard_state::Mismatch;
 use crate::id::{SessionId, Zxid};
 use crate::path;
 use crate::tree::{FrozenTree, Meta, NewNode, Node, NodeId, StoredStat, Tree};
@@ -20,6 +21,8 @@ pub struct State {
     pub sessions: Sessions,
     /// The last txn applied.
     pub zxid: Zxid,
+    /// Set while the txns applied since this one have written nothing.
+    unwritten_since: Option<Zxid>,
 }
 
 #[derive(Clone)]
@@ -56,12 +59,32 @@ pub enum Divergence {
 }
 
 impl State {
+    pub fn new(tree: Tree, sessions: Sessions, zxid: Zxid) -> State {
+        State {
+            tree,
+            sessions,
+            zxid,
+            unwritten_since: None,
+        }
+    }
+
     /// A new tree.
     pub fn empty_at(zxid: Zxid) -> State {
         State {
             zxid,
             ..State::default()
         }
+    }
+
+    /// No later txn is a client's change to the tree. A snapshot counts as one such change.
+    pub fn last_write(&self) -> Zxid {
+        self.unwritten_since.unwrap_or(self.zxid)
+    }
+
+    /// Whether `txn`, just applied with this result, shows that the tree is not its leader's.
+    pub fn mismatch(&self, txn: &Txn<'_>, applied: &Result<(), Divergence>) -> Option<Mismatch> {
+        let (zxid, digest) = (txn.header.zxid, self.tree.digest());
+        (applied.is_err() && txn.digest != Some(digest)).then_some(Mismatch { zxid, digest })
     }
 
     /// Good enough for a progress bar.
@@ -81,6 +104,7 @@ impl State {
     #[inline]
     pub fn apply(&mut self, txn: &Txn<'_>, observer: &mut impl Observer) -> Result<(), Divergence> {
         let header = &txn.header;
+        self.unwritten_since = (!is_write(txn)).then(|| self.last_write());
         self.zxid = header.zxid;
         let result = match txn.change {
             Change::Multi(multi) if multi.failed() => Ok(()),
@@ -275,6 +299,19 @@ impl State {
             observer.changed(&tree[id]);
         }
         Ok(())
+    }
+}
+
+/// Sessions come and go, and the server reaps nodes, even where no client has anything to keep.
+#[inline]
+fn is_write(txn: &Txn<'_>) -> bool {
+    match txn.change {
+        Change::CreateSession { .. }
+        | Change::CloseSession { .. }
+        | Change::Check { .. }
+        | Change::Error(_) => false,
+        Change::Multi(multi) => !multi.failed(),
+        _ => txn.header.session != SessionId::NONE,
     }
 }
 

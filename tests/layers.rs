@@ -6,7 +6,14 @@ use std::path::{Path, PathBuf};
 /// Top-level modules, lowest first. A module may use its own layer and those below.
 const LAYERS: [&[&str]; 6] = [
     &["id", "index", "limits", "pages", "path", "time"],
-    &["config", "metrics", "transport", "txn", "wire"],
+    &[
+        "config",
+        "hard_state",
+        "metrics",
+        "transport",
+        "txn",
+        "wire",
+    ],
     &[
         "acl", "interop", "sasl", "session", "state", "store", "tree", "watch", "zab",
     ],

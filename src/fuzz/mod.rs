@@ -18,7 +18,8 @@ use std::time::Duration;
 use self::server::socket::CLIENT;
 use self::server::{Server, THEN_WAIT};
 use crate::config::{Config, Ensemble, Membership};
-use crate::id::{Epoch, ServerId, SessionId};
+use crate::hard_state::HardState;
+use crate::id::{ServerId, SessionId};
 use crate::state::State;
 use crate::store::snapshot::{Decoder, Encoder};
 use crate::wire::codes::op;
@@ -65,7 +66,7 @@ fn check_reloads(state: &State) -> State {
 
 /// Whatever a start has loaded, a server must be able to go on from it, alone or as a leader.
 /// Returns how many batches each has logged.
-fn check_serves(state: &State, epochs: (Epoch, Epoch)) -> [usize; 2] {
+fn check_serves(state: &State, hard_state: HardState) -> [usize; 2] {
     let (alone, id) = (Config::new("/data".into()), ServerId(1));
     let leader = Ensemble::new(id, Membership::solo(id), alone.tick);
     [None, Some(leader)].map(|ensemble| {
@@ -74,7 +75,7 @@ fn check_serves(state: &State, epochs: (Epoch, Epoch)) -> [usize; 2] {
             reap_interval: Duration::from_secs(1),
             ..alone.clone()
         };
-        let mut server = Server::resume(config, check_reloads(state), epochs);
+        let mut server = Server::resume(config, check_reloads(state), hard_state.clone());
         let write = clients::request(op::CREATE, clients::create("/a/", "", 2));
         server.play(CLIENT, &clients::handshake(SessionId::NONE));
         server.play(CLIENT | THEN_WAIT, &write);

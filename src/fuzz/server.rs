@@ -9,7 +9,8 @@ use rand::SeedableRng;
 
 use crate::config::Config;
 use crate::connection::Connection;
-use crate::id::{ConnId, Epoch};
+use crate::hard_state::HardState;
+use crate::id::ConnId;
 use crate::processor::{Effect, Input, Processor};
 use crate::state::State;
 use crate::store::keeper::{Part, Request, Rewrite};
@@ -69,9 +70,8 @@ impl Server {
         Server::resume(config, State::default(), Default::default())
     }
 
-    /// `epochs` are the accepted and the current one.
-    pub fn resume(config: Config, state: State, epochs: (Epoch, Epoch)) -> Server {
-        let zab = Zab::new(&config, state.zxid, epochs, START);
+    pub fn resume(config: Config, state: State, hard_state: HardState) -> Server {
+        let zab = Zab::new(&config, &state, hard_state, START);
         let rng = SeedableRng::seed_from_u64(0);
         let schedule = Schedule::new(&config, Default::default(), 0, rng);
         let mut server = Server {
@@ -182,9 +182,9 @@ impl Server {
                 })
             }
             Effect::Rewrite(Rewrite::Truncate(_)) => Input::Truncated(None),
-            Effect::Rewrite(Rewrite::Install(_))
+            Effect::Rewrite(Rewrite::Install(..))
             | Effect::Roll
-            | Effect::Keeper(Request::SaveEpochs { .. })
+            | Effect::Keeper(Request::Save(_))
             | Effect::SaveMembership { .. } => Input::Stored,
             Effect::Keeper(Request::Feed { link, state, .. }) => {
                 let mut bytes = Vec::new();

@@ -51,7 +51,7 @@ pub fn run(input: &[u8]) -> bool {
     let Ok(recovered) = recover(&disk, &layout, None) else {
         return false;
     };
-    super::check_serves(&recovered.state, recovered.epochs);
+    super::check_serves(&recovered.state, recovered.hard_state.clone());
     let has_txns = recovered.summary.txns > 0;
     feed_learner(&disk, recovered);
     has_txns

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::server::Server;
 use super::server::socket::LEADER;
 use super::{TARGETS, Target, check_serves, members, records};
+use crate::hard_state::HardState;
 use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
 use crate::tree::{NewNode, Owner, StoredStat, Tree};
@@ -31,7 +32,10 @@ fn zxids_rise_though_the_saved_epochs_are_behind() {
         (Zxid::new(Epoch(5), u32::MAX), 0, 0),
         (Zxid::ZERO, 0, 5),
     ] {
-        let batches = check_serves(&State::empty_at(last), (Epoch(accepted), Epoch(current)));
+        let batches = check_serves(
+            &State::empty_at(last),
+            HardState::in_epochs(Epoch(accepted), Epoch(current)),
+        );
         assert!(!batches.contains(&0));
     }
 }
@@ -73,11 +77,8 @@ fn expiry_and_reaping_pass_over_nodes_that_cannot_be_deleted() {
                 ..StoredStat::default()
             },
         };
-        let mut state = State {
-            tree: Tree::with_root(node(&nodes[0])),
-            sessions: [(SessionId(session.0), Duration::ZERO)].into(),
-            zxid: Zxid(1),
-        };
+        let sessions = [(SessionId(session.0), Duration::ZERO)].into();
+        let mut state = State::new(Tree::with_root(node(&nodes[0])), sessions, Zxid(1));
         for child in &nodes[1..] {
             state.tree.restore(node(child)).unwrap();
         }

@@ -10,6 +10,7 @@ use simd_adler32::adler32;
 use super::disk::{FILE, Memory, RAW};
 use super::pieces::Pieces;
 use crate::config::{Config, Files};
+use crate::hard_state::HardState;
 use crate::interop::{Dirs, Download, Upload, import};
 use crate::state::State;
 use crate::store::Layout;
@@ -44,7 +45,7 @@ pub fn run(input: &[u8]) -> bool {
     };
     let recovered = recover(&disk, &layout, None).expect("what is imported starts");
     assert_eq!(recovered.state.zxid, last);
-    super::check_serves(&recovered.state, recovered.epochs);
+    super::check_serves(&recovered.state, recovered.hard_state);
     true
 }
 
@@ -62,7 +63,7 @@ fn append(tag: u8, body: &[u8], file: &mut Vec<u8>) {
 fn upload(file: &[u8]) {
     let mut upload = Upload::default();
     if let Ok((state, epoch)) = upload.push(file).and_then(|()| upload.finish(2048)) {
-        super::check_serves(&state, (epoch, epoch));
+        super::check_serves(&state, HardState::in_epochs(epoch, epoch));
     }
 }
 

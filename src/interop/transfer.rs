@@ -161,10 +161,7 @@ mod tests {
             .iter()
             .for_each(|it| _ = tree.restore(node(it)).unwrap());
         let (state, mut upload) = (
-            State {
-                tree,
-                ..State::default()
-            },
+            State::new(tree, Default::default(), Zxid::ZERO),
             Upload::default(),
         );
         Download::new(state.freeze(), true).try_for_each(|piece| upload.push(&piece))?;

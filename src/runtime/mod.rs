@@ -120,8 +120,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     };
     let writer = LogWriter::new(recovered.store, recovered.end, settings);
     let schedule = Schedule::new(config, recovered.growth, recovered.snapshot_bytes, rng());
-    let zab = Zab::new(config, recovered.state.zxid, recovered.epochs, clock.now())
-        .repairing(recovered.is_repairing);
+    let zab = Zab::new(config, &recovered.state, recovered.hard_state, clock.now());
     let processor = Processor::new(
         config.clone(),
         recovered.state,
@@ -249,7 +248,13 @@ fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {
         config.ensemble.as_ref(),
     )?;
     let Recovered { state, summary, .. } = &recovered;
-    if recovered.is_repairing {
+    if let Some(mismatch) = recovered.mismatch {
+        tracing::error!(
+            "since txn {} the tree is not the one that the log describes",
+            mismatch.zxid
+        );
+    }
+    if recovered.hard_state.is_damaged() {
         tracing::warn!("this member waits to repair itself from a leader that the others elect");
         return Ok(recovered);
     }

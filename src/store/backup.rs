@@ -61,6 +61,7 @@ pub fn back_up(
     let last = source.all_txns("copying the log", first, |txn, bytes| {
         builder.append(txn.header.zxid, bytes)
     })?;
+    builder.set_hard_state(source.manifest.hard_state.clone());
     let (accepted, current) = source.epochs();
     let bytes = builder.finish(accepted, current)?;
     Ok(Backup { first, last, bytes })

@@ -14,6 +14,7 @@ use super::manifest::{Base, Listed, Manifest, Usage};
 use super::snapshot::{SnapshotReader, SnapshotWriter};
 use super::stored::Stored;
 use super::{Disk, DiskError, Layout, Origin, StoreError};
+use crate::hard_state::HardState;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::state::FrozenState;
 
@@ -76,6 +77,11 @@ impl<'a> Builder<'a> {
         self.packer = Packer::after(zxid);
     }
 
+    /// All but its epochs, which [`Builder::finish`] sets.
+    pub(super) fn set_hard_state(&mut self, hard_state: HardState) {
+        self.manifest.hard_state = hard_state;
+    }
+
     pub(super) fn set_origin(&mut self, origin: Origin) {
         self.manifest.origin = origin;
     }
@@ -99,7 +105,8 @@ impl<'a> Builder<'a> {
         self.write_segment()?;
         let dirs: [&Path; 2] = [&self.layout.log_dir, &self.layout.snapshot_dir];
         dirs.into_iter().try_for_each(|dir| self.disk.sync(dir))?;
-        (self.manifest.accepted_epoch, self.manifest.current_epoch) = (accepted, current);
+        let hard_state = &mut self.manifest.hard_state;
+        (hard_state.accepted_epoch, hard_state.current_epoch) = (accepted, current);
         let names = self.disk.list(&self.layout.snapshot_dir)?;
         let written = Stored::new(self.disk, self.layout, self.manifest.clone(), &names);
         let bytes = written.verify_checksums()?;

@@ -1,17 +1,18 @@
-//! The manifest: which segments make up the log, and the epochs. It is kept in two copies.
+//! The manifest: which segments make up the log, and the hard state. It is kept in two copies.
 //!
 //! Nothing acts on a change before both copies hold it, so either one alone is safe to start from.
 
 use std::path::Path;
 
 use super::log::{Link, Position, Segment, SegmentNumber};
-use super::preamble::{self, FORMAT_VERSION, Magic};
+use super::preamble::{self, Magic, READABLE_VERSIONS};
 use super::{Disk, DiskError, Layout, Origin, StoreError, ballast};
+use crate::hard_state::{Doubt, HardState};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
 const MAGIC: Magic = *b"RKMF";
-/// Shares a byte with the base. A release that knows no repair refuses such a manifest.
+/// In format 1, this bit of the base stands for [`Doubt::Damaged`].
 const REPAIRING: u8 = 0x80;
 /// Room for a million segments. A larger file is not a manifest.
 const BYTES_MAX: u64 = 64 << 20;
@@ -23,13 +24,10 @@ pub struct Manifest {
     pub store: StoreId,
     /// Rises with each save, and says which copy is newer.
     pub generation: u64,
-    pub accepted_epoch: Epoch,
-    pub current_epoch: Epoch,
+    pub hard_state: HardState,
     /// The log holds every txn after this one.
     pub log_start: Zxid,
     pub base: Base,
-    /// The files may lack txns that this member has acknowledged.
-    pub is_repairing: bool,
     pub next_segment: SegmentNumber,
     /// In log order: those in use, then the spares.
     pub segments: Vec<Listed>,
@@ -101,11 +99,9 @@ impl Manifest {
         Manifest {
             store,
             generation: 0,
-            accepted_epoch: log_start.epoch(),
-            current_epoch: log_start.epoch(),
+            hard_state: HardState::in_epochs(log_start.epoch(), log_start.epoch()),
             log_start,
             base: Base::Empty,
-            is_repairing: false,
             next_segment: SegmentNumber(1),
             segments: Vec::new(),
             origin: Origin::Own,
@@ -262,7 +258,9 @@ impl Manifest {
         let decoded =
             preamble::verify(MAGIC, &bytes).and_then(|mut fields| Ok((fields.u32()?, fields)));
         let manifest = match decoded {
-            Ok((FORMAT_VERSION, fields)) => Self::decode(fields).and_then(Self::checked),
+            Ok((version, fields)) if READABLE_VERSIONS.contains(&version) => {
+                Self::decode(version, fields).and_then(Self::checked)
+            }
             Ok((version, _)) => {
                 return Err(StoreError::Version {
                     path: path.into(),
@@ -294,11 +292,9 @@ impl Manifest {
 
     fn encode(&self) -> Vec<u8> {
         let mut out = preamble::open(MAGIC, self.store);
-        out.u64(self.generation)
-            .u32(self.accepted_epoch.0)
-            .u32(self.current_epoch.0);
+        self.hard_state.encode(out.u64(self.generation));
         out.u64(self.log_start.0)
-            .raw(&[self.base as u8 | (u8::from(self.is_repairing) * REPAIRING)])
+            .raw(&[self.base as u8])
             .u64(self.next_segment.0);
         out.count(self.segments.len());
         for Listed { segment, usage } in &self.segments {
@@ -317,7 +313,7 @@ impl Manifest {
         preamble::close(out)
     }
 
-    fn decode(mut input: Reader<'_>) -> Decoded<Manifest> {
+    fn decode(version: u32, mut input: Reader<'_>) -> Decoded<Manifest> {
         let listed = |input: &mut Reader<'_>| {
             let number = SegmentNumber(input.u64()?);
             let segment = Segment {
@@ -340,24 +336,27 @@ impl Manifest {
             Ok(Listed { segment, usage })
         };
         let (store, generation) = (StoreId(input.u64()?), input.u64()?);
-        let (accepted_epoch, current_epoch) = (Epoch(input.u32()?), Epoch(input.u32()?));
+        let mut hard_state = match version {
+            1 => HardState::in_epochs(Epoch(input.u32()?), Epoch(input.u32()?)),
+            _ => HardState::decode(&mut input)?,
+        };
         let (log_start, [base]) = (Zxid(input.u64()?), input.array()?);
-        let is_repairing = base & REPAIRING != 0;
+        if base & REPAIRING != 0 {
+            hard_state.doubt = Some(Doubt::Damaged);
+        }
         Ok(Manifest {
             store,
             generation,
-            accepted_epoch,
-            current_epoch,
             log_start,
             base: match base & !REPAIRING {
                 0 => Base::Snapshot,
                 1 => Base::Empty,
                 2 => Base::Incoming,
                 3 => Base::Unfinished,
-                4 if is_repairing => Base::SettingAside,
+                4 if hard_state.is_damaged() => Base::SettingAside,
                 _ => return Err(DecodeError::Invalid("base")),
             },
-            is_repairing,
+            hard_state,
             next_segment: SegmentNumber(input.u64()?),
             segments: Reader::new(input.list(listed)?).items(listed).collect(),
             origin: Origin::decode(&mut input)?,

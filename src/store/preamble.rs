@@ -1,9 +1,13 @@
 //! What every file starts with, and the checksum that closes each header.
 
+use std::ops::RangeInclusive;
+
 use crate::id::StoreId;
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+/// Segments and snapshots are laid out alike in all of these.
+pub const READABLE_VERSIONS: RangeInclusive<u32> = 1..=FORMAT_VERSION;
 
 pub type Magic = [u8; 4];
 
@@ -32,10 +36,10 @@ pub fn verify(magic: Magic, bytes: &[u8]) -> Decoded<Reader<'_>> {
     Ok(Reader::new(fields))
 }
 
-/// As [`verify`], for a file that must be this store's and of this format.
+/// As [`verify`], for a file that must be this store's and of a known format.
 pub fn verify_own(magic: Magic, store: StoreId, bytes: &[u8]) -> Decoded<Reader<'_>> {
     let mut fields = verify(magic, bytes)?;
-    if fields.u32()? != FORMAT_VERSION {
+    if !READABLE_VERSIONS.contains(&fields.u32()?) {
         return Err(DecodeError::Invalid("format version"));
     }
     if fields.u64()? != store.0 {

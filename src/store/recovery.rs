@@ -12,6 +12,7 @@ use super::log::{self, Link, LogReader};
 use super::manifest::{Base, Manifest, Usage};
 use super::schedule::Growth;
 use super::{Disk, DiskError, Layout, Origin, StoreError, snapshot};
+use crate::hard_state::{HardState, Mismatch};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::state::State;
 
@@ -27,10 +28,9 @@ pub struct NewStore {
 pub struct Recovered {
     pub state: State,
     pub store: StoreId,
-    /// The accepted and the current one.
-    pub epochs: (Epoch, Epoch),
-    /// Whether the state may lack txns that this member has acknowledged.
-    pub is_repairing: bool,
+    pub hard_state: HardState,
+    /// Set if the tree is not the one that the last txns in the log describe.
+    pub mismatch: Option<Mismatch>,
     /// Where the log is now sealed.
     pub end: Link,
     pub inventory: Inventory,
@@ -116,7 +116,7 @@ pub fn recover(
     }
 
     let mut reader = LogReader::new(disk, layout, &manifest, state.zxid);
-    let mut growth = replay(&mut reader, &mut state, Zxid::UNKNOWN)?;
+    let (mut growth, mismatch) = replay(&mut reader, &mut state, Zxid::UNKNOWN)?;
     let (end, entered) = (reader.tip(), reader.entered);
     // A snapshot is published only once the log holds its zxid, so even a damaged one is a mark.
     if let Some((&zxid, _)) = snapshots
@@ -128,7 +128,7 @@ pub fn recover(
             log_end: end.zxid,
         });
     }
-    let epochs = (manifest.accepted_epoch, manifest.current_epoch);
+    let epochs = manifest.hard_state.epochs();
     if epochs.0.max(epochs.1).max(state.zxid.epoch()) > Epoch::MAX {
         return Err(StoreError::EpochOutOfRange(layout.log_dir.clone()));
     }
@@ -166,8 +166,8 @@ pub fn recover(
     Ok(Recovered {
         state,
         store: manifest.store,
-        epochs,
-        is_repairing: manifest.is_repairing,
+        hard_state: manifest.hard_state.clone(),
+        mismatch,
         end,
         inventory: Inventory {
             manifest,
@@ -256,17 +256,16 @@ fn replay(
     reader: &mut LogReader<'_>,
     state: &mut State,
     through: Zxid,
-) -> Result<Growth, StoreError> {
-    let (mut growth, mut first_mismatch) = (Growth::default(), None);
+) -> Result<(Growth, Option<Mismatch>), StoreError> {
+    let (mut growth, mut mismatch) = (Growth::default(), None);
     reader.each_txn(state.zxid, through, |txn, bytes| {
         // The bytes are those that were acknowledged, so there is nothing better to load.
-        first_mismatch = first_mismatch.take().or(state.apply(txn, &mut ()).err());
+        let applied = state.apply(txn, &mut ());
+        // A later txn that fits shows that the wrong digests were an earlier leader's.
+        mismatch = (state.mismatch(txn, &applied)).map(|found| mismatch.unwrap_or(found));
         growth.txns += 1;
         growth.bytes += bytes.len() as u64;
         Ok::<_, StoreError>(ControlFlow::Continue(()))
     })?;
-    if let Some(mismatch) = first_mismatch {
-        tracing::error!("{mismatch}");
-    }
-    Ok(growth)
+    Ok((growth, mismatch))
 }

@@ -5,7 +5,7 @@
 //! | move the files to `damaged/`       | the mark, in both copies | no start takes what is left for a history |
 //! | clear the mark (`zab::learner`)    | the leader's history   | no vote rests on less than was acknowledged |
 //!
-//! The epochs and the origin stay, so no old leader is followed and nothing is imported again.
+//! The accepted epoch and the origin stay, so no old leader is followed and nothing is imported again.
 
 use std::path::Path;
 
@@ -14,6 +14,7 @@ use super::manifest::{Base, Manifest};
 use super::recovery::{self, NewStore, Recovered};
 use super::{Disk, DiskError, Layout, Origin, StoreError};
 use crate::config::Ensemble;
+use crate::hard_state::Doubt;
 use crate::id::{StoreId, Zxid};
 
 /// Of the one set of files that is kept aside, in each directory.
@@ -28,8 +29,8 @@ pub fn recover(
     ensemble: Option<&Ensemble>,
 ) -> Result<Recovered, StoreError> {
     let manifest = match (Manifest::load(disk, layout)?, ensemble) {
-        (Some(manifest), Some(_)) if manifest.is_repairing => manifest,
-        (Some(manifest), None) if manifest.is_repairing => {
+        (Some(manifest), Some(_)) if manifest.hard_state.is_damaged() => manifest,
+        (Some(manifest), None) if manifest.hard_state.is_damaged() => {
             return Err(StoreError::Repairing(layout.snapshot_dir.clone()));
         }
         (Some(mut manifest), Some(ensemble)) if ensemble.has_quorum_without_me() => {
@@ -66,9 +67,11 @@ pub fn request(
     if manifest.origin == Origin::Backup {
         return Err(StoreError::IsBackup(layout.snapshot_dir.clone()));
     }
-    if !manifest.is_repairing {
+    let given_up = manifest.hard_state.given_up();
+    if !manifest.hard_state.is_damaged() {
         mark(disk, layout, &mut manifest)?;
     }
+    manifest.hard_state = given_up;
     Ok(start_empty(disk, layout, manifest)?)
 }
 
@@ -80,7 +83,9 @@ fn mark(disk: &dyn Disk, layout: &Layout, manifest: &mut Manifest) -> Result<(),
         .try_for_each(|dir| disk.create_dir(dir))
         .and_then(|()| manifest.clone().save(disk, &aside));
     described.or_else(|error| if error.is_full() { Ok(()) } else { Err(error) })?;
-    (manifest.is_repairing, manifest.base) = (true, Base::SettingAside);
+    let hard_state = &mut manifest.hard_state;
+    (hard_state.doubt, hard_state.is_trusted) = (Some(Doubt::Damaged), false);
+    manifest.base = Base::SettingAside;
     manifest.save(disk, layout)
 }
 

@@ -3,12 +3,14 @@
 //! The new zxid is that moment's, with its epoch moved on by a margin. It depends on nothing else, so
 //! members that restore the same moment agree, and members that restore different ones cannot
 //! mistake each other's trees for their own: the later one wins the election, and sends a SNAP.
+//! The hard state says where the history came from, so the new epoch outvotes no member that has more.
 
 use rand::rngs::SmallRng;
 
 use super::spans::spans;
 use super::stored::Stored;
 use super::{Builder, Fingerprint, Layout, Origin, StoreError};
+use crate::hard_state::HardState;
 use crate::id::{Epoch, Zxid};
 use crate::state::State;
 
@@ -48,17 +50,17 @@ pub fn restore(
     // First, so that no server starts empty on the target if this fails or is killed.
     let builder = Builder::begin(source.disk, target, Origin::Own, rng)?;
     let state = state_at(source, request.moment)?;
-    build(builder, state, source.epochs().0, request)
+    build(builder, state, &source.manifest.hard_state, request)
 }
 
-/// Starts a new history at `state`. `accepted` is the highest epoch that its store had seen.
+/// Starts a new history at `state`. `source` is the hard state of the store that it came from.
 pub(super) fn build(
     mut builder: Builder<'_>,
     mut state: State,
-    accepted: Epoch,
+    source: &HardState,
     request: Request,
 ) -> Result<Restored, StoreError> {
-    let through = state.zxid;
+    let (through, accepted) = (state.zxid, source.accepted_epoch);
     let epoch = Epoch(through.epoch().0.saturating_add(request.epoch_margin));
     if epoch <= accepted || epoch >= Epoch::MAX {
         return Err(StoreError::Margin {
@@ -73,6 +75,7 @@ pub(super) fn build(
     builder.start_from(state.freeze(), state.snapshot_bytes_estimate())?;
     // Not before, or a start would take a restore that was cut short for an import.
     builder.set_origin(request.beside.map_or(Origin::Own, Origin::Import));
+    builder.set_hard_state(source.restored(through));
     builder.finish(epoch, epoch)?;
     Ok(Restored {
         through,

@@ -37,7 +37,7 @@ pub fn salvage(
 ) -> Result<Restored, StoreError> {
     let mut doubts = Vec::new();
     let manifest = match Manifest::load_any(disk, source)? {
-        Some(manifest) if manifest.is_repairing => {
+        Some(manifest) if manifest.hard_state.is_damaged() => {
             return Err(StoreError::Repairing(source.snapshot_dir.clone()));
         }
         Some(manifest) if !is_stale(disk, source, &manifest) => manifest,
@@ -89,8 +89,9 @@ pub fn salvage(
         tell(Loss::Unreadable(seen, end));
     }
     doubts.into_iter().map(Loss::Unknown).for_each(tell);
-    let accepted = manifest.accepted_epoch.max(seen.epoch());
-    restore::build(builder, state, accepted, request)
+    let mut hard_state = manifest.hard_state.clone();
+    hard_state.accepted_epoch = hard_state.accepted_epoch.max(seen.epoch());
+    restore::build(builder, state, &hard_state, request)
 }
 
 fn is_stale(disk: &dyn Disk, layout: &Layout, manifest: &Manifest) -> bool {

@@ -75,7 +75,7 @@ impl<'a> Stored<'a> {
         let manifest = Manifest::load(disk, layout)?
             .ok_or_else(|| StoreError::NoStore(layout.snapshot_dir.clone()))?;
         manifest.check_finished(layout)?;
-        if manifest.is_repairing {
+        if manifest.hard_state.is_damaged() {
             return Err(StoreError::Repairing(layout.snapshot_dir.clone()));
         }
         log::check_none_unlisted(disk, layout, &manifest)?;
@@ -114,7 +114,7 @@ impl<'a> Stored<'a> {
 
     /// The accepted and the current one.
     pub fn epochs(&self) -> (Epoch, Epoch) {
-        (self.manifest.accepted_epoch, self.manifest.current_epoch)
+        self.manifest.hard_state.epochs()
     }
 
     pub fn is_backup(&self) -> bool {

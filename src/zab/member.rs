@@ -8,6 +8,7 @@ use super::links::Links;
 use super::restore::Restoring;
 use super::{Effect, Event};
 use crate::config::{Address, Ensemble, Membership};
+use crate::hard_state::{Doubt, HardState};
 use crate::id::{Epoch, ServerId, SessionId};
 use crate::metrics::SyncCounts;
 use crate::store::keeper::Request;
@@ -110,7 +111,14 @@ impl Member {
 
     pub fn save_epochs(&mut self, accepted: Epoch, current: Epoch) {
         (self.accepted_epoch, self.current_epoch) = (accepted, current);
-        self.store(Effect::Keeper(Request::SaveEpochs { accepted, current }));
+        self.store(Effect::Keeper(Request::Save(self.hard_state())));
+    }
+
+    pub fn hard_state(&self) -> Box<HardState> {
+        Box::new(HardState {
+            doubt: self.is_repairing.then_some(Doubt::Damaged),
+            ..HardState::in_epochs(self.accepted_epoch, self.current_epoch)
+        })
     }
 
     /// Notes the latest membership that a leader has named. It replaces even a newer one that was

@@ -27,6 +27,7 @@ use self::mesh::{Heard, Mesh};
 pub use self::messages::{Effect, Event};
 pub use self::position::Position;
 use crate::config::{Config, Ensemble, Membership};
+use crate::hard_state::HardState;
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::{HISTORY_BYTES, txn_bytes_max};
 use crate::metrics::{Mode, SyncCounts};
@@ -85,8 +86,9 @@ pub struct Zab {
 }
 
 impl Zab {
-    /// `last` is where both the log and the tree end. `epochs` are the accepted and the current one.
-    pub fn new(config: &Config, last: Zxid, epochs: (Epoch, Epoch), now: Now) -> Zab {
+    /// `state` has applied the whole log.
+    pub fn new(config: &Config, state: &State, hard_state: HardState, now: Now) -> Zab {
+        let (last, epochs) = (state.zxid, hard_state.epochs());
         let solo = || Ensemble::new(STANDALONE_ID, Membership::solo(STANDALONE_ID), config.tick);
         let mut ensemble = config.ensemble.clone().unwrap_or_else(solo);
         ensemble
@@ -108,7 +110,7 @@ impl Zab {
             round: 0,
             vote: Vote::NONE,
             needs_snap_in: None,
-            is_repairing: false,
+            is_repairing: hard_state.is_damaged(),
             is_disk_full: false,
             is_retiring: false,
             has_yielded: false,
@@ -135,12 +137,6 @@ impl Zab {
             leaving: None,
             initial_counter: config.initial_counter,
         }
-    }
-
-    /// For a store that may lack what this member has acknowledged.
-    pub fn repairing(mut self, is_repairing: bool) -> Zab {
-        self.member.is_repairing = is_repairing;
-        self
     }
 
     pub fn is_repairing(&self) -> bool {

@@ -42,7 +42,10 @@ impl Zab {
         member.restoring = match (member.restoring.take(), &mut self.role) {
             (Some(Restoring::Draining(mut state)), Role::Leading(leader)) if is_drained => {
                 state.zxid = leader.take_zxid();
-                member.store(Effect::Rewrite(Rewrite::Install(state.freeze())));
+                member.store(Effect::Rewrite(Rewrite::Install(
+                    state.freeze(),
+                    member.hard_state(),
+                )));
                 Some(Restoring::Storing(state))
             }
             (

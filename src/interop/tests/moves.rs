@@ -93,7 +93,7 @@ fn epochs_and_the_open_end_of_the_log_survive_both_ways() {
         });
     let recovered = start(&rig.disk).unwrap();
     assert_eq!(
-        (recovered.state.zxid, recovered.epochs),
+        (recovered.state.zxid, recovered.hard_state.epochs()),
         (last, (Epoch(3), Epoch(1)))
     );
 

@@ -64,10 +64,7 @@ pub struct History {
 
 impl History {
     pub fn new(plan: &Plan, start: Zxid) -> History {
-        let state = State {
-            zxid: start,
-            ..State::default()
-        };
+        let state = State::empty_at(start);
         History {
             is_standalone: plan.is_standalone(),
             leaders: BTreeMap::new(),

@@ -29,7 +29,8 @@ use super::manifest::{Base, Listed, Manifest, Usage};
 use super::snapshot::SnapshotWriter;
 use super::{Disk, DiskError, Layout, StoreError, ballast};
 use crate::config::Config;
-use crate::id::{ConnId, Epoch, Zxid};
+use crate::hard_state::HardState;
+use crate::id::{ConnId, Zxid};
 use crate::metrics::Scrubbed;
 use crate::state::{FrozenState, State};
 use crate::time::{Now, Throttle, warn_throttled};
@@ -49,12 +50,7 @@ pub struct Inventory {
 pub enum Request {
     /// The state must be committed, and durable in the log.
     Snapshot(FrozenState),
-    SaveEpochs {
-        accepted: Epoch,
-        current: Epoch,
-    },
-    /// The history is whole again. It is saved with the epochs that follow.
-    EndRepair,
+    Save(Box<HardState>),
     /// From the log, which has stopped at this link.
     Rewrite(Rewrite, Link),
     /// Starts on what the learner behind `link` lacks. The log must be durable through `state`.
@@ -86,7 +82,7 @@ pub enum Report {
     SnapshotEnded {
         bytes: Option<u64>,
     },
-    /// Epochs are saved, or a SNAP is installed.
+    /// The hard state is saved, or a SNAP is installed.
     Stored,
     /// The state at the cut, if the log could be cut there.
     Truncated(Option<Box<State>>),
@@ -197,11 +193,10 @@ impl Keeper {
                     .and_modify(|feed| feed.is_wanted = true)
             }
             Request::EndFeed(link) => _ = self.feeds.remove(&link),
-            Request::SaveEpochs { accepted, current } => {
-                (self.manifest.accepted_epoch, self.manifest.current_epoch) = (accepted, current);
+            Request::Save(hard_state) => {
+                self.manifest.hard_state = *hard_state;
                 self.unsaved.push(Report::Stored);
             }
-            Request::EndRepair => self.manifest.is_repairing = false,
             Request::Durable(position) => self.scrubber.durable = position,
             Request::Stopping => self.is_stopping = true,
             // Saved along with the spare that replaces it.
@@ -446,7 +441,7 @@ impl Keeper {
         if self.snapshot.take().is_some() {
             self.reports.push(Report::SnapshotEnded { bytes: None });
         }
-        if let Some(Rewriting::Install(_, writer)) = &mut self.rewriting {
+        if let Some(Rewriting::Install(.., writer)) = &mut self.rewriting {
             *writer = None;
         }
         disk.remove_if_present(&self.layout.unfinished_snapshot())

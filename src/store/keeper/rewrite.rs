@@ -1,6 +1,7 @@
 //! The two ways in which a leader changes a member's past. Each takes effect with one manifest.
 
 use super::{Keeper, Report};
+use crate::hard_state::HardState;
 use crate::id::Zxid;
 use crate::state::FrozenState;
 use crate::store::log::Link;
@@ -11,8 +12,8 @@ use crate::store::{Disk, DiskError, StoreError, recovery};
 pub enum Rewrite {
     /// Cut the log after this txn.
     Truncate(Zxid),
-    /// Start a new history from this state.
-    Install(FrozenState),
+    /// Start a new history from this state. The hard state changes in the same step.
+    Install(FrozenState, Box<HardState>),
 }
 
 pub(super) enum Rewriting {
@@ -21,7 +22,7 @@ pub(super) enum Rewriting {
         end: Link,
     },
     /// The state is kept for a new try, should the file not fit.
-    Install(FrozenState, Option<Box<SnapshotWriter>>),
+    Install(FrozenState, Box<HardState>, Option<Box<SnapshotWriter>>),
     /// The manifest starts from the SNAP, which has still to get its name.
     Name,
 }
@@ -35,7 +36,7 @@ impl Keeper {
         self.scrubber.reopen();
         self.rewriting = Some(match rewrite {
             Rewrite::Truncate(after) => Rewriting::Truncate { after, end },
-            Rewrite::Install(state) => Rewriting::Install(state, None),
+            Rewrite::Install(state, hard_state) => Rewriting::Install(state, hard_state, None),
         });
     }
 
@@ -84,7 +85,7 @@ impl Keeper {
     }
 
     fn write_incoming(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
-        let Some(Rewriting::Install(state, slot)) = &mut self.rewriting else {
+        let Some(Rewriting::Install(state, hard_state, slot)) = &mut self.rewriting else {
             return Ok(());
         };
         let new = || Box::new(SnapshotWriter::new(self.manifest.store, state.clone()));
@@ -92,6 +93,7 @@ impl Keeper {
         match writer.step(disk, &self.layout, &self.layout.incoming_snapshot()) {
             Ok(None) => *slot = Some(writer),
             Ok(Some(_)) => {
+                self.manifest.hard_state = HardState::clone(hard_state);
                 let listed = std::mem::take(&mut self.manifest.segments);
                 self.note_unlisted(&listed);
                 (self.manifest.log_start, self.manifest.base) = (writer.zxid, Base::Incoming);

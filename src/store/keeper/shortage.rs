@@ -59,7 +59,7 @@ impl Keeper {
             return Ok(());
         }
         // Until a repair has a leader's state to store, those files may be the last copy.
-        let is_replaced = !self.manifest.is_repairing
+        let is_replaced = !self.manifest.hard_state.is_damaged()
             || self.rewriting.is_some()
             || self.manifest.base == Base::Snapshot;
         if is_replaced && repair::discard(disk, &self.layout)? {

@@ -123,11 +123,7 @@ impl Decoder {
             .filter(|_| self.next == Record::None)
             .ok_or(DecodeError::Truncated)?;
         tree.recount_quotas();
-        Ok(State {
-            tree,
-            sessions: self.sessions,
-            zxid,
-        })
+        Ok(State::new(tree, self.sessions, zxid))
     }
 
     /// Reads one record, changing nothing unless it is whole, and says which comes next.

@@ -82,7 +82,10 @@ fn restored(rig: &Rig, disk: &SimDisk, from: &Layout, moment: Moment) -> Result<
             .contains(&(through, recovered.state.tree.digest()))
     );
     assert_eq!(recovered.state.zxid.epoch(), Epoch(MARGIN));
-    assert_eq!(recovered.epochs, (Epoch(MARGIN), Epoch(MARGIN)));
+    assert_eq!(
+        recovered.hard_state.epochs(),
+        (Epoch(MARGIN), Epoch(MARGIN))
+    );
     Ok(through.0)
 }
 

@@ -269,10 +269,10 @@ fn a_later_format_is_refused() {
     for file in sealed().manifests() {
         let mut rig = sealed();
         rig.disk.edit(&file, |bytes| {
-            bytes[7] = 2;
+            bytes[7] = 3;
             *bytes = preamble::close(bytes[..bytes.len() - 4].to_vec());
         });
-        assert!(matches!(rig.refusal(), StoreError::Version { path, version: 2 } if path == file));
+        assert!(matches!(rig.refusal(), StoreError::Version { path, version: 3 } if path == file));
     }
 }
 

@@ -74,8 +74,8 @@ fn a_learner_gets_a_snap_if_an_old_batch_holds_no_txn() {
 #[test]
 fn an_epoch_beyond_zookeepers_range_is_refused() {
     let forgeries: [fn(&mut Manifest); 3] = [
-        |it| it.accepted_epoch = Epoch(u32::MAX),
-        |it| it.current_epoch = Epoch(u32::MAX),
+        |it| it.hard_state.accepted_epoch = Epoch(u32::MAX),
+        |it| it.hard_state.current_epoch = Epoch(u32::MAX),
         |it| (it.log_start, it.segments) = (Zxid::UNKNOWN, Vec::new()),
     ];
     for forge in forgeries {

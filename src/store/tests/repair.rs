@@ -48,9 +48,9 @@ fn through_any_crash_the_mark_and_the_epochs_stay_and_the_files_are_kept() {
         let is_done = start(&rig, &disk, 3).is_ok();
         disk.crash(&mut rng);
         let recovered = start(&rig, &disk, 3).unwrap();
-        assert!(recovered.is_repairing);
+        assert!(recovered.hard_state.is_damaged());
         assert_eq!(
-            (recovered.state.zxid, recovered.epochs),
+            (recovered.state.zxid, recovered.hard_state.epochs()),
             (Zxid::ZERO, (Epoch(1), Epoch(1)))
         );
         assert_eq!(data(&disk, &rig.layout.damaged()), files, "at step {steps}");
@@ -101,6 +101,7 @@ fn an_operator_can_mark_whatever_is_left() {
         lost.iter().for_each(|dir| rig.disk.lose(dir));
         repair::request(&rig.disk, &rig.layout, StoreId(5), Origin::Own).unwrap();
         let recovered = start(&rig, &rig.disk, 3).unwrap();
-        assert!(recovered.is_repairing && recovered.epochs.0 == Epoch(epoch));
+        assert!(recovered.hard_state.is_damaged());
+        assert_eq!(recovered.hard_state.accepted_epoch, Epoch(epoch));
     }
 }

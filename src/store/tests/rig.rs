@@ -9,6 +9,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::shared::Shared;
 use crate::config::{Config, History};
+use crate::hard_state::HardState;
 use crate::id::{Epoch, SessionId, StoreId, Zxid};
 use crate::sim::{Harm, SimDisk, WriteId};
 use crate::state::{FrozenState, State};
@@ -108,7 +109,10 @@ impl Rig {
         let recovered = recovery::recover(&self.disk, &self.layout, new)?;
         let state = recovered.state;
         assert!(state.zxid >= self.promised, "lost txn {}", self.promised);
-        assert!(recovered.epochs.1 >= self.promised_epoch, "lost an epoch");
+        assert!(
+            recovered.hard_state.current_epoch >= self.promised_epoch,
+            "lost an epoch"
+        );
         assert_eq!(recovered.end.zxid, state.zxid);
         let kept = self.history.partition_point(|txn| txn.0 <= state.zxid);
         let discarded = self.history.drain(kept..).count();
@@ -116,7 +120,7 @@ impl Rig {
         let expected = self.history.last().unwrap_or(&empty);
         assert_eq!((state.zxid, state.tree.digest()), *expected);
         // Clients may read whatever was recovered.
-        (self.promised, self.promised_epoch) = (state.zxid, recovered.epochs.1);
+        (self.promised, self.promised_epoch) = (state.zxid, recovered.hard_state.current_epoch);
 
         let keeper = Keeper::new(
             &self.disk,
@@ -145,7 +149,7 @@ impl Rig {
             job: None,
             requests: VecDeque::new(),
             reports: Vec::new(),
-            epoch: recovered.epochs.1,
+            epoch: recovered.hard_state.current_epoch,
             frozen: None,
             marked: None,
         })
@@ -342,10 +346,8 @@ impl Run<'_> {
 
     pub fn save_next_epoch(&mut self) {
         let epoch = Epoch(self.epoch.0 + 1);
-        self.requests.push_back(Request::SaveEpochs {
-            accepted: epoch,
-            current: epoch,
-        });
+        let hard_state = HardState::in_epochs(epoch, epoch);
+        self.requests.push_back(Request::Save(hard_state.into()));
     }
 
     /// Delivers the requests, and runs one job if there is one.

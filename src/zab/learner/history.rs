@@ -166,7 +166,10 @@ impl Learner {
         state.tree.recount_quotas();
         member.needs_snap_in = None;
         member.journal.restart(state.zxid);
-        member.store(Effect::Rewrite(Rewrite::Install(state.freeze())));
+        member.store(Effect::Rewrite(Rewrite::Install(
+            state.freeze(),
+            member.hard_state(),
+        )));
         member.events.push(Event::Replaced(Box::new(state)));
         open.iter()
             .try_for_each(|(_, bytes)| self.propose(bytes, member).map(drop))

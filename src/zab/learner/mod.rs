@@ -22,11 +22,10 @@ use bytes::Buf;
 use self::history::Incoming;
 use super::member::Member;
 use super::position::{Phase, Position};
-use super::{Effect, Event, Leave};
+use super::{Event, Leave};
 use crate::config::Membership;
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
-use crate::store::keeper::Request;
 use crate::store::snapshot::Decoder;
 use crate::transport::Port;
 use crate::wire::jute::{DecodeError, Reader};
@@ -317,7 +316,6 @@ impl Learner {
             Stage::SavingHistory => {
                 if std::mem::take(&mut member.is_repairing) {
                     tracing::info!("repaired from leader {}", self.leader);
-                    member.effects.push(Effect::Keeper(Request::EndRepair));
                 }
                 member.save_epochs(epoch, epoch);
                 self.stage = Stage::SavingCurrentEpoch;

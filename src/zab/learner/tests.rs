@@ -3,6 +3,7 @@
 
 use super::*;
 use crate::config::{Config, Ensemble};
+use crate::hard_state::{Doubt, HardState};
 use crate::id::SessionId;
 use crate::time::Now;
 use crate::txn::{Change, Txn, TxnHeader};
@@ -26,8 +27,17 @@ impl Repair {
         let membership = Membership::parse(MEMBERS).unwrap();
         config.ensemble = Some(Ensemble::new(ServerId(1), membership, config.tick));
         let (elapsed, wall_ms) = Default::default();
-        let zab = Zab::new(&config, Zxid::ZERO, (OLD, OLD), Now { elapsed, wall_ms });
-        let member = zab.repairing(true).member;
+        let hard_state = HardState {
+            doubt: Some(Doubt::Damaged),
+            ..HardState::in_epochs(OLD, OLD)
+        };
+        let member = Zab::new(
+            &config,
+            &Default::default(),
+            hard_state,
+            Now { elapsed, wall_ms },
+        )
+        .member;
         let learner = Learner::new(ServerId(2), &member);
         let mut repair = Repair { learner, member };
         assert_eq!(repair.settle(), Ok(()));

@@ -124,9 +124,8 @@ impl Process {
             synced: true,
         };
         let (now, state) = (clock(agenda.now, agenda), recovered.state);
-        tracing::info!("recovered {} in epochs {:?}", state.zxid, recovered.epochs);
-        let zab =
-            Zab::new(config, state.zxid, recovered.epochs, now).repairing(recovered.is_repairing);
+        tracing::info!("recovered {} with {:?}", state.zxid, recovered.hard_state);
+        let zab = Zab::new(config, &state, recovered.hard_state, now);
         let mut process = Process {
             server: machine.index,
             run: machine.run,
@@ -318,7 +317,7 @@ impl Process {
     fn carry_out(&mut self, effect: Effect, machine: &Machine, world: &mut Shared) {
         let rarity = match effect {
             Effect::Rewrite(_) | Effect::SaveMembership { .. } => Some(1),
-            Effect::Keeper(Request::SaveEpochs { .. }) => Some(2),
+            Effect::Keeper(Request::Save(_)) => Some(2),
             Effect::Append(..) => Some(10),
             _ => None,
         };

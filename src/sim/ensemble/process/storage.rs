@@ -23,7 +23,7 @@ impl Process {
                 ToLog::Tick => ask(Request::Durable(writer.durable())),
                 ToLog::Stop => *phase = LogPhase::Draining,
                 ToLog::Rewrite(rewrite) if *phase == LogPhase::Writing => {
-                    if let Rewrite::Install(_) = rewrite {
+                    if let Rewrite::Install(..) = rewrite {
                         agenda.tally.note(Path::Snap);
                     }
                     ask(Request::Rewrite(rewrite, writer.suspend()))

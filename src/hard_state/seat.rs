@@ -1,0 +1,67 @@
+//! As which server, and among which others, a store last ran.
+
+use crate::config::Membership;
+use crate::id::{ServerId, Zxid};
+use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Seat {
+    /// The txns after `since` are on no other server.
+    Standalone { since: Zxid },
+    Member {
+        id: ServerId,
+        /// Its own server list, by which an edit is known.
+        listed: Membership,
+        /// The lists under which its history may have been committed: one, and more while it
+        /// changes over. A leader's list counts, even where it differs from this member's own.
+        governing: Vec<Membership>,
+    },
+}
+
+impl Seat {
+    pub fn member(id: ServerId, listed: &Membership) -> Seat {
+        Seat::Member {
+            id,
+            listed: listed.clone(),
+            governing: vec![listed.clone()],
+        }
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Seat::Standalone { since } => _ = out.int(0).u64(since.0),
+            Seat::Member {
+                id,
+                listed,
+                governing,
+            } => {
+                out.int(1).long(id.0).count(governing.len());
+                for membership in [listed].into_iter().chain(governing) {
+                    out.bytes(membership.text().as_bytes());
+                }
+            }
+        }
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Decoded<Seat> {
+        let membership = |input: &mut Reader<'_>| {
+            Membership::parse(input.bytes()?).map_err(|_| DecodeError::Invalid("server list"))
+        };
+        match input.int()? {
+            0 => Ok(Seat::Standalone {
+                since: Zxid(input.u64()?),
+            }),
+            1 => {
+                let (id, count) = (ServerId(input.long()?), input.count()?);
+                let listed = membership(input)?;
+                let governing = (0..count).map(|_| membership(input));
+                Ok(Seat::Member {
+                    id,
+                    listed,
+                    governing: governing.collect::<Decoded<_>>()?,
+                })
+            }
+            _ => Err(DecodeError::Invalid("seat")),
+        }
+    }
+}
