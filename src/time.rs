@@ -21,11 +21,16 @@ pub struct Throttle {
 impl Throttle {
     /// How many warnings were held back since the last one, or `None` to hold this one too.
     pub fn pass(&mut self, now: Now) -> Option<u64> {
+        self.pass_every(Duration::from_secs(1), now)
+    }
+
+    /// As [`Throttle::pass`], at another pace.
+    pub fn pass_every(&mut self, gap: Duration, now: Now) -> Option<u64> {
         if now.elapsed < self.open_at {
             self.held += 1;
             return None;
         }
-        self.open_at = now.elapsed + Duration::from_secs(1);
+        self.open_at = now.elapsed + gap;
         Some(std::mem::take(&mut self.held))
     }
 }

@@ -20,8 +20,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     let config = tool::load(&args.config)?;
-    if !(config.ensemble.as_ref()).is_some_and(Ensemble::has_quorum_without_me) {
-        let message = "a repair needs an ensemble that has a quorum without this member; use `ringkeeper salvage`";
+    if config
+        .ensemble
+        .as_ref()
+        .is_none_or(Ensemble::is_quorum_alone)
+    {
+        let message =
+            "a repair needs other members, from which to take the data; use `ringkeeper salvage`";
         return Err(Failure::new(message, EXIT_CONFIG));
     }
     let (Place { ours, theirs }, disk) = (Place::of(&config), Progress::hidden());

@@ -73,6 +73,10 @@ impl Ensemble {
         all.all(|membership| membership.is_quorum(|id| id != self.my_id))
     }
 
+    pub fn is_quorum_alone(&self) -> bool {
+        self.membership.is_quorum(|id| id == self.my_id)
+    }
+
     /// Replaces the defaults with what `settings`, read from `file`, say.
     pub(super) fn configure(
         &mut self,

@@ -13,7 +13,7 @@ use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
 use crate::txn::{Change, Txn};
 use crate::wire::codes::op;
-use crate::wire::election::{Greeting, Notification, Standing, Vote};
+use crate::wire::election::{Greeting, Notification, Sender, Standing, Vote};
 use crate::wire::jute::{Reader, Writer};
 use crate::wire::member_auth::{AuthPacket, Status};
 use crate::wire::quorum::{self, Forwarded, SNAP_SIGNATURE, ToLeader, ToLearner};
@@ -90,7 +90,8 @@ pub fn election(leader: ServerId, standing: Standing) -> Pieces {
     let mut seed = Pieces::default();
     seed.write(ELECTION | THEN_PAUSE, |out| {
         Greeting { from, address }.encode(out);
-        notification.encode(MEMBERS.as_bytes(), out);
+        let (membership, claim) = (MEMBERS.as_bytes(), &b""[..]);
+        notification.encode(Sender { membership, claim }, out);
     });
     seed
 }
@@ -110,7 +111,9 @@ fn taking_over(history: &[Vec<u8>]) -> Vec<u8> {
         round: 2,
     };
     seed.add(LEADER | THEN_HANG_UP, [])
-        .write(ELECTION | THEN_PAUSE, |out| notification.encode(b"", out));
+        .write(ELECTION | THEN_PAUSE, |out| {
+            notification.encode(Sender::default(), out)
+        });
     let session = Txn::decode(&history[0]).expect("logged").header.session;
     lead(&mut seed, last, session, false);
     seed.add(LEARNER | THEN_PAUSE, []).bytes()
@@ -141,6 +144,7 @@ fn lead(seed: &mut Pieces, last: Zxid, session: SessionId, has_reconfig: bool) {
             observer: false,
             accepted: before,
             membership_version: Zxid::ZERO,
+            claim: b"",
         },
         ToLeader::AckEpoch {
             last,
@@ -194,7 +198,7 @@ fn following(history: &[Vec<u8>], by_snap: bool) -> Pieces {
     };
 
     let seed = &mut election(leader, Standing::Leading);
-    tell(seed, ToLearner::LeaderInfo(EPOCH));
+    tell(seed, ToLearner::LeaderInfo(EPOCH, b""));
     if by_snap {
         let mut state = State::default();
         synced.iter().for_each(|txn| _ = state.apply(txn, &mut ()));

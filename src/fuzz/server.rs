@@ -21,7 +21,7 @@ use crate::time::Now;
 use crate::transport::{Inbound, LinkEvent, Outbound, Port};
 use crate::txn::{self, Txns};
 use crate::wire::jute::{Reader, Writer};
-use crate::zab::Zab;
+use crate::zab::{Start, Zab};
 
 /// The low bits of a tag say which socket gets the piece. One is opened if there is none.
 pub mod socket {
@@ -71,7 +71,16 @@ impl Server {
     }
 
     pub fn resume(config: Config, state: State, hard_state: HardState) -> Server {
-        let zab = Zab::new(&config, &state, hard_state, START);
+        let zab = Zab::new(
+            &config,
+            &state,
+            Start {
+                hard_state,
+                is_vouched_for: true,
+                ..Start::default()
+            },
+            START,
+        );
         let rng = SeedableRng::seed_from_u64(0);
         let schedule = Schedule::new(&config, Default::default(), 0, rng);
         let mut server = Server {

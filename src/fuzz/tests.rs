@@ -45,7 +45,7 @@ fn a_snap_from_beyond_its_leaders_epoch_is_refused() {
     for (epoch, is_refused) in [(1, false), (2, true)] {
         let mut input = members::election(ServerId(2), Standing::Leading);
         input.write(LEADER, |out| {
-            ToLearner::LeaderInfo(Epoch(1)).encode(out);
+            ToLearner::LeaderInfo(Epoch(1), b"").encode(out);
             ToLearner::Snap(Zxid::new(Epoch(epoch), 1)).encode(out);
             out.raw(&records(&State::default())).raw(SNAP_SIGNATURE);
             let (epoch, membership) = (Epoch(1), &b""[..]);

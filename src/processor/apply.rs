@@ -72,7 +72,8 @@ impl Processor {
         };
         let applied = core.state.apply(txn, &mut audience);
         let is_rejected = matches!(applied, Err(Divergence::Rejected(..)));
-        if let Err(divergence) = applied {
+        if let Err(divergence) = &applied {
+            let mismatch = core.state.mismatch(txn, &applied);
             let is_own = matches!(core.mode, Some(Mode::Leader | Mode::Standalone));
             assert!(
                 !(is_rejected && is_own),
@@ -81,6 +82,10 @@ impl Processor {
             core.metrics.counts.digest_mismatches += 1;
             core.has_diverged = true;
             warn_throttled!(core.mismatches, core.now, "{divergence}");
+            let is_checked = core.config.txn_digests || is_rejected;
+            if mismatch.is_some_and(|it| is_checked && core.zab.note_mismatch(it)) {
+                return self.stop_serving();
+            }
         }
 
         core.note_applied(txn);

@@ -277,6 +277,13 @@ impl Processor {
         (&self.core.state, &self.core.zab, &self.core.metrics)
     }
 
+    /// For the simulator to make the tree wrong, as bad memory would.
+    #[cfg(test)]
+    pub fn tamper(&mut self, change: impl FnOnce(&mut State)) {
+        change(&mut self.core.state);
+        self.core.pending = Pending::new(&self.core.state.tree);
+    }
+
     /// The sessions whose connections are held, for the simulator to check.
     #[cfg(test)]
     pub fn held_sessions(&self) -> impl Iterator<Item = SessionId> {

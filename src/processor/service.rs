@@ -88,10 +88,12 @@ impl Processor {
             }
         }
         core.audit.iter_mut().for_each(Audit::confirm);
+        // A tree that a quorum has shown to be right stays.
+        core.has_diverged &= core.mode == Some(Mode::Standalone);
         self.end_hold();
     }
 
-    fn stop_serving(&mut self) {
+    pub(super) fn stop_serving(&mut self) {
         let core = &mut self.core;
         let was_connected = core.is_connected();
         if was_connected {
@@ -114,12 +116,15 @@ impl Processor {
     }
 
     pub(super) fn consider_read_only(&mut self) {
+        if self.core.mode == Some(Mode::ReadOnly) && !self.core.zab.may_serve_stale_reads() {
+            self.stop_serving();
+        }
         let core = &mut self.core;
         let is_overdue =
             |since| core.now.elapsed >= since + READ_ONLY_DELAY_MIN.max(core.config.tick);
         if core.mode.is_none()
             && core.zab.ensemble().read_only_mode
-            && !core.zab.is_repairing()
+            && core.zab.may_serve_stale_reads()
             && core.zab.looking_since().is_some_and(is_overdue)
         {
             tracing::warn!(

@@ -14,11 +14,8 @@ impl Processor {
         let (core, clients, reports) = (&self.core, &self.clients, &self.reports);
         let (now, tree, journal) = (core.now.elapsed, &core.state.tree, core.zab.journal());
         let is_overdue = now - reports.awaited.1 > core.config.tick;
-        let trouble = match () {
-            () if core.zab.is_repairing() => Some("this member's files were damaged, and it waits to repair itself from a leader that the others elect; start them".to_owned()),
-            () if core.zab.is_disk_full() => Some(DISK_FULL.to_owned()),
-            () => None,
-        };
+        let is_full = core.zab.is_disk_full();
+        let trouble = (is_full.then(|| DISK_FULL.to_owned())).or_else(|| core.zab.trouble());
         let hindrance = match () {
             () if trouble.is_some() => trouble.as_deref(),
             () if !core.is_connected() => Some("this member has no leader"),
@@ -36,8 +33,8 @@ impl Processor {
             hindrance: hindrance.map(String::from),
             trouble,
             is_repairing: core.zab.is_repairing(),
-            is_disk_full: core.zab.is_disk_full(),
-            has_diverged: core.has_diverged,
+            is_disk_full: is_full,
+            has_diverged: core.has_diverged || core.zab.is_diverged(),
             holds_dropped: clients.queues.holds_dropped,
             position,
             counts: core.metrics.counts,

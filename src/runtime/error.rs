@@ -60,6 +60,12 @@ pub enum ServeError {
     )]
     LogWrite { path: PathBuf, source: io::Error },
 
+    #[error(
+        "since txn {0} this store's tree is not that of its ensemble; start it as a member, which repairs it, \
+         or create the file `initialize` in dataDir to serve it as it is"
+    )]
+    Diverged(crate::id::Zxid),
+
     #[error("{0}")]
     Credentials(String),
 
@@ -80,6 +86,7 @@ impl ServeError {
             | Self::Locked(_)
             | Self::Interop(_)
             | Self::NotOwner { .. }
+            | Self::Diverged(_)
             | Self::LogWrite { .. } => 3,
             Self::Listen { .. } | Self::IoUring(_) | Self::MemLock { .. } | Self::System { .. } => {
                 1

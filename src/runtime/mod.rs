@@ -23,6 +23,7 @@ pub mod probe;
 mod progress;
 mod read_ahead;
 mod readiness;
+pub mod recovery;
 mod ring;
 pub mod security;
 mod shard;
@@ -45,17 +46,14 @@ use self::gate::Gate;
 use self::listener::Door;
 use self::placement::Placement;
 pub use self::progress::Progress;
-use self::read_ahead::ReadAhead;
 pub use self::security::Credentials;
 use crate::config::Config;
-use crate::id::{Epoch, StoreId, Zxid};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
 use crate::processor::{Audit, Processor, undeletable_path_bytes};
 use crate::store::keeper::Keeper;
 use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
-use crate::store::recovery::{NewStore, Recovered};
 use crate::store::schedule::Schedule;
-use crate::store::{Layout, StoreError, repair};
+use crate::store::{Layout, StoreError};
 use crate::zab::Zab;
 
 /// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails. It calls `ready`
@@ -94,7 +92,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let admin_ports = admin::Ports::bind(config)?;
     let device = machine::LogDevice::under(&layout.log_dir)?;
     import::import_if_due(config, &layout)?;
-    let recovered = recover(config, &layout)?;
+    let (recovered, start) = recovery::recover(config, &layout)?;
     if let Some(bytes) = undeletable_path_bytes(&recovered.state.tree, config.frame_bytes_max) {
         return Err(ServeError::LongPath(bytes));
     }
@@ -120,7 +118,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     };
     let writer = LogWriter::new(recovered.store, recovered.end, settings);
     let schedule = Schedule::new(config, recovered.growth, recovered.snapshot_bytes, rng());
-    let zab = Zab::new(config, &recovered.state, recovered.hard_state, clock.now());
+    let zab = Zab::new(config, &recovered.state, start, clock.now());
     let processor = Processor::new(
         config.clone(),
         recovered.state,
@@ -225,51 +223,4 @@ fn stop_signals() -> std::io::Result<UnixStream> {
         signal_hook::low_level::pipe::register(signal, write.try_clone()?)?;
     }
     Ok(read)
-}
-
-fn recover(config: &Config, layout: &Layout) -> Result<Recovered, StoreError> {
-    let started = std::time::Instant::now();
-    let new = NewStore {
-        id: StoreId(rand::random()),
-        // In an ensemble it is each leader that starts from that counter.
-        start: Zxid::new(
-            Epoch(0),
-            if config.ensemble.is_none() {
-                config.initial_counter
-            } else {
-                0
-            },
-        ),
-    };
-    let recovered = repair::recover(
-        &ReadAhead::default(),
-        layout,
-        config.create_store.then_some(new),
-        config.ensemble.as_ref(),
-    )?;
-    let Recovered { state, summary, .. } = &recovered;
-    if let Some(mismatch) = recovered.mismatch {
-        tracing::error!(
-            "since txn {} the tree is not the one that the log describes",
-            mismatch.zxid
-        );
-    }
-    if recovered.hard_state.is_damaged() {
-        tracing::warn!("this member waits to repair itself from a leader that the others elect");
-        return Ok(recovered);
-    }
-    if let Some((path, offset)) = &summary.unsealed_end {
-        tracing::warn!(
-            "the last run did not stop cleanly: the log ends at byte {offset} of {path:?} \
-             (damage to its very last batches cannot be told from a write that never finished)"
-        );
-    }
-    tracing::info!(
-        "recovered zxid {} with {} znodes and {} sessions from {summary} in {} ms",
-        state.zxid,
-        state.tree.len(),
-        state.sessions.len(),
-        started.elapsed().as_millis(),
-    );
-    Ok(recovered)
 }

@@ -72,14 +72,21 @@ pub struct Notification {
     pub round: i64,
 }
 
+/// What a notification says of its sender.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sender<'a> {
+    pub membership: &'a [u8],
+    /// Trailing bytes, which ZooKeeper neither sends nor reads.
+    pub claim: &'a [u8],
+}
+
 impl Notification {
-    /// Also returns the sender's membership text.
-    pub fn decode<'a>(input: &mut Reader<'a>) -> Decoded<(Notification, &'a [u8])> {
+    pub fn decode<'a>(input: &mut Reader<'a>) -> Decoded<(Notification, Sender<'a>)> {
         let body = &mut Reader::new(input.at_most(NOTIFICATION_BYTES_MAX)?);
         Self::decode_body(body).map_err(|_| DecodeError::Invalid("notification"))
     }
 
-    fn decode_body<'a>(body: &mut Reader<'a>) -> Decoded<(Notification, &'a [u8])> {
+    fn decode_body<'a>(body: &mut Reader<'a>) -> Decoded<(Notification, Sender<'a>)> {
         use Standing::*;
         let standing = [Looking, Following, Leading, Observing].get(body.u32()? as usize);
         let standing = *standing.ok_or(DecodeError::Invalid("state"))?;
@@ -107,11 +114,14 @@ impl Notification {
                 },
                 round,
             },
-            membership,
+            Sender {
+                membership,
+                claim: body.rest(),
+            },
         ))
     }
 
-    pub fn encode(&self, membership: &[u8], out: &mut Vec<u8>) {
+    pub fn encode(&self, sender: Sender<'_>, out: &mut Vec<u8>) {
         let Vote {
             epoch,
             zxid,
@@ -123,7 +133,9 @@ impl Notification {
                 .long(zxid)
                 .long(self.round)
                 .long(epoch);
-            out.int(NOTIFICATION_VERSION).bytes(membership);
+            out.int(NOTIFICATION_VERSION)
+                .bytes(sender.membership)
+                .raw(sender.claim);
         });
     }
 }

@@ -29,11 +29,16 @@ mod kind {
     pub const LEADER_INFO: i32 = 17;
     pub const ACK_EPOCH: i32 = 18;
     pub const INFORM_AND_ACTIVATE: i32 = 19;
+    /// ringkeeper's own, sent only to a learner that has made a claim itself.
+    pub const CLAIM: i32 = 0x524b;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ToLearner<'a> {
-    LeaderInfo(Epoch),
+    /// With the leader's claim, in trailing bytes that ZooKeeper neither sends nor reads.
+    LeaderInfo(Epoch, &'a [u8]),
+    /// The leader's claim again: before a sync, and whenever its lineage changes.
+    Claim(&'a [u8]),
     Diff(Zxid),
     Trunc(Zxid),
     Snap(Zxid),
@@ -69,6 +74,8 @@ pub enum ToLeader<'a> {
         observer: bool,
         accepted: Epoch,
         membership_version: Zxid,
+        /// Trailing bytes, as in [`ToLearner::LeaderInfo`].
+        claim: &'a [u8],
     },
     /// `current` is absent if the learner had accepted this epoch before, and so promises nothing new.
     AckEpoch {
@@ -109,7 +116,7 @@ impl<'a> Packet<'a> {
     #[inline]
     fn decode(input: &mut Reader<'a>, data_bytes_max: usize) -> Decoded<Packet<'a>> {
         let kind = input.int()?;
-        if !(kind::REQUEST..=kind::INFORM_AND_ACTIVATE).contains(&kind) {
+        if !(kind::REQUEST..=kind::INFORM_AND_ACTIVATE).contains(&kind) && kind != kind::CLAIM {
             return Err(DecodeError::Invalid("packet type"));
         }
         let (zxid, data) = (
@@ -181,7 +188,10 @@ impl<'a> ToLearner<'a> {
         let activates = matches!(kind, kind::COMMIT_AND_ACTIVATE | kind::INFORM_AND_ACTIVATE);
         let leader = activates.then(|| data.long().map(ServerId)).transpose()?;
         Ok(match kind {
-            kind::LEADER_INFO => ToLearner::LeaderInfo(zxid.epoch()),
+            kind::LEADER_INFO => {
+                ToLearner::LeaderInfo(zxid.epoch(), data.rest().get(4..).unwrap_or_default())
+            }
+            kind::CLAIM => ToLearner::Claim(data.rest()),
             kind::DIFF => ToLearner::Diff(zxid),
             kind::TRUNC => ToLearner::Trunc(zxid),
             kind::SNAP => ToLearner::Snap(zxid),
@@ -210,9 +220,10 @@ impl<'a> ToLearner<'a> {
     #[inline]
     pub fn encode(self, out: &mut Vec<u8>) {
         match self {
-            Self::LeaderInfo(epoch) => {
+            Self::Claim(claim) => with_data(out, kind::CLAIM, Zxid::ZERO, |out| out.raw(claim)),
+            Self::LeaderInfo(epoch, claim) => {
                 with_data(out, kind::LEADER_INFO, Zxid::new(epoch, 0), |out| {
-                    out.int(PROTOCOL_VERSION)
+                    out.int(PROTOCOL_VERSION).raw(claim)
                 })
             }
             Self::Diff(zxid) => bare(out, kind::DIFF, zxid),
@@ -286,6 +297,7 @@ impl<'a> ToLeader<'a> {
                     observer,
                     accepted: known(zxid).unwrap_or_default().epoch(),
                     membership_version: Zxid(data.u64()?),
+                    claim: data.rest(),
                 }
             }
             kind::ACK_EPOCH => ToLeader::AckEpoch {
@@ -320,6 +332,7 @@ impl<'a> ToLeader<'a> {
                 observer,
                 accepted,
                 membership_version,
+                claim,
             } => {
                 let kind = if observer {
                     kind::OBSERVER_INFO
@@ -330,6 +343,7 @@ impl<'a> ToLeader<'a> {
                     out.long(id.0)
                         .int(PROTOCOL_VERSION)
                         .u64(membership_version.0)
+                        .raw(claim)
                 });
             }
             Self::AckEpoch { last, current } => {

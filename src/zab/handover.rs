@@ -53,7 +53,7 @@ impl Zab {
     pub fn fetch_snap(&mut self) -> bool {
         let is_learner = matches!(&self.role, Role::Learning(learner) if learner.is_serving());
         if is_learner {
-            self.member.needs_snap_in = Some(self.member.accepted_epoch);
+            self.member.needs_snap_in = Some(self.member.hard.accepted_epoch);
             self.leaving = Some(Leave::because("it has been told to repair itself"));
         }
         is_learner

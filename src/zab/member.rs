@@ -1,17 +1,21 @@
 //! What a member keeps through every change of role.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+use rand::rngs::SmallRng;
 
 use super::journal::Journal;
 use super::links::Links;
 use super::restore::Restoring;
+use super::trouble::LOG_GAP;
 use super::{Effect, Event};
 use crate::config::{Address, Ensemble, Membership};
-use crate::hard_state::{Doubt, HardState};
-use crate::id::{Epoch, ServerId, SessionId};
+use crate::hard_state::HardState;
+use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::metrics::SyncCounts;
-use crate::store::keeper::Request;
+use crate::state::State;
+use crate::store::keeper::{Request, Rewrite};
 use crate::time::{Now, Throttle};
 use crate::wire::election::Vote;
 
@@ -22,21 +26,25 @@ pub struct Member {
     pub is_standalone: bool,
     /// Whether each dial goes on to a SASL login.
     pub logs_in: bool,
+    /// `db.autocreate`: whether an empty quorum may begin a history unasked.
+    pub may_start_empty: bool,
     pub tick: Duration,
     pub txn_bytes_max: usize,
     /// The most data in one quorum packet.
     pub packet_bytes_max: usize,
     pub now: Now,
-    /// No leader of a lower epoch is followed again.
-    pub accepted_epoch: Epoch,
-    /// The last epoch whose starting history this member holds whole.
-    pub current_epoch: Epoch,
+    /// As it is, or is about to be, in the manifest.
+    pub hard: HardState,
+    pub history_ids: SmallRng,
+    /// The last txn in the tree, and the last of them that is a write.
+    pub applied: (Zxid, Zxid),
+    /// Earlier txns may carry the digests of a leader whose tree was wrong.
+    pub digests_after: Zxid,
+    pub repaired_at: Duration,
     pub round: i64,
     pub vote: Vote,
     /// The epoch whose leader must send a SNAP, as when the log cannot be cut where it asks.
     pub needs_snap_in: Option<Epoch>,
-    /// Its log may lack what it has acknowledged, so it takes no part in making a leader.
-    pub is_repairing: bool,
     pub is_disk_full: bool,
     pub is_retiring: bool,
     /// It has just handed over, and does not stand in the next election.
@@ -49,14 +57,33 @@ pub struct Member {
     pub links: Links,
     /// Changes that the store has been asked for and has not made durable.
     pub storing: usize,
+    pub saving: Saving,
     pub restoring: Option<Restoring>,
     pub counts: SyncCounts,
     pub warnings: Throttle,
+    /// For servers that it turns away, which come again and again.
+    pub refusals: Throttle,
     pub effects: Vec<Effect>,
     pub events: Vec<Event>,
 }
 
+/// Whether the hard state may be saved now.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Saving {
+    #[default]
+    Free,
+    MustWait,
+    Waiting,
+}
+
 impl Member {
+    /// Logs, at a slow pace, that it has turned a server away.
+    pub fn note_refusal(&mut self, id: ServerId, why: &str) {
+        if self.refusals.pass_every(LOG_GAP, self.now).is_some() {
+            tracing::warn!("turning away server {id}: {why}");
+        }
+    }
+
     pub fn membership(&self) -> &Membership {
         &self.ensemble.membership
     }
@@ -94,9 +121,22 @@ impl Member {
         self.line_of(id).map(|line| line.election.clone())
     }
 
-    /// Whether it tells its leader that it has no history.
-    pub fn wants_snap(&self) -> bool {
-        self.is_repairing || self.needs_snap_in == Some(self.accepted_epoch)
+    pub fn other_voters(&self) -> BTreeSet<ServerId> {
+        let voters = self.memberships().flat_map(Membership::voters);
+        voters.filter(|&id| id != self.id).collect()
+    }
+
+    pub fn can_lead(&self, id: ServerId) -> bool {
+        self.is_voter(id) && self.memberships().any(|it| it.weight(id) > 0)
+    }
+
+    /// The vote for itself, if it has one.
+    pub fn own_vote(&self) -> Vote {
+        let membership = self.membership();
+        match membership.is_voter(self.id) && membership.weight(self.id) > 0 {
+            true => Vote::new(self.id, self.hard.current_epoch, self.journal.last),
+            false => Vote::NONE,
+        }
     }
 
     /// Whether the files hold all that this member has taken in.
@@ -105,20 +145,39 @@ impl Member {
     }
 
     pub fn store(&mut self, change: Effect) {
+        // These take another way to the disk, on which a later hard state could pass them.
+        if matches!(change, Effect::Rewrite(_) | Effect::SaveMembership { .. }) {
+            self.saving = self.saving.max(Saving::MustWait);
+        }
         self.storing += 1;
         self.effects.push(change);
     }
 
-    pub fn save_epochs(&mut self, accepted: Epoch, current: Epoch) {
-        (self.accepted_epoch, self.current_epoch) = (accepted, current);
-        self.store(Effect::Keeper(Request::Save(self.hard_state())));
+    /// The oldest change that the store was asked for is durable.
+    pub fn note_stored(&mut self) {
+        self.storing -= 1;
+        if self.storing == 0 && std::mem::take(&mut self.saving) == Saving::Waiting {
+            self.save();
+        }
     }
 
-    pub fn hard_state(&self) -> Box<HardState> {
-        Box::new(HardState {
-            doubt: self.is_repairing.then_some(Doubt::Damaged),
-            ..HardState::in_epochs(self.accepted_epoch, self.current_epoch)
-        })
+    /// Makes `hard` durable. Until it is, `storing` is not zero.
+    pub fn save(&mut self) {
+        match self.saving {
+            Saving::Free => self.store(Effect::Keeper(Request::Save(self.hard.clone().into()))),
+            Saving::MustWait | Saving::Waiting => self.saving = Saving::Waiting,
+        }
+    }
+
+    pub fn save_epochs(&mut self, accepted: Epoch, current: Epoch) {
+        (self.hard.accepted_epoch, self.hard.current_epoch) = (accepted, current);
+        self.save();
+    }
+
+    /// Replaces the stored history by `state`, and the stored hard state with it.
+    pub fn install(&mut self, state: &State) {
+        let hard = self.hard.clone().into();
+        self.store(Effect::Rewrite(Rewrite::Install(state.freeze(), hard)));
     }
 
     /// Notes the latest membership that a leader has named. It replaces even a newer one that was
@@ -164,6 +223,7 @@ impl Member {
             membership,
             committed: true,
         });
+        self.note_reconfig();
         true
     }
 

@@ -2,18 +2,23 @@
 //!
 //! Between two members only the link that the higher id dialed survives. A lower id dials, greets
 //! and hangs up, which asks the higher one to dial back.
+//!
+//! An address may lead to a server of another ensemble. So no vote is sent on a link, and the link
+//! replaces no other, until its first notification has shown whose it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Buf;
 
+use super::claim::Claim;
 use super::member::Member;
+use super::trust::Trust;
 use crate::config::{Address, Membership};
 use crate::id::{ConnId, ServerId};
 use crate::time::warn_throttled;
 use crate::transport::Port;
-use crate::wire::election::{Greeting, Notification};
+use crate::wire::election::{Greeting, Notification, Sender, Standing, Vote};
 use crate::wire::jute::{DecodeError, Decoded, Reader};
 
 /// A peer that leaves this much unread is not listening.
@@ -22,8 +27,8 @@ const UNSENT_BYTES_MAX: usize = 1 << 20;
 #[derive(Default)]
 pub struct Mesh {
     links: BTreeMap<ConnId, Channel>,
-    /// The last notification for each peer. A new link starts with it.
-    last_sent: BTreeMap<ServerId, Vec<u8>>,
+    /// The last notification of an election that is under way. A new link starts with it.
+    cast: Option<Notification>,
     /// Members that hung up or refused a dial, and have had no link since. A dial that only asks
     /// for one proves nothing: a member that is stopping still listens.
     gone: BTreeSet<ServerId>,
@@ -33,48 +38,136 @@ struct Channel {
     /// Unknown until an accepted link has greeted.
     peer: Option<ServerId>,
     greeted: bool,
+    /// Set once its peer's votes count.
+    trust: Option<Trust>,
+    remind_at: Duration,
     heard_at: Duration,
 }
 
+impl Channel {
+    fn new(peer: Option<ServerId>, greeted: bool, member: &Member) -> Channel {
+        Channel {
+            peer,
+            greeted,
+            trust: None,
+            remind_at: Duration::ZERO,
+            heard_at: member.now.elapsed,
+        }
+    }
+}
+
 pub struct Heard {
+    pub conn: ConnId,
     pub from: ServerId,
     pub notification: Notification,
-    /// The sender's, where it is newer than ours.
+    pub claim: Option<Claim>,
+    /// The sender's, where it is not ours.
     pub membership: Option<Membership>,
 }
 
 impl Mesh {
     pub fn accept(&mut self, conn: ConnId, member: &mut Member) {
         member.links.get(conn).is_paused = false;
-        self.links.insert(
-            conn,
-            Channel {
-                peer: None,
-                greeted: false,
-                heard_at: member.now.elapsed,
-            },
-        );
+        self.links.insert(conn, Channel::new(None, false, member));
     }
 
     pub fn send(&mut self, to: ServerId, notification: Notification, member: &mut Member) {
-        let mut bytes = Vec::new();
-        notification.encode(member.membership().text().as_bytes(), &mut bytes);
-        match self.link_to(to) {
-            Some(conn) if self.links[&conn].greeted => member.links.get(conn).output.extend(&bytes),
-            Some(_) => {}
-            None => self.dial(to, member.election_address(to), member),
+        let conns = self.links_to(to);
+        if conns.is_empty() {
+            self.dial(to, member.election_address(to), member);
         }
-        self.last_sent.insert(to, bytes);
+        for conn in conns {
+            self.write(conn, notification, member);
+        }
+    }
+
+    /// Answers at most once in `gap`, since the answer may be answered in turn.
+    pub fn remind(
+        &mut self,
+        to: ServerId,
+        notification: Notification,
+        gap: Duration,
+        member: &mut Member,
+    ) {
+        let now = member.now.elapsed;
+        for conn in self.links_to(to) {
+            if let Some(channel) = self.links.get_mut(&conn).filter(|it| it.remind_at <= now) {
+                channel.remind_at = now + gap;
+                self.write(conn, notification, member);
+            }
+        }
+    }
+
+    /// Sends a vote to every voter.
+    pub fn cast(&mut self, notification: Notification, member: &mut Member) {
+        self.cast = Some(notification);
+        for voter in member.other_voters() {
+            self.send(voter, notification, member);
+        }
+    }
+
+    pub fn end_election(&mut self) {
+        self.cast = None;
+    }
+
+    /// Whether a link other than `conn` leads to a server that has proven to be `peer`.
+    pub fn has_other_proven(&self, peer: ServerId, conn: ConnId) -> bool {
+        let is_proven = |other| other != conn && self.links[&other].trust == Some(Trust::Proven);
+        self.links_to(peer).into_iter().any(is_proven)
+    }
+
+    /// Makes `conn` the link to `peer`.
+    pub fn admit(&mut self, conn: ConnId, peer: ServerId, trust: Trust, member: &mut Member) {
+        let channel = self.links.get_mut(&conn);
+        if channel.is_none_or(|channel| channel.trust.replace(trust).is_some()) {
+            return;
+        }
+        self.drop_links(peer, |other, _| other != conn, member);
+        if let Some(cast) = self.cast {
+            self.write(conn, cast, member);
+        }
+    }
+
+    /// Closes a link, so that the next one goes to wherever the address leads by then.
+    pub fn dismiss(&mut self, conn: ConnId, answer: Option<Notification>, member: &mut Member) {
+        if self.links.remove(&conn).is_some() {
+            if let Some(answer) = answer {
+                encode(without_vote(answer), conn, member);
+            }
+            member.links.close(conn);
+        }
+    }
+
+    fn write(&self, conn: ConnId, notification: Notification, member: &mut Member) {
+        match self.links[&conn] {
+            Channel { trust: Some(_), .. } => encode(notification, conn, member),
+            Channel { greeted: true, .. } if notification.standing == Standing::Looking => {
+                encode(without_vote(notification), conn, member)
+            }
+            _ => {}
+        }
+    }
+
+    fn drop_links(
+        &mut self,
+        peer: ServerId,
+        is_void: impl Fn(ConnId, &Channel) -> bool,
+        member: &mut Member,
+    ) {
+        let is_dropped = |&conn: &_, it: &mut Channel| it.peer == Some(peer) && is_void(conn, it);
+        for (conn, _) in self.links.extract_if(.., is_dropped) {
+            member.links.abort(conn);
+        }
     }
 
     pub fn is_gone(&self, peer: ServerId) -> bool {
         self.gone.contains(&peer)
     }
 
-    /// Sends to every peer that has a link.
+    /// Sends on every link that has been admitted.
     pub fn announce(&mut self, notification: Notification, member: &mut Member) {
-        for peer in Vec::from_iter(self.links.values().filter_map(|channel| channel.peer)) {
-            self.send(peer, notification, member);
+        for &conn in self.links.keys() {
+            self.write(conn, notification, member);
         }
     }
 
@@ -124,10 +217,6 @@ impl Mesh {
             {
                 self.links.remove(&conn);
                 member.links.abort(conn);
-                let links = &self.links;
-                self.last_sent.retain(|&id, _| {
-                    member.line_of(id).is_some() || links.values().any(|link| link.peer == Some(id))
-                });
             }
         }
         heard
@@ -135,23 +224,21 @@ impl Mesh {
 
     /// Takes one step on a link. Returns whether another may be possible.
     fn read(&mut self, conn: ConnId, member: &mut Member, heard: &mut Vec<Heard>) -> Decoded<bool> {
-        let (known_version, reconfig) = (member.membership().version, member.ensemble.reconfig);
         let channel = self.links.get_mut(&conn).expect("it is being read");
         let link = member.links.get(conn);
         let mut input = Reader::new(&link.input);
         match (channel.peer, channel.greeted) {
             (Some(from), true) => {
-                let (notification, text) = Notification::decode(&mut input)?;
+                let (notification, sender) = Notification::decode(&mut input)?;
                 // Parsing costs far more than all the rest, and the text is nearly always ours.
-                let is_ours = text.ends_with(format!("version={:x}", known_version.0).as_bytes());
-                let membership = (reconfig && !is_ours)
-                    .then(|| Membership::parse(text).ok())
-                    .flatten();
-                let membership = membership.filter(|theirs| theirs.version > known_version);
+                let text = Some(sender.membership)
+                    .filter(|&text| text != member.ensemble.membership.text().as_bytes());
                 heard.push(Heard {
+                    conn,
                     from,
                     notification,
-                    membership,
+                    claim: Claim::decode(&mut Reader::new(sender.claim))?,
+                    membership: text.and_then(|text| Membership::parse(text).ok()),
                 });
                 link.input.advance(link.input.len() - input.rest().len());
                 channel.heard_at = member.now.elapsed;
@@ -181,21 +268,16 @@ impl Mesh {
                     ));
                 }
                 self.gone.remove(&from);
-                // A dial under way is as fresh as any that could replace it.
-                if let Some(old) = self
-                    .link_to(from)
-                    .filter(|old| from > member.id || self.links[old].greeted)
-                {
-                    self.links.remove(&old);
-                    member.links.abort(old);
-                }
                 if from > member.id {
+                    self.drop_links(from, |_, old| old.trust.is_none(), member);
                     self.open(conn, from, member);
                     return Ok(true);
                 }
+                // A dial under way is as fresh as any that could replace it.
+                self.drop_links(from, |_, old| old.greeted, member);
                 self.links.remove(&conn);
                 member.links.abort(conn);
-                if self.link_to(from).is_none() {
+                if self.links_to(from).is_empty() {
                     // Its own line may say 0.0.0.0, so ours is the better guide.
                     self.dial(from, member.election_address(from).or(told), member);
                 }
@@ -206,19 +288,11 @@ impl Mesh {
 
     fn open(&mut self, conn: ConnId, peer: ServerId, member: &mut Member) {
         self.gone.remove(&peer);
-        self.links.insert(
-            conn,
-            Channel {
-                peer: Some(peer),
-                greeted: true,
-                heard_at: member.now.elapsed,
-            },
-        );
-        member
-            .links
-            .get(conn)
-            .output
-            .extend(self.last_sent.get(&peer).into_iter().flatten());
+        self.links
+            .insert(conn, Channel::new(Some(peer), true, member));
+        if let Some(cast) = self.cast {
+            self.write(conn, cast, member);
+        }
     }
 
     fn dial(&mut self, peer: ServerId, address: Option<Address>, member: &mut Member) {
@@ -230,23 +304,35 @@ impl Mesh {
                 Vec::new()
             };
             let conn = member.links.dial(Port::Election, address, opening);
-            self.links.insert(
-                conn,
-                Channel {
-                    peer: Some(peer),
-                    greeted: false,
-                    heard_at: member.now.elapsed,
-                },
-            );
+            self.links
+                .insert(conn, Channel::new(Some(peer), false, member));
         }
     }
 
-    fn link_to(&self, peer: ServerId) -> Option<ConnId> {
-        self.links
-            .iter()
-            .find(|(_, channel)| channel.peer == Some(peer))
-            .map(|(&conn, _)| conn)
+    fn links_to(&self, peer: ServerId) -> Vec<ConnId> {
+        let links = self.links.iter().filter(|(_, it)| it.peer == Some(peer));
+        links.map(|(&conn, _)| conn).collect()
     }
+}
+
+/// What a looking member tells a server whose votes do not count.
+fn without_vote(notification: Notification) -> Notification {
+    match notification.standing {
+        Standing::Looking => Notification {
+            vote: Vote::NONE,
+            ..notification
+        },
+        _ => notification,
+    }
+}
+
+fn encode(notification: Notification, conn: ConnId, member: &mut Member) {
+    let (text, claim) = (member.membership().text(), member.claim().encode());
+    let sender = Sender {
+        membership: text.as_bytes(),
+        claim: &claim,
+    };
+    notification.encode(sender, &mut member.links.get(conn).output);
 }
 
 fn greeting(member: &Member) -> Vec<u8> {

@@ -3,6 +3,9 @@
 //! Inputs only fill buffers. A pass is [`Zab::advance`], which reads them; then the caller handles
 //! the [`Event`]s, applies what is committed and adds its own requests; then [`Zab::flush`].
 
+mod admission;
+mod claim;
+mod divergence;
 mod election;
 mod handover;
 mod journal;
@@ -13,37 +16,42 @@ mod member;
 mod mesh;
 mod messages;
 mod position;
+mod provenance;
 mod requests;
 mod restore;
+mod seat;
+mod start;
+mod trouble;
+mod trust;
 
 use std::time::Duration;
 
-use self::election::Election;
+use self::election::{Election, Terms};
 use self::journal::Journal;
 use self::leader::Leader;
 use self::learner::Learner;
 use self::member::Member;
-use self::mesh::{Heard, Mesh};
+use self::mesh::Mesh;
 pub use self::messages::{Effect, Event};
 pub use self::position::Position;
-use crate::config::{Config, Ensemble, Membership};
-use crate::hard_state::HardState;
+pub use self::start::Start;
+use self::trouble::Outage;
+use crate::config::{Config, Ensemble};
+use crate::hard_state::{Doubt, HardState};
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
-use crate::limits::{HISTORY_BYTES, txn_bytes_max};
-use crate::metrics::{Mode, SyncCounts};
+use crate::metrics::Mode;
 use crate::state::State;
 use crate::store::keeper::Part;
 use crate::time::Now;
 use crate::transport::{LinkEvent, Port};
 use crate::txn::Txns;
-use crate::wire::election::{Notification, Standing, Vote};
+use crate::wire::election::{Notification, Standing};
 
-/// The id in a standalone server's session ids, as in ZooKeeper.
-const STANDALONE_ID: ServerId = ServerId(1);
 /// After a role that never served, so that a fault that repeats cannot spin.
 const RETRY_DELAY: Duration = Duration::from_millis(50);
-/// Beyond a txn or a request: the fields around it, or a ping's sessions.
-const PACKET_SLACK_BYTES: usize = 1 << 20;
+/// From so many such roles in a row, the delay doubles, up to this.
+const FAILURES_BEFORE_BACKOFF: u32 = 4;
+const RETRY_DELAY_MAX: Duration = Duration::from_millis(800);
 
 /// Why a role ends.
 struct Leave {
@@ -82,51 +90,16 @@ pub struct Zab {
     role: Role,
     /// Put off until the flush, so that clients still hear of what the role committed last.
     leaving: Option<Leave>,
+    outage: Outage,
+    concessions: admission::Concessions,
     initial_counter: u32,
 }
 
 impl Zab {
     /// `state` has applied the whole log.
-    pub fn new(config: &Config, state: &State, hard_state: HardState, now: Now) -> Zab {
-        let (last, epochs) = (state.zxid, hard_state.epochs());
-        let solo = || Ensemble::new(STANDALONE_ID, Membership::solo(STANDALONE_ID), config.tick);
-        let mut ensemble = config.ensemble.clone().unwrap_or_else(solo);
-        ensemble
-            .next
-            .take_if(|next| next.version <= ensemble.membership.version);
-        let is_standalone = config.ensemble.is_none();
-        let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
-        let mut member = Member {
-            id: ensemble.my_id,
-            is_standalone,
-            logs_in: (config.security.member_sasl.as_ref()).is_some_and(|it| it.login.is_some()),
-            tick: config.tick,
-            txn_bytes_max,
-            packet_bytes_max: txn_bytes_max + PACKET_SLACK_BYTES,
-            now,
-            // Whatever the files say, its next epoch must be above all that they hold.
-            accepted_epoch: epochs.0.max(epochs.1).max(last.epoch()),
-            current_epoch: epochs.1,
-            round: 0,
-            vote: Vote::NONE,
-            needs_snap_in: None,
-            is_repairing: hard_state.is_damaged(),
-            is_disk_full: false,
-            is_retiring: false,
-            has_yielded: false,
-            contact: None,
-            touched: Default::default(),
-            journal: Journal::new(last, if is_standalone { 0 } else { HISTORY_BYTES }),
-            links: Default::default(),
-            storing: 0,
-            restoring: None,
-            counts: SyncCounts::default(),
-            warnings: Default::default(),
-            effects: Vec::new(),
-            events: Vec::new(),
-            ensemble,
-        };
-        let role = match is_standalone {
+    pub fn new(config: &Config, state: &State, start: Start, now: Now) -> Zab {
+        let mut member = Member::start(config, state, start, now);
+        let role = match member.is_standalone {
             true => Role::Leading(Leader::standalone(&mut member)),
             false => Role::Looking(Election::new(&member, Duration::ZERO)),
         };
@@ -135,12 +108,19 @@ impl Zab {
             mesh: Mesh::default(),
             role,
             leaving: None,
+            outage: Outage::starting(now.elapsed),
+            concessions: Default::default(),
             initial_counter: config.initial_counter,
         }
     }
 
+    /// Whether it waits for a leader to confirm or replace a history that it once had.
     pub fn is_repairing(&self) -> bool {
-        self.member.is_repairing
+        !matches!(self.hard_state().doubt, None | Some(Doubt::Empty))
+    }
+
+    pub fn hard_state(&self) -> &HardState {
+        &self.member.hard
     }
 
     pub fn is_disk_full(&self) -> bool {
@@ -163,6 +143,7 @@ impl Zab {
     /// `None` while this member is not serving.
     pub fn mode(&self) -> Option<Mode> {
         match &self.role {
+            _ if self.member.hard.doubt.is_some() => None,
             Role::Leading(_) if self.member.is_standalone => Some(Mode::Standalone),
             Role::Leading(leader) if leader.is_serving() => Some(Mode::Leader),
             Role::Learning(learner) if learner.is_serving() && learner.is_observer => {
@@ -187,11 +168,11 @@ impl Zab {
     }
 
     pub fn epoch(&self) -> Epoch {
-        self.member.current_epoch
+        self.member.hard.current_epoch
     }
 
     #[cfg(test)]
-    pub fn counts(&self) -> SyncCounts {
+    pub fn counts(&self) -> crate::metrics::SyncCounts {
         self.member.counts
     }
 
@@ -231,19 +212,19 @@ impl Zab {
 
     /// The oldest change that the store was asked for is durable.
     pub fn note_stored(&mut self) {
-        self.member.storing -= 1;
+        self.member.note_stored();
     }
 
     /// `state` is absent if the log could not be cut there, and is as it was.
     pub fn note_truncated(&mut self, state: Option<Box<State>>) {
         let member = &mut self.member;
-        member.storing -= 1;
+        member.note_stored();
         match state {
             Some(state) => {
                 member.journal.restart(state.zxid);
                 member.events.push(Event::Replaced(state));
             }
-            None => member.needs_snap_in = Some(member.accepted_epoch),
+            None => member.needs_snap_in = Some(member.hard.accepted_epoch),
         }
     }
 
@@ -270,9 +251,12 @@ impl Zab {
                     member.links.abort(conn);
                 }
             }
-            if let Some(leader) = election.advance(&mut self.mesh, member) {
-                self.take_role(leader);
+            match election.advance(&mut self.mesh, member) {
+                Some(terms) => self.take_role(terms),
+                None => self.log_trouble(),
             }
+        } else if self.member.hard.doubt.is_none() {
+            self.forget_old_repairs();
         }
         let result = match &mut self.role {
             Role::Looking(_) | Role::Retired => Ok(()),
@@ -293,6 +277,7 @@ impl Zab {
     /// Ends a pass. Returns whether another is needed at once.
     pub fn flush(&mut self, state: &State, emit: impl FnMut(Effect)) -> bool {
         let mut again = false;
+        self.member.applied = (state.zxid, state.last_write());
         if let (Role::Leading(leader), None) = (&mut self.role, &self.leaving) {
             let had_room = leader.has_room(&self.member);
             self.leaving = leader.flush(state, &mut self.member).err();
@@ -308,26 +293,6 @@ impl Zab {
         again || !member.events.is_empty()
     }
 
-    fn consider(
-        &mut self,
-        Heard {
-            from,
-            notification,
-            membership,
-        }: Heard,
-    ) {
-        let member = &mut self.member;
-        if let Role::Looking(election) = &mut self.role {
-            if membership.is_some_and(|newer| member.activate(newer)) {
-                election.restart(member);
-            }
-            election.hear(from, notification, &mut self.mesh, member);
-        } else if notification.standing == Standing::Looking && !member.is_repairing {
-            let ours = self.notification();
-            self.mesh.send(from, ours, &mut self.member);
-        }
-    }
-
     fn notification(&self) -> Notification {
         Notification {
             standing: match &self.role {
@@ -341,23 +306,39 @@ impl Zab {
         }
     }
 
-    fn take_role(&mut self, leader: ServerId) {
+    fn take_role(&mut self, terms: Terms) {
         let member = &mut self.member;
-        (member.vote.leader, member.has_yielded) = (leader, false);
+        (member.vote.leader, member.has_yielded) = (terms.leader, false);
         member.events.push(Event::Stopped);
-        self.role = match leader == member.id {
+        self.mesh.end_election();
+        self.role = match terms.leader == member.id {
             true => Role::Leading(Leader::new(member, self.initial_counter)),
-            false => Role::Learning(Learner::new(leader, member)),
+            false => Role::Learning(Learner::new(terms, member)),
         };
         // A member that is still looking would otherwise find out only when it next asks.
-        if member.is_voter(member.id) && !member.is_repairing {
+        if member.is_voter(member.id) && self.backs_its_leader() {
             self.mesh.announce(self.notification(), &mut self.member);
         }
     }
 
+    /// Whether others may count it towards its leader's quorum.
+    fn backs_its_leader(&self) -> bool {
+        !matches!(&self.role, Role::Learning(learner) if !learner.may_promise())
+    }
+
     fn leave(&mut self, Leave { why, leader }: Leave) {
-        let has_served = self.mode().is_some();
+        let has_served = match &self.role {
+            Role::Leading(leader) => leader.is_serving(),
+            Role::Learning(learner) => learner.is_serving(),
+            Role::Looking(_) | Role::Retired => false,
+        };
         let member = &mut self.member;
+        if has_served {
+            self.outage = Outage::starting(member.now.elapsed);
+        } else {
+            self.outage.failures += 1;
+            self.outage.last_failure = Some(why.clone());
+        }
         let role = if let Role::Leading(leader) = &mut self.role {
             leader.resign(member);
             "leader"
@@ -375,19 +356,19 @@ impl Zab {
             .into_iter()
             .for_each(|conn| member.links.close(conn));
         member.events.push(Event::Stopped);
+        let doublings = self.outage.failures.saturating_sub(FAILURES_BEFORE_BACKOFF);
+        let delay = match has_served {
+            true => Duration::ZERO,
+            false => {
+                RETRY_DELAY_MAX.min(RETRY_DELAY.saturating_mul(2_u32.saturating_pow(doublings)))
+            }
+        };
         match leader {
             _ if member.is_retiring => self.finish_retiring(),
-            Some(leader) => self.take_role(leader),
-            None => {
-                self.role = Role::Looking(Election::new(
-                    member,
-                    if has_served {
-                        Duration::ZERO
-                    } else {
-                        RETRY_DELAY
-                    },
-                ))
+            Some(leader) if !member.is_diverged() => {
+                self.take_role(Terms::named(leader, &self.member))
             }
+            _ => self.role = Role::Looking(Election::new(member, delay)),
         }
     }
 }

@@ -5,10 +5,9 @@
 //! every learner gets a SNAP; if it does not, the new leader's SNAP undoes the restore.
 
 use super::leader::Leader;
-use super::{Effect, Event, Leave, Role, Zab};
+use super::{Event, Leave, Role, Zab};
 use crate::id::Epoch;
 use crate::state::State;
-use crate::store::keeper::Rewrite;
 
 pub enum Restoring {
     /// Until all that was proposed is applied and durable.
@@ -21,11 +20,14 @@ impl Zab {
     pub fn restore(&mut self, mut state: Box<State>, epoch: Epoch) {
         let member = &mut self.member;
         if member.is_standalone {
-            let next = member.current_epoch.max(Epoch(epoch.0 + 1));
+            let next = member.hard.current_epoch.max(Epoch(epoch.0 + 1));
             member.save_epochs(next, next);
         } else {
             state.show_membership(member.membership(), member.now.wall_ms);
-            member.save_epochs(member.accepted_epoch.max(epoch), member.current_epoch);
+            member.save_epochs(
+                member.hard.accepted_epoch.max(epoch),
+                member.hard.current_epoch,
+            );
         }
         member.restoring = Some(Restoring::Draining(state));
     }
@@ -42,10 +44,7 @@ impl Zab {
         member.restoring = match (member.restoring.take(), &mut self.role) {
             (Some(Restoring::Draining(mut state)), Role::Leading(leader)) if is_drained => {
                 state.zxid = leader.take_zxid();
-                member.store(Effect::Rewrite(Rewrite::Install(
-                    state.freeze(),
-                    member.hard_state(),
-                )));
+                member.install(&state);
                 Some(Restoring::Storing(state))
             }
             (

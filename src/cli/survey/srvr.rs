@@ -11,7 +11,7 @@ use crate::tls::{Context, Stream};
 
 /// Far more than any answer that is asked for here; anything longer is another program's.
 const REPLY_BYTES_MAX: usize = 1 << 20;
-const SHOWN_CHARS_MAX: usize = 200;
+const SHOWN_CHARS_MAX: usize = 2000;
 
 /// Where and how a server is asked.
 pub struct Door<'a> {

@@ -1,5 +1,7 @@
 //! Who belongs to an ensemble, and which sets of them are a quorum.
 
+mod compare;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 

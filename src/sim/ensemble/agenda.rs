@@ -32,6 +32,7 @@ pub enum Event {
     },
     Client(usize),
     Fault,
+    Operator,
     FreeSpace(usize),
     Calm,
     Inspect,

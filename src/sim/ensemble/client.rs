@@ -133,7 +133,7 @@ impl Client {
             39 => Request::Ping,
             14..18 => Request::Edit(vec![self.draw_edit(world), self.draw_edit(world)]),
             18..24 => Request::Sync,
-            24 if world.plan.reconfig => draw_reconfig(&world.plan, agenda),
+            24 if world.plan.reconfigures => draw_reconfig(&world.plan, agenda),
             _ => Request::Get {
                 key: agenda.below(PATHS.len()),
                 watch: agenda.one_in(2),
@@ -161,6 +161,9 @@ impl Client {
     fn dial(&mut self, world: &mut Shared) {
         let (agenda, host) = (&mut world.agenda, Host::Client(self.index));
         let server = agenda.below(world.plan.servers);
+        if world.away.contains(&server) {
+            return;
+        }
         self.link = Some(Link {
             socket: world.network.dial(host, server, None, agenda),
             dialed_at: agenda.now,

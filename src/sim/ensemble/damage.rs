@@ -67,7 +67,11 @@ pub fn is_flawless(machine: &Machine) -> bool {
 pub fn strike(server: &mut Server, world: &mut Shared) {
     let (machine, agenda) = (&server.machine, &mut world.agenda);
     let files = targets(&machine.disk);
-    if world.wounded.is_some() || files.is_empty() || !machine.disk.is_at_rest() {
+    if world.wounded.is_some()
+        || world.is_mistaken
+        || files.is_empty()
+        || !machine.disk.is_at_rest()
+    {
         return;
     }
     let (file, blocks) = &files[agenda.below(files.len())];

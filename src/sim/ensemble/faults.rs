@@ -126,7 +126,10 @@ impl Fault {
                 machine.disk.fail_after(1 + agenda.below(12) as u64);
                 machine.has_io_error = true;
             }
-            Fault::Rot | Fault::Damage if !world.plan.survives_damage() => {}
+            // With a member that has never had data, damage to another is a second fault.
+            Fault::Rot | Fault::Damage
+                if !world.plan.survives_damage()
+                    || servers.iter().any(|it| !it.machine.has_served) => {}
             Fault::Rot => damage::strike(&mut servers[victim], world),
             Fault::Damage => {
                 let machine = &mut servers[victim].machine;

@@ -13,7 +13,7 @@ use super::request::Request;
 use super::tally::Path;
 use crate::config::{Ensemble, Membership};
 use crate::id::{Epoch, SessionId, Zxid};
-use crate::state::State;
+use crate::state::{Divergence, State};
 use crate::txn::{Change, Txn};
 use crate::wire::codes::Code;
 
@@ -50,7 +50,9 @@ pub struct Session {
 }
 
 pub struct History {
-    is_standalone: bool,
+    pub is_standalone: bool,
+    /// From then on a leader's tree may have been wrong, and so the digests in its txns.
+    pub distrusts_digests: bool,
     /// With when it began to serve.
     leaders: BTreeMap<Epoch, (Leader, Duration)>,
     proposals: BTreeMap<Zxid, Proposal>,
@@ -67,6 +69,7 @@ impl History {
         let state = State::empty_at(start);
         History {
             is_standalone: plan.is_standalone(),
+            distrusts_digests: false,
             leaders: BTreeMap::new(),
             proposals: BTreeMap::new(),
             committed: BTreeMap::from([(start, state.tree.digest())]),
@@ -179,7 +182,10 @@ impl History {
         assert!(zxid.follows(self.state.zxid), "history has a gap at {zxid}");
         assert!(!proposal.is_early, "{zxid} expires session {id} early");
         let was_open = self.state.sessions.contains_key(&id);
-        self.state.apply(&txn, &mut ()).unwrap();
+        match self.state.apply(&txn, &mut ()) {
+            Err(Divergence::Digest(_)) if self.distrusts_digests => {}
+            applied => applied.unwrap(),
+        }
         self.committed.insert(zxid, self.state.tree.digest());
         match txn.change {
             Change::CreateSession { .. } => return assert!(!was_open, "{id} is made twice"),

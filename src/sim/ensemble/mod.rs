@@ -12,6 +12,7 @@ mod inbox;
 mod matrix;
 mod model;
 mod network;
+mod operator;
 mod plan;
 mod process;
 mod request;

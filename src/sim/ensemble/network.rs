@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::agenda::{Agenda, Event, ms, us};
-use super::plan::SERVERS_MAX;
+use super::plan::{OTHER_SERVERS, SERVERS_MAX};
 use crate::transport::Port;
 
 pub const DIAL_TIMEOUT: Duration = ms(500);
@@ -15,6 +15,7 @@ pub const DIAL_TIMEOUT: Duration = ms(500);
 pub enum Host {
     Server(usize),
     Client(usize),
+    Visitor,
 }
 
 /// The two ends of a connection differ in the lowest bit.
@@ -58,7 +59,7 @@ pub struct Network {
     cuts: Vec<(Host, Host, Duration)>,
     slow_until: Duration,
     /// Nothing answers for these, not even with a refusal.
-    pub unpowered: [bool; SERVERS_MAX],
+    pub unpowered: [bool; SERVERS_MAX + OTHER_SERVERS],
 }
 
 impl Network {

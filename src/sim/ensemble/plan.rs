@@ -1,17 +1,21 @@
 //! What a seed draws before it starts. Runs differ in kind, not only in luck: a rare path shows
 //! when the faults that would hide it are left out.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
 use super::agenda::{Agenda, ms};
 use super::faults::Fault;
+use super::operator::Mistake;
 use crate::config::{Address, Config, Ensemble, History, Membership};
 use crate::id::ServerId;
 use crate::store::Layout;
 use crate::transport::Port;
 
 pub const SERVERS_MAX: usize = 5;
+/// Of a second ensemble. They come after the first one's servers, and run only for the operator.
+pub const OTHER_SERVERS: usize = 3;
 pub const TICK: Duration = ms(200);
 pub const SYNC_LIMIT: Duration = ms(600);
 pub const SESSION_TIMEOUT: Duration = ms(2000);
@@ -26,6 +30,10 @@ pub struct Plan {
     /// The first membership. Servers beyond it wait, as observers, for a reconfig to add them.
     pub members: Vec<String>,
     pub reconfig: bool,
+    /// Whether clients ask for reconfigs.
+    pub reconfigures: bool,
+    /// Those that the operator may make.
+    pub mistakes: Vec<Mistake>,
     /// Whether each reconfig lists a whole membership of three voters or more.
     pub keeps_three_voters: bool,
     pub clients: usize,
@@ -62,6 +70,10 @@ impl Plan {
             _ => (3, 0),
         };
         let reconfig = voters > 1 && agenda.one_in(3);
+        let has_operator = voters > 2 && !agenda.one_in(3);
+        let reconfigures = reconfig && (!has_operator || agenda.one_in(2));
+        let mistakes = (0..2 * usize::from(has_operator)).map(|_| agenda.pick(&Mistake::ALL));
+        let mistakes = Vec::from_iter(mistakes);
         let listed = voters + observers;
         let mut members = Vec::from_iter((0..listed).map(|server| line(server, server >= voters)));
         if voters == 5 && agenda.one_in(4) {
@@ -72,10 +84,12 @@ impl Plan {
         faults.push(agenda.pick(&Fault::ALL));
         let readers = agenda.below(3);
         Plan {
-            servers: if reconfig { SERVERS_MAX } else { listed },
+            servers: if reconfigures { SERVERS_MAX } else { listed },
             members,
             reconfig,
-            keeps_three_voters: agenda.one_in(3),
+            reconfigures,
+            mistakes,
+            keeps_three_voters: has_operator || agenda.one_in(3),
             clients: readers + 1 + agenda.below(3),
             readers,
             think: ms(agenda.pick(&[30, 100, 300, 600])),
@@ -106,6 +120,8 @@ impl Plan {
             servers: 3,
             members: Vec::from_iter((0..3).map(|server| line(server, false))),
             reconfig: false,
+            reconfigures: false,
+            mistakes: Vec::new(),
             clients: 5,
             readers: 0,
             think: ms(30),
@@ -128,7 +144,7 @@ impl Plan {
     pub fn survives_damage(&self) -> bool {
         let all = self.membership();
         let is_spare = |lost| all.is_quorum(|id| id != lost);
-        (!self.reconfig || self.keeps_three_voters) && all.voters().all(is_spare)
+        (!self.reconfigures || self.keeps_three_voters) && all.voters().all(is_spare)
     }
 
     /// Whether what a client sends always gets to its server soon.
@@ -143,16 +159,38 @@ impl Plan {
     }
 
     pub fn membership(&self) -> Membership {
-        Membership::parse(self.members.join("\n").as_bytes()).unwrap()
+        parse(&self.members)
+    }
+
+    pub fn other_servers(&self) -> Range<usize> {
+        self.servers..self.servers + OTHER_SERVERS
+    }
+
+    /// The inverse of the addresses in [`line`], with `t` as a second name for each host, and of
+    /// those in [`other_lines`].
+    pub fn resolve(&self, address: &Address) -> Option<(usize, Port)> {
+        let (name, id) = address.host.split_at(1);
+        let first = if name == "o" { self.servers } else { 0 };
+        let server = first + id.parse::<usize>().ok()? - 1;
+        match address.port {
+            QUORUM_PORT => Some((server, Port::Quorum)),
+            _ => Some((server, Port::Election)),
+        }
     }
 
     pub fn config(&self, server: usize) -> Config {
+        if let Some(place) = server.checked_sub(self.servers) {
+            return self.config_with(place, parse(&other_lines()));
+        }
         let mut membership = self.membership();
         let joiner = || line(server, true);
         if !membership.members.contains_key(&id(server)) {
-            let text = [self.members.join("\n"), joiner()].join("\n");
-            membership = Membership::parse(text.as_bytes()).unwrap();
+            membership = parse(&[self.members.join("\n"), joiner()]);
         }
+        self.config_with(server, membership)
+    }
+
+    pub fn config_with(&self, server: usize, membership: Membership) -> Config {
         let ensemble = Ensemble {
             init_limit: 2 * self.sync_limit,
             sync_limit: self.sync_limit,
@@ -198,11 +236,10 @@ pub fn line(server: usize, is_observer: bool) -> String {
     format!("server.{id}=s{id}:{QUORUM_PORT}:{ELECTION_PORT}:{kind};2181")
 }
 
-/// The inverse of the addresses in [`line`].
-pub fn resolve(address: &Address) -> Option<(usize, Port)> {
-    let id: usize = address.host.strip_prefix('s')?.parse().ok()?;
-    match address.port {
-        QUORUM_PORT => Some((id - 1, Port::Quorum)),
-        _ => Some((id - 1, Port::Election)),
-    }
+pub fn other_lines() -> Vec<String> {
+    Vec::from_iter((0..OTHER_SERVERS).map(|server| line(server, false).replace("=s", "=o")))
+}
+
+pub fn parse(lines: &[String]) -> Membership {
+    Membership::parse(lines.join("\n").as_bytes()).unwrap()
 }

@@ -74,7 +74,7 @@ fn a_reconfig_outlives_a_leader_with_which_only_the_newcomer_has_synced() {
     let lines = Vec::from_iter((0..4).map(|server| plan::line(server, false)));
     let mut next = Membership::parse(lines.join("\n").as_bytes()).unwrap();
     next.version = Zxid::new(Epoch(1), 1);
-    for server in &mut world.servers {
+    for server in &mut world.servers[..4] {
         server.stop(Stop::Kill, &mut world.shared);
         server.machine.save_membership(next.clone(), false);
     }

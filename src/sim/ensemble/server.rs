@@ -40,6 +40,14 @@ pub struct Machine {
     /// The failure that the disk has in store leaves the power on.
     pub has_io_error: bool,
     pub is_damage_due: bool,
+    /// The operator has stopped it, and will start it.
+    pub is_held_down: bool,
+    /// Since the operator last changed anything here.
+    pub has_served: bool,
+    /// The last txn in its tree when that was made wrong.
+    pub wrong_at: Option<Zxid>,
+    /// Its dials to the first server reach the second.
+    pub misroute: Option<(usize, usize)>,
 }
 
 pub struct Server {
@@ -96,6 +104,10 @@ impl Server {
             hung_disk_until: Duration::ZERO,
             has_io_error: false,
             is_damage_due: false,
+            is_held_down: index >= plan.servers,
+            has_served: false,
+            wrong_at: None,
+            misroute: None,
         };
         Server {
             machine,
@@ -104,12 +116,16 @@ impl Server {
     }
 
     pub fn boot(&mut self, world: &mut Shared) {
+        if self.machine.is_held_down || self.process.is_some() {
+            return;
+        }
+        let ambush = world.ambush(self.machine.index);
         if std::mem::take(&mut self.machine.is_damage_due) && !world.is_calm {
             damage::strike(self, world);
         }
         let (machine, agenda) = (&mut self.machine, &mut world.agenda);
         world.network.unpowered[machine.index] = false;
-        if !world.is_calm && world.plan.ambush.is_some_and(|odds| agenda.one_in(odds)) {
+        if ambush.is_some_and(|odds| agenda.one_in(odds)) {
             machine.disk.fail_after(1 + agenda.below(12) as u64);
         }
         match Process::start(machine, agenda) {
@@ -179,7 +195,7 @@ impl Server {
         };
         let (id, epoch, last) = (zab.id(), zab.epoch().0, zab.journal().last);
         let (leads, is_looking) = (zab.leads(), zab.looking_since().is_some());
-        tracing::info!(%id, epoch, %last, leads, is_looking, mode = ?zab.mode());
+        tracing::info!(%id, epoch, %last, leads, is_looking, mode = ?zab.mode(), trouble = zab.trouble());
         for membership in [&zab.ensemble().membership]
             .into_iter()
             .chain(&zab.ensemble().next)

@@ -45,10 +45,30 @@ paths! {
     DiskFull: "full disks",
     Refused: "writes refused by closing",
     IoError: "stops on an I/O error",
+    Emptied: "disks emptied",
+    Restored: "members restored",
+    Salvaged: "members salvaged",
+    CopiedFromPeer: "stores copied between members",
+    CopiedFromOther: "stores copied between ensembles",
+    Crossed: "addresses crossed",
+    StartedAlone: "members started alone",
+    ToldToRepair: "repairs that a member asked for",
+    ScaledDown: "ensembles scaled to one and back",
+    Renamed: "ensembles given new addresses",
+    Shortened: "server lists shortened",
+    Staged: "staging copies",
+    WrongFollower: "followers with a wrong tree",
+    WrongLeader: "leaders with a wrong tree",
 }
 
-#[derive(Default, PartialEq)]
+#[derive(PartialEq)]
 pub struct Tally([u64; Path::ALL.len()]);
+
+impl Default for Tally {
+    fn default() -> Tally {
+        Tally([0; Path::ALL.len()])
+    }
+}
 
 impl Tally {
     pub fn note(&mut self, path: Path) {

@@ -1,5 +1,6 @@
 //! One seed's run: faults under load, then calm, until all is as it should be.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::agenda::{Agenda, Event, ms};
@@ -7,6 +8,7 @@ use super::client::Client;
 use super::damage;
 use super::history::History;
 use super::network::{Host, Network};
+use super::operator::Operator;
 use super::plan::{self, Plan, SYNC_LIMIT};
 use super::server::Server;
 use super::tally::Tally;
@@ -34,9 +36,24 @@ pub struct Shared {
     pub settled_at: Duration,
     /// The member whose files have been damaged, until it is whole again.
     pub wounded: Option<usize>,
+    /// The operator has made a mistake that is not wholly undone.
+    pub is_mistaken: bool,
+    /// The operator is in a step that no server can make safe through other faults.
+    pub is_careful: bool,
+    /// Servers that run outside the ensemble: no client goes there, and `history` is not theirs.
+    pub away: BTreeSet<usize>,
 }
 
 impl Shared {
+    pub fn may_have_faults(&self) -> bool {
+        !self.is_careful && self.agenda.now < self.plan.faults_end && !self.is_calm
+    }
+
+    /// The odds of a crash at one of this server's writes.
+    pub fn ambush(&self, server: usize) -> Option<u32> {
+        (self.plan.ambush).filter(|_| self.may_have_faults() && !self.away.contains(&server))
+    }
+
     pub fn settled_after(fault_end: Duration) -> Duration {
         fault_end + 2 * SYNC_LIMIT
     }
@@ -46,6 +63,7 @@ pub struct World {
     pub shared: Shared,
     pub servers: Vec<Server>,
     clients: Vec<Client>,
+    pub operator: Operator,
 }
 
 #[derive(PartialEq)]
@@ -60,27 +78,33 @@ impl World {
         let mut agenda = Agenda::new(seed);
         let plan = draw(&mut agenda);
         tracing::info!("{plan:#?}");
-        let servers = Vec::from_iter((0..plan.servers).map(|index| Server::new(index, &plan)));
+        let servers =
+            Vec::from_iter((0..plan.other_servers().end).map(|index| Server::new(index, &plan)));
         let clients = Vec::from_iter((0..plan.clients).map(Client::new));
         let boots = (0..plan.servers).map(Event::Boot);
         for event in boots.chain((0..plan.clients).map(Event::Client)) {
             agenda.within(ms(1)..ms(200), event);
         }
         agenda.within(ms(100)..ms(1000), Event::Fault);
+        agenda.within(ms(100)..ms(1000), Event::Operator);
         agenda.at(plan.faults_end, Event::Calm);
         let shared = Shared {
             history: History::new(&plan, servers[0].machine.first_zxid()),
+            away: plan.other_servers().collect(),
             plan,
             agenda,
             network: Network::default(),
             is_calm: false,
             settled_at: Duration::ZERO,
             wounded: None,
+            is_mistaken: false,
+            is_careful: false,
         };
         World {
             shared,
             servers,
             clients,
+            operator: Operator::default(),
         }
     }
 
@@ -135,6 +159,7 @@ impl World {
                     match host {
                         Host::Server(server) => servers[server].hear(socket, packet, world),
                         Host::Client(client) => self.clients[client].hear(packet, world),
+                        Host::Visitor => self.operator.visitor.hear(packet, world),
                     }
                 }
             }
@@ -155,18 +180,37 @@ impl World {
             Event::Fault if !world.is_calm && !world.plan.faults.is_empty() => {
                 let _span = tracing::info_span!("", ?now).entered();
                 world.wounded.take_if(|server| servers[*server].is_healed());
-                world.agenda.pick(&world.plan.faults).strike(servers, world);
+                if world.may_have_faults() {
+                    let fault = world.agenda.pick(&world.plan.faults);
+                    fault.strike(&mut servers[..world.plan.servers], world);
+                }
                 let gap = world.plan.fault_gap;
                 world.agenda.within(gap / 8..gap, Event::Fault);
             }
             Event::FreeSpace(server) => servers[server].machine.disk.set_capacity(None),
+            Event::Operator if !world.is_calm => {
+                let _span = tracing::info_span!("", ?now).entered();
+                self.operator.act(servers, world);
+                world.agenda.within(ms(10)..ms(80), Event::Operator);
+            }
+            Event::Calm if world.is_mistaken => {
+                if now > world.plan.faults_end + 2 * RECOVERY_MAX {
+                    servers.iter().for_each(Server::describe);
+                    panic!("no progress: the operator's mistake is not undone");
+                }
+                world.agenda.at(now + ms(100), Event::Calm);
+            }
             Event::Calm => {
-                world.is_calm = true;
+                (world.is_calm, world.plan.faults_end) = (true, now);
                 // A power cut that is still waiting for its write is called off.
                 servers.iter().for_each(|server| server.machine.disk.kill());
                 world.agenda.at(now, Event::Inspect);
             }
-            Event::Work { .. } | Event::Stop { .. } | Event::Fault | Event::Inspect => {}
+            Event::Work { .. }
+            | Event::Stop { .. }
+            | Event::Fault
+            | Event::Operator
+            | Event::Inspect => {}
         }
     }
 
@@ -185,7 +229,7 @@ impl World {
             return Err(format!("session {id} has no client, and does not expire"));
         }
         let mut states = Vec::new();
-        for (index, server) in self.servers.iter().enumerate() {
+        for (index, server) in self.servers[..self.shared.plan.servers].iter().enumerate() {
             let id = plan::id(index);
             if !history.membership.members.contains_key(&id) {
                 continue;

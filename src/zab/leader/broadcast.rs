@@ -161,7 +161,7 @@ impl Leader {
 
     /// The last round of pings that a quorum has answered. Those members still followed this
     /// leader after the round began, so no other leader had committed anything by then.
-    fn round_confirmed(&self, member: &Member) -> u64 {
+    pub(super) fn round_confirmed(&self, member: &Member) -> u64 {
         let answered = |id| match id == member.id {
             true => self.round_sent,
             false => self

@@ -31,7 +31,10 @@ impl Leader {
         while let Some(next) = self.next_phase(state, member)? {
             self.phase = next;
         }
-        let (phase, epoch) = (self.phase, member.accepted_epoch);
+        let (phase, epoch) = (self.phase, member.hard.accepted_epoch);
+        let is_waited_for = self.peers.iter().any(|peer| peer.awaits_round.is_some());
+        let confirmed = (is_waited_for && self.is_serving()).then(|| self.round_confirmed(member));
+        let mut has_newcomer = false;
         for peer in &mut self.peers {
             match peer.stage {
                 // It would refuse this epoch for ever. ZooKeeper leaves such a member out.
@@ -40,26 +43,33 @@ impl Leader {
                         && peer.accepted > epoch
                         && member.line_of(peer.id).is_some() =>
                 {
-                    member.save_epochs(peer.accepted, member.current_epoch);
+                    member.save_epochs(peer.accepted, member.hard.current_epoch);
                     return Err(Leave::because(format!(
                         "member {} has accepted a higher epoch",
                         peer.id
                     )));
                 }
                 Stage::Registered if phase >= Phase::AwaitingPromises => {
-                    ToLearner::LeaderInfo(epoch).encode(peer.output(&mut member.links));
+                    let claim = peer.claim.as_ref().map(|_| member.claim().encode());
+                    ToLearner::LeaderInfo(epoch, &claim.unwrap_or_default())
+                        .encode(peer.output(&mut member.links));
                     peer.stage = Stage::Told;
                 }
-                Stage::Promised if phase >= Phase::Syncing => {
+                Stage::Promised if phase >= Phase::Syncing && peer.awaits_round <= confirmed => {
+                    peer.awaits_round = None;
                     start_sync(peer, phase, state, member)
                 }
                 Stage::Synced if phase == Phase::Serving => {
                     ToLearner::UpToDate.encode(peer.output(&mut member.links));
                     (peer.stage, peer.heard_at) = (Stage::Serving, member.now.elapsed);
+                    has_newcomer = true;
                 }
                 _ => {}
             }
             request_feed(peer, state, member);
+        }
+        if has_newcomer {
+            self.review_lineage(member);
         }
         Ok(())
     }
@@ -71,14 +81,16 @@ impl Leader {
         let me = member.id;
         Ok(match self.phase {
             Phase::Discovering => {
-                // A crash may have come between logging a reconfig and saving its file.
+                // A crash may have come between logging a reconfig and saving its file. Under
+                // a static or an edited list, the tree shows only what an earlier list was.
                 let newest = member
                     .memberships()
                     .last()
-                    .map(|membership| membership.version);
+                    .map(|membership| membership.version)
+                    .filter(|&version| version > Zxid::ZERO && !member.is_relisted());
                 if let Some(logged) = state
                     .membership()
-                    .filter(|logged| Some(logged.version) > newest)
+                    .filter(|logged| newest.is_some_and(|newest| logged.version > newest))
                 {
                     member.expect_membership(logged);
                 }
@@ -88,15 +100,16 @@ impl Leader {
                         .iter()
                         .filter(|peer| peer.stage == Stage::Registered)
                         .map(|peer| peer.accepted);
-                    let highest = known.fold(member.accepted_epoch, Epoch::max);
-                    member.save_epochs(Epoch(highest.0 + 1), member.current_epoch);
+                    let highest = known.fold(member.highest_epoch(), Epoch::max);
+                    member.save_epochs(Epoch(highest.0 + 1), member.hard.current_epoch);
                     Phase::SavingAcceptedEpoch
                 })
             }
             Phase::SavingAcceptedEpoch => Some(Phase::AwaitingPromises),
             Phase::AwaitingPromises => {
-                is_backed(self.promised.iter().copied(), member).then(|| {
-                    let epoch = member.accepted_epoch;
+                let is_backed = is_backed(self.promised.iter().copied(), member);
+                (is_backed && self.settle_lineage(member)?).then(|| {
+                    let epoch = member.hard.accepted_epoch;
                     // A membership from a static file gets its first version from its first leader.
                     if member
                         .memberships()
@@ -106,12 +119,17 @@ impl Leader {
                         first.version = Zxid::new(epoch, 0);
                         member.expect_membership(first);
                     }
-                    member.save_epochs(epoch, epoch);
+                    member.expect_governing(&member.membership().clone());
+                    member.confirm_history();
                     Phase::SavingCurrentEpoch
                 })
             }
             Phase::SavingCurrentEpoch => Some(Phase::Syncing),
-            Phase::Syncing if is_backed(self.reached(Stage::Synced), member) => {
+            // So that any later quorum of an earlier list has a member that knows of this one.
+            Phase::Syncing
+                if is_backed(self.reached(Stage::Synced), member)
+                    && member.meets_old_quorums(|id| self.has(id, Stage::Synced)) =>
+            {
                 if let Some(next) = member.ensemble.next.clone() {
                     let successor = self.successor(&next, member);
                     member.activate(next);
@@ -121,13 +139,14 @@ impl Leader {
                 }
                 tracing::info!(
                     "leading epoch {} from txn {}",
-                    member.current_epoch.0,
+                    member.hard.current_epoch.0,
                     state.zxid
                 );
-                self.numbered = Zxid::new(member.current_epoch, self.initial_counter);
+                self.numbered = Zxid::new(member.hard.current_epoch, self.initial_counter);
                 (self.owes.1, self.progress.1) = (member.now.elapsed, member.now.elapsed);
                 member.touched.clear();
-                member.vote.epoch = member.current_epoch.0.into();
+                member.take_seat(None);
+                member.vote.epoch = member.hard.current_epoch.0.into();
                 member.events.push(Event::Serving);
                 Some(Phase::Serving)
             }
@@ -205,8 +224,11 @@ fn is_backed(learners: impl Iterator<Item = (ServerId, bool)> + Clone, member: &
 
 /// Sends a learner what it lacks, NEWLEADER and the open proposals. From then on it gets all that is new.
 fn start_sync(peer: &mut Peer, phase: Phase, state: &State, member: &mut Member) {
-    let (theirs, ours) = (peer.acked, state.zxid);
+    let (theirs, ours, claim) = (peer.acked, state.zxid, member.claim().encode());
     let out = &mut member.links.get(peer.conn).output;
+    if peer.claim.is_some() {
+        ToLearner::Claim(&claim).encode(out);
+    }
     // An empty learner may only be claiming to be, in order to get a SNAP.
     if let Some(missing) = member.journal.history_after(theirs)
         && (theirs != Zxid::ZERO || ours == Zxid::ZERO)
@@ -238,12 +260,12 @@ fn start_sync(peer: &mut Peer, phase: Phase, state: &State, member: &mut Member)
     };
     let is_observer = peer.is_observer;
     let out = peer.output(&mut member.links);
-    // A member that is repairing itself waits for this sign of an established leader.
+    // A member in doubt waits for this sign of an established leader.
     if phase == Phase::Serving {
         ToLearner::Ping(Zxid::ZERO).encode(out);
     }
     ToLearner::NewLeader {
-        epoch: member.current_epoch,
+        epoch: member.hard.current_epoch,
         membership: membership.as_bytes(),
     }
     .encode(out);

@@ -6,6 +6,7 @@
 mod broadcast;
 mod census;
 mod establish;
+mod lineage;
 mod peer;
 mod yielding;
 
@@ -28,10 +29,16 @@ use crate::wire::codes::op;
 use crate::wire::jute::{DecodeError, Reader};
 use crate::wire::quorum::{self, Forwarded, ToLeader, ToLearner};
 
+const FORK_TICKS: u32 = 2;
+
 pub struct Leader {
     phase: Phase,
     /// By when a quorum must have synced.
     deadline: Duration,
+    /// Until then it waits for members of an earlier list, with whom its history need not fork.
+    fork_at: Duration,
+    /// A voter has come with a newer history.
+    is_outdated: bool,
     peers: Vec<Peer>,
     /// Those that accepted this epoch for the first time, with a history no newer than ours,
     /// and whether each is an observer.
@@ -81,6 +88,8 @@ impl Leader {
         Leader {
             phase: Phase::Discovering,
             deadline: member.now.elapsed + member.ensemble.init_limit,
+            fork_at: member.now.elapsed + FORK_TICKS * member.tick,
+            is_outdated: false,
             peers: Vec::new(),
             promised: BTreeSet::new(),
             numbered: member.journal.last,
@@ -100,7 +109,10 @@ impl Leader {
 
     /// It has no one to agree an epoch with, and goes on in the one that it stored.
     pub fn standalone(member: &mut Member) -> Leader {
-        let numbered = member.journal.last.max(Zxid::new(member.current_epoch, 0));
+        let numbered = member
+            .journal
+            .last
+            .max(Zxid::new(member.hard.current_epoch, 0));
         member.events.push(Event::Serving);
         Leader {
             phase: Phase::Serving,
@@ -191,6 +203,11 @@ impl Leader {
         self.follower(id, stage).is_some()
     }
 
+    pub fn is_followed_by_all_but(&self, absent: ServerId, member: &Member) -> bool {
+        let mut others = member.other_voters().into_iter();
+        self.is_serving() && others.all(|id| id == absent || self.has(id, Stage::Serving))
+    }
+
     fn is_superseded(&self, at: usize) -> bool {
         let peer = &self.peers[at];
         peer.stage > Stage::Connected
@@ -233,6 +250,7 @@ impl Leader {
                     observer,
                     accepted,
                     membership_version,
+                    claim,
                 },
             ) => {
                 (peer.id, peer.is_observer, peer.accepted) = (id, observer, accepted);
@@ -241,20 +259,27 @@ impl Leader {
                         "its id or epoch is impossible; give each member its own myid".into(),
                     );
                 }
+                self.vet(at, claim, member)?;
                 if membership_version > member.membership().version {
                     return Err("it knows a newer membership".into());
                 }
-                peer.stage = Stage::Registered;
+                self.peers[at].stage = Stage::Registered;
             }
             (Stage::Told, ToLeader::AckEpoch { last, current }) => {
                 (peer.stage, peer.acked) = (Stage::Promised, last);
+                if current.is_some() || self.promised.contains(&(peer.id, peer.is_observer)) {
+                    peer.awaits_round = None;
+                }
                 if let Some(current) = current.filter(|_| self.phase == Phase::AwaitingPromises) {
                     // A newcomer that an open reconfig needs cannot stand, yet may be alone in
                     // having synced with a leader that has gone. With the same last txn it has the
                     // same history, and so vouches for nothing that this member lacks.
                     let is_newcomer = !member.membership().is_voter(peer.id);
                     let is_same = is_newcomer && last == member.journal.last;
-                    if !is_same && (current, last) > (member.current_epoch, member.journal.last) {
+                    if !is_same
+                        && (current, last) > (member.hard.current_epoch, member.journal.last)
+                    {
+                        self.is_outdated |= member.is_voter(peer.id);
                         return Err("its history is newer than this leader's".into());
                     }
                     self.promised.insert((peer.id, peer.is_observer));
@@ -262,7 +287,7 @@ impl Leader {
             }
             (stage, ToLeader::Ack(zxid))
                 if stage >= Stage::Syncing
-                    && zxid.epoch() == member.current_epoch
+                    && zxid.epoch() == member.hard.current_epoch
                     && zxid.counter() == 0 =>
             {
                 if peer.feed.is_some() {

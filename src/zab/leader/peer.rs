@@ -8,6 +8,7 @@ use bytes::Bytes;
 use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::state::FrozenState;
 use crate::wire::quorum::{Forwarded, ToLearner};
+use crate::zab::claim::Claim;
 use crate::zab::links::Links;
 use crate::zab::member::Member;
 
@@ -22,6 +23,12 @@ pub struct Peer {
     pub id: ServerId,
     pub is_observer: bool,
     pub stage: Stage,
+    /// As of its first packet. ZooKeeper makes none.
+    pub claim: Option<Claim>,
+    pub is_proven: bool,
+    /// Set while it is in doubt and has promised nothing: the round of pings that a quorum must
+    /// answer before it is sent a history.
+    pub awaits_round: Option<u64>,
     /// Its accepted epoch, from its first packet.
     pub accepted: Epoch,
     /// The end of its log: as it reported it, and then as far as it has acknowledged.
@@ -101,6 +108,9 @@ impl Peer {
             id: ServerId(i64::MIN),
             is_observer: false,
             stage: Stage::Connected,
+            claim: None,
+            is_proven: false,
+            awaits_round: None,
             accepted: Epoch(0),
             acked: Zxid::ZERO,
             heard_at: now,

@@ -53,12 +53,12 @@ impl Learner {
 
     /// Begins a DIFF, or a TRUNC to `cut`.
     pub(super) fn start_from(&mut self, cut: Option<Zxid>, member: &mut Member) {
-        let (epoch, last) = (member.accepted_epoch, member.journal.last);
+        let (epoch, last) = (member.hard.accepted_epoch, member.journal.last);
         self.stage = Stage::CatchingUp;
         self.method = if cut.is_some() { "TRUNC" } else { "DIFF" };
         match cut {
             // The leader takes this member for empty, as it was told to.
-            _ if member.wants_snap() => {
+            _ if self.wants_snap => {
                 self.incoming = Some(Box::new(Incoming {
                     state: State::default(),
                     open: VecDeque::new(),
@@ -80,14 +80,14 @@ impl Learner {
         let txn = Txn::decode(bytes)
             .map_err(|error| Leave::because(format!("in a txn from its leader, {error}")))?;
         let zxid = txn.header.zxid;
-        self.is_leader_established |= zxid.epoch() == member.accepted_epoch;
+        self.is_leader_established |= zxid.epoch() == member.hard.accepted_epoch;
         if let Some(incoming) = &mut self.incoming {
             incoming.open.push_back((zxid, bytes.into()));
             return Ok(zxid);
         }
         if zxid > member.journal.last {
             if !zxid.follows(member.journal.last)
-                || zxid.epoch() > member.accepted_epoch
+                || zxid.epoch() > member.hard.accepted_epoch
                 || bytes.len() > member.txn_bytes_max
             {
                 return Err(Leave::because(format!(
@@ -160,16 +160,14 @@ impl Learner {
             return Ok(());
         };
         let Incoming { mut state, open } = *incoming;
-        if state.zxid.epoch() > member.accepted_epoch {
+        if state.zxid.epoch() > member.hard.accepted_epoch {
             return Err(Leave::because("its leader's SNAP is from a later epoch"));
         }
         state.tree.recount_quotas();
-        member.needs_snap_in = None;
+        (member.needs_snap_in, member.digests_after) = (None, Zxid::ZERO);
         member.journal.restart(state.zxid);
-        member.store(Effect::Rewrite(Rewrite::Install(
-            state.freeze(),
-            member.hard_state(),
-        )));
+        self.adopt_snapshot(&state, member);
+        member.install(&state);
         member.events.push(Event::Replaced(Box::new(state)));
         open.iter()
             .try_for_each(|(_, bytes)| self.propose(bytes, member).map(drop))

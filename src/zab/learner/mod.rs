@@ -6,11 +6,12 @@
 //! | ACK of NEWLEADER | the history, and only then the current epoch | an epoch never vouches for a gap (ZOOKEEPER-4785) |
 //! | ACK of a txn     | that txn, and any membership before it     | a commit survives power loss       |
 //!
-//! A member that is repairing itself claims no history and promises nothing. It acknowledges
+//! A member in doubt promises nothing, unless its election has let it. It then acknowledges
 //! NEWLEADER only after a ping or a txn of the new epoch. No leader sends either before a quorum
 //! has established it.
 
 mod history;
+mod lineage;
 #[cfg(test)]
 mod tests;
 
@@ -20,15 +21,18 @@ use std::time::Duration;
 use bytes::Buf;
 
 use self::history::Incoming;
+use super::claim::{Claim, Kinship};
+use super::election::Terms;
 use super::member::Member;
 use super::position::{Phase, Position};
 use super::{Event, Leave};
 use crate::config::Membership;
+use crate::hard_state::{Doubt, Lineage};
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::store::snapshot::Decoder;
 use crate::transport::Port;
-use crate::wire::jute::{DecodeError, Reader};
+use crate::wire::jute::{DecodeError, Reader, Writer};
 use crate::wire::quorum::{self, ToLeader, ToLearner};
 
 /// A Java leader opens its port only once it has finished its own election.
@@ -38,6 +42,13 @@ const DIAL_GAP: Duration = Duration::from_millis(50);
 pub struct Learner {
     pub leader: ServerId,
     pub is_observer: bool,
+    terms: Terms,
+    /// Whether it tells its leader that it has no history.
+    wants_snap: bool,
+    /// What its lineage becomes with the leader's history.
+    lineage: Lineage,
+    /// From NEWLEADER.
+    leaders_list: Option<Membership>,
     link: Option<ConnId>,
     stage: Stage,
     heard_at: Duration,
@@ -62,11 +73,12 @@ enum Stage {
         current: Option<Epoch>,
     },
     AwaitingSync,
+    SavingLineage,
     Truncating,
     ReadingSnapshot(Box<Decoder>, Zxid),
     /// Until NEWLEADER.
     CatchingUp,
-    /// Only in a repair: until the leader shows that it is established.
+    /// Only without a promise: until the leader shows that it is established.
     AwaitingProof,
     SavingHistory,
     SavingCurrentEpoch,
@@ -77,9 +89,13 @@ enum Stage {
 }
 
 impl Learner {
-    pub fn new(leader: ServerId, member: &Member) -> Learner {
+    pub fn new(terms: Terms, member: &Member) -> Learner {
         Learner {
-            leader,
+            leader: terms.leader,
+            terms,
+            wants_snap: false,
+            lineage: member.hard.lineage.clone(),
+            leaders_list: None,
             is_observer: member.is_observer(),
             link: None,
             stage: Stage::Dialing { at: Duration::ZERO },
@@ -95,6 +111,10 @@ impl Learner {
 
     pub fn is_serving(&self) -> bool {
         matches!(self.stage, Stage::Serving)
+    }
+
+    pub fn may_promise(&self) -> bool {
+        self.terms.may_promise
     }
 
     pub fn describe(&self, position: &mut Position, recently: Duration) {
@@ -202,13 +222,17 @@ impl Learner {
         let is_settled = member.is_settled();
         match self.link.map(|conn| (conn, member.links.get(conn))) {
             Some((conn, link)) if link.is_open => {
-                let (id, observer, accepted) = (member.id, self.is_observer, member.accepted_epoch);
+                let (id, observer, accepted) =
+                    (member.id, self.is_observer, member.hard.accepted_epoch);
+                let mut claim = member.claim().encode();
+                claim.bytes(member.membership().text().as_bytes());
                 self.send(
                     ToLeader::Info {
                         id,
                         observer,
                         accepted,
                         membership_version: member.membership().version,
+                        claim: &claim,
                     },
                     member,
                 );
@@ -284,9 +308,10 @@ impl Learner {
     /// Takes the steps that were waiting for the disk. Returns whether packets may be read.
     #[inline]
     fn resume(&mut self, applied: Zxid, member: &mut Member) -> Result<bool, Leave> {
-        let epoch = member.accepted_epoch;
+        let epoch = member.hard.accepted_epoch;
         self.stage = match self.stage {
             Stage::SavingAcceptedEpoch { .. }
+            | Stage::SavingLineage
             | Stage::Truncating
             | Stage::SavingHistory
             | Stage::SavingCurrentEpoch
@@ -295,7 +320,7 @@ impl Learner {
                 return Ok(false);
             }
             Stage::SavingAcceptedEpoch { current } => {
-                let last = if member.wants_snap() {
+                let last = if self.wants_snap {
                     Zxid::ZERO
                 } else {
                     member.journal.last
@@ -303,6 +328,7 @@ impl Learner {
                 self.send(ToLeader::AckEpoch { last, current }, member);
                 Stage::AwaitingSync
             }
+            Stage::SavingLineage => Stage::AwaitingSync,
             Stage::Truncating if member.needs_snap_in == Some(epoch) => {
                 return Err(Leave::because(
                     "its log cannot be cut where the leader asks, so it will ask for a SNAP",
@@ -314,10 +340,11 @@ impl Learner {
                 return self.resume(applied, member);
             }
             Stage::SavingHistory => {
-                if std::mem::take(&mut member.is_repairing) {
+                if member.hard.doubt.is_some_and(|doubt| doubt != Doubt::Empty) {
                     tracing::info!("repaired from leader {}", self.leader);
                 }
-                member.save_epochs(epoch, epoch);
+                member.confirm_history();
+                self.terms.may_promise = true;
                 self.stage = Stage::SavingCurrentEpoch;
                 return Ok(false);
             }
@@ -354,9 +381,10 @@ impl Learner {
                 let zxid = self.propose(txn, member)?;
                 self.commit(zxid, leader, member)?;
             }
-            (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch)) => {
-                self.accept_epoch(epoch, member)?
+            (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch, claim)) => {
+                self.accept_epoch(epoch, lineage::read_claim(claim)?, member)?
             }
+            (_, ToLearner::Claim(claim)) => self.hear_claim(claim, member)?,
             (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
                 (self.stage, self.method) = (
                     Stage::ReadingSnapshot(Box::new(Decoder::fuzzy()), zxid),
@@ -366,22 +394,24 @@ impl Learner {
             (Stage::AwaitingSync, ToLearner::Diff(_)) => self.start_from(None, member),
             (Stage::AwaitingSync, ToLearner::Trunc(zxid)) => self.start_from(Some(zxid), member),
             (Stage::CatchingUp, ToLearner::NewLeader { epoch, membership })
-                if epoch == member.accepted_epoch =>
+                if epoch == member.hard.accepted_epoch =>
             {
                 self.install(member)?;
                 self.unacked.retain(|&zxid| zxid > member.journal.committed);
-                if let Ok(membership) = Membership::parse(membership) {
-                    member.expect_membership(membership);
+                self.leaders_list = Membership::parse(membership).ok();
+                if let Some(list) = &self.leaders_list {
+                    member.expect_governing(list);
+                    member.expect_membership(list.clone());
                 }
-                self.stage = match member.is_repairing {
-                    true => Stage::AwaitingProof,
-                    false => Stage::SavingHistory,
+                self.stage = match self.terms.may_promise {
+                    true => Stage::SavingHistory,
+                    false => Stage::AwaitingProof,
                 };
             }
             (Stage::AwaitingUpToDate, ToLearner::UpToDate) => {
-                let start = Zxid::new(member.current_epoch, 0);
+                let start = Zxid::new(member.hard.current_epoch, 0);
                 self.send(ToLeader::Ack(start), member);
-                member.vote.epoch = member.current_epoch.0.into();
+                member.vote.epoch = member.hard.current_epoch.0.into();
                 self.stage = Stage::AwaitingCommits;
                 // With nobody held, each session that is served from now on is itself a contact.
                 let (now, hold_time) = (member.now.elapsed, member.ensemble.hold_time);
@@ -390,6 +420,7 @@ impl Learner {
                 }
                 // A Java leader also names in NEWLEADER a reconfig that is still open.
                 self.activate(start.max(member.journal.committed), self.leader, member)?;
+                member.take_seat(self.leaders_list.as_ref());
             }
             (_, ToLearner::Ping(zxid)) if has_history => self.answer_ping(zxid, member),
             (_, ToLearner::Ping(_)) => self.is_leader_established = true,
@@ -404,18 +435,32 @@ impl Learner {
         Ok(())
     }
 
-    fn accept_epoch(&mut self, epoch: Epoch, member: &mut Member) -> Result<(), Leave> {
-        if epoch < member.accepted_epoch || epoch > Epoch::MAX {
+    fn accept_epoch(
+        &mut self,
+        epoch: Epoch,
+        claim: Option<Claim>,
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        if epoch < member.hard.accepted_epoch || epoch > Epoch::MAX {
             return Err(Leave::because(format!(
                 "its leader offers epoch {}, and it has accepted {}",
-                epoch.0, member.accepted_epoch.0
+                epoch.0, member.hard.accepted_epoch.0
             )));
         }
-        let current = (epoch > member.accepted_epoch).then_some(member.current_epoch);
-        if current.is_some() {
-            member.save_epochs(epoch, member.current_epoch);
+        self.plan_sync(epoch, claim, member)?;
+        let is_new = epoch > member.hard.accepted_epoch;
+        if is_new {
+            member.save_epochs(epoch, member.hard.current_epoch);
         }
-        let current = current.filter(|_| !member.is_repairing);
+        // The epoch of another history, or of one that it gives up, means nothing to this leader.
+        let is_void =
+            self.terms.kinship != Kinship::Same || (self.wants_snap && member.hard.doubt.is_some());
+        let current = if is_void {
+            Epoch(0)
+        } else {
+            member.hard.current_epoch
+        };
+        let current = (is_new && self.terms.may_promise).then_some(current);
         self.stage = Stage::SavingAcceptedEpoch { current };
         Ok(())
     }

@@ -3,12 +3,12 @@
 
 use super::*;
 use crate::config::{Config, Ensemble};
-use crate::hard_state::{Doubt, HardState};
+use crate::hard_state::HardState;
 use crate::id::SessionId;
 use crate::time::Now;
 use crate::txn::{Change, Txn, TxnHeader};
-use crate::zab::Zab;
 use crate::zab::links::Link;
+use crate::zab::{Start, Zab};
 
 const MEMBERS: &[u8] = b"server.1=a:2888:3888\nserver.2=b:2888:3888\nserver.3=c:2888:3888\n";
 const OLD: Epoch = Epoch(1);
@@ -34,15 +34,18 @@ impl Repair {
         let member = Zab::new(
             &config,
             &Default::default(),
-            hard_state,
+            Start {
+                hard_state,
+                ..Start::default()
+            },
             Now { elapsed, wall_ms },
         )
         .member;
-        let learner = Learner::new(ServerId(2), &member);
+        let learner = Learner::new(Terms::named(ServerId(2), &member), &member);
         let mut repair = Repair { learner, member };
         assert_eq!(repair.settle(), Ok(()));
         repair.link().is_open = true;
-        repair.hear(ToLearner::LeaderInfo(NEW));
+        repair.hear(ToLearner::LeaderInfo(NEW, b""));
         repair.hear(ToLearner::Diff(Zxid::ZERO));
         repair.link().output.clear();
         repair.hear_proposal(Zxid::new(OLD, 1));
@@ -86,7 +89,10 @@ impl Repair {
             if member.is_settled() {
                 return Ok(());
             }
-            (member.storing, member.journal.durable) = (0, member.journal.last);
+            member.journal.durable = member.journal.last;
+            while member.storing > 0 {
+                member.note_stored();
+            }
         }
     }
 
@@ -94,8 +100,8 @@ impl Repair {
         let mut ack = Vec::new();
         ToLeader::Ack(Zxid::new(NEW, 0)).encode(&mut ack);
         assert!(self.link().output.starts_with(&ack));
-        assert!(!self.member.is_repairing);
-        assert_eq!(self.member.current_epoch, NEW);
+        assert_eq!(self.member.hard.doubt, None);
+        assert_eq!(self.member.hard.current_epoch, NEW);
     }
 }
 
@@ -106,8 +112,8 @@ fn a_repair_acknowledges_nothing_to_a_leader_that_shows_no_quorum() {
     repair.member.now.elapsed += repair.member.tick * 2;
     let why = repair.settle().unwrap_err();
     assert!(why.contains("only an established one"), "{why}");
-    assert!(repair.member.is_repairing);
-    assert_eq!(repair.member.current_epoch, OLD);
+    assert!(repair.member.hard.is_damaged());
+    assert!(repair.member.hard.current_epoch < NEW);
 }
 
 #[test]

@@ -32,7 +32,7 @@ use crate::store::schedule::Schedule;
 use crate::time::Now;
 use crate::transport::LinkEvent;
 use crate::txn::{self, Txns};
-use crate::zab::Zab;
+use crate::zab::{Start, Zab};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
@@ -125,7 +125,13 @@ impl Process {
         };
         let (now, state) = (clock(agenda.now, agenda), recovered.state);
         tracing::info!("recovered {} with {:?}", state.zxid, recovered.hard_state);
-        let zab = Zab::new(config, &state, recovered.hard_state, now);
+        let start = Start {
+            hard_state: recovered.hard_state,
+            mismatch: recovered.mismatch,
+            is_vouched_for: false,
+            seed: agenda.rng.random(),
+        };
+        let zab = Zab::new(config, &state, start, now);
         let mut process = Process {
             server: machine.index,
             run: machine.run,
@@ -232,8 +238,8 @@ impl Process {
         }
     }
 
-    fn process(&mut self, machine: &Machine, world: &mut Shared) {
-        let agenda = &mut world.agenda;
+    fn process(&mut self, machine: &mut Machine, world: &mut Shared) {
+        let (is_away, agenda) = (world.away.contains(&self.server), &mut world.agenda);
         let (mut logged, led) = (self.zab().journal().last, self.zab().leads());
         let had_open_reconfig = self.has_open_reconfig();
         let (before, was_repairing) = (self.rarities(), self.zab().is_repairing());
@@ -251,7 +257,7 @@ impl Process {
             _ => None,
         });
         for effect in effects {
-            if let Effect::Append(txns, _) = &effect {
+            if let (Effect::Append(txns, _), false) = (&effect, is_away) {
                 for (zxid, txn) in txn::framed(&txns.0) {
                     let follows = std::mem::replace(&mut logged, zxid);
                     world
@@ -265,6 +271,10 @@ impl Process {
         // Nobody waits for the answers to an operator.
         self.processor.take_outgoing().for_each(drop);
 
+        machine.has_served |= self.zab().mode().is_some();
+        if is_away {
+            return;
+        }
         let (history, agenda) = (&mut world.history, &mut world.agenda);
         for ((path, was), (_, is)) in before.into_iter().zip(self.rarities()) {
             (was..is).for_each(|_| agenda.tally.note(path));
@@ -281,16 +291,23 @@ impl Process {
             agenda.tally.note(Path::Repair);
         }
         let (state, zab, metrics) = self.processor.inspect();
-        assert_eq!(
-            metrics.counts.digest_mismatches, 0,
+        assert!(
+            metrics.counts.digest_mismatches == 0 || history.distrusts_digests,
             "a txn does not fit the tree"
         );
+        // A follower finds out by its next write, and a leader from its followers.
+        machine.wrong_at.take_if(|_| zab.is_diverged());
+        let is_excused = machine
+            .wrong_at
+            .is_some_and(|at| at >= state.last_write() || zab.leads());
         if zab.mode() == Some(Mode::Leader) {
             history.note_leader(zab.epoch(), (self.server, self.run, self.terms), agenda);
         }
         // A member that a reconfig sends away has applied that txn as it left.
         let has_handed_over = zab.ensemble().membership.version == state.zxid && had_open_reconfig;
-        if zab.mode().is_some() || has_handed_over {
+        if is_excused && zab.mode().is_some() {
+            history.note_shown(state.zxid, agenda);
+        } else if zab.mode().is_some() || has_handed_over {
             history.note_applied(state, agenda);
         }
         if zab.mode() == Some(Mode::Leader) {
@@ -321,8 +338,9 @@ impl Process {
             Effect::Append(..) => Some(10),
             _ => None,
         };
+        let odds = world.ambush(self.server);
         let (agenda, from) = (&mut world.agenda, Sender::Processor);
-        if let (Some(odds), Some(rarity), false) = (world.plan.ambush, rarity, world.is_calm)
+        if let (Some(odds), Some(rarity)) = (odds, rarity)
             && agenda.one_in(odds * rarity)
         {
             let how = agenda.pick(&[Stop::PowerCut, Stop::PowerCutInWrite, Stop::Kill]);
@@ -330,9 +348,11 @@ impl Process {
         }
         match effect {
             Effect::Socket(conn, outbound) => self.obey(conn, outbound, world),
-            Effect::Dial(conn, address, _) => match plan::resolve(&address) {
+            Effect::Dial(conn, address, _) => match world.plan.resolve(&address) {
                 Some((server, port)) => {
                     let host = Host::Server(self.server);
+                    let misroute = machine.misroute.filter(|&(from, _)| from == server);
+                    let server = misroute.map_or(server, |(_, to)| to);
                     self.adopt(
                         conn,
                         world.network.dial(host, server, Some(port), agenda),

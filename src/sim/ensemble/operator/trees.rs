@@ -1,0 +1,46 @@
+//! One member's tree goes wrong in memory.
+
+use super::script::Script;
+use crate::sim::ensemble::tally::Path;
+use crate::state::State;
+use crate::tree::{NewNode, StoredStat};
+use crate::wire::records::AclList;
+
+/// Nothing else goes wrong until it has been found: a wrong tree that is sent in a SNAP first has
+/// a quorum on its side.
+pub fn make_wrong(victim: usize) -> Script {
+    let script = Script::default().take_care().until(move |site| {
+        let end = site.world.history.end();
+        let is_idle = |server: usize| {
+            site.is_serving(server)
+                && site.zab(server).is_some_and(|zab| {
+                    zab.journal().last == end && zab.journal().unapplied_bytes() == 0
+                })
+        };
+        site.members().all(is_idle)
+    });
+    script.then_as(move |site| {
+        let server = &mut site.servers[victim];
+        let process = server.process.as_mut().expect("it serves");
+        let leads = process.zab().leads();
+        process.processor.tamper(add_stray_node);
+        server.machine.wrong_at = Some(site.world.history.end());
+        site.world.history.distrusts_digests = true;
+        let script = Script::default().until(move |site| site.machine(victim).wrong_at.is_none());
+        let script = match leads {
+            true => script.note(Path::WrongLeader),
+            false => script.note(Path::WrongFollower).relax(),
+        };
+        script.until(|site| site.members().all(|server| site.is_serving(server)))
+    })
+}
+
+fn add_stray_node(state: &mut State) {
+    let stray = NewNode {
+        path: b"/stray",
+        data: None,
+        acl: AclList::OPEN,
+        stored: StoredStat::default(),
+    };
+    state.tree.create(stray, 0).expect("there is none");
+}

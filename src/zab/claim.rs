@@ -1,0 +1,237 @@
+//! What a member says of its history, and how two histories compare.
+
+use crate::hard_state::{Doubt, Lineage, Mismatch};
+use crate::id::{Epoch, ServerId, Zxid};
+use crate::wire::election::{Notification, Standing};
+use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
+
+const MAGIC: &[u8] = b"RKCL";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub id: ServerId,
+    pub lineage: Lineage,
+    /// The history is that of `lineage` only through this txn.
+    pub reach: Zxid,
+    pub accepted: Epoch,
+    pub current: Epoch,
+    pub last: Zxid,
+    /// No later txn is a client's change to the tree.
+    pub last_write: Zxid,
+    pub doubt: Option<Doubt>,
+    pub is_trusted: bool,
+    /// It has written as a standalone server, and no ensemble has had its history since.
+    pub was_alone: bool,
+    /// It last ran alone, or among servers that its list no longer has.
+    pub has_moved: bool,
+    /// Made here from a vote, for a peer that sends no claim: ZooKeeper, or an earlier release.
+    pub is_guess: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kinship {
+    /// Epochs and zxids say which has more.
+    Same,
+    /// They part after `shared`, which is zero if they are unrelated.
+    Forked {
+        shared: Zxid,
+        ours: Surplus,
+        theirs: Surplus,
+    },
+}
+
+/// What one side of a fork has that the other lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Surplus {
+    Nothing,
+    /// Txns that change no data, such as sessions that began or ended.
+    Sessions,
+    Writes,
+}
+
+impl Kinship {
+    pub fn is_related(self) -> bool {
+        !matches!(
+            self,
+            Kinship::Forked {
+                shared: Zxid::ZERO,
+                ..
+            }
+        )
+    }
+
+    /// Whether taking their history would lose writes of ours.
+    pub fn would_lose_writes(self) -> bool {
+        matches!(
+            self,
+            Kinship::Forked {
+                ours: Surplus::Writes,
+                ..
+            }
+        )
+    }
+
+    pub fn is_conflict(self) -> bool {
+        matches!(
+            self,
+            Kinship::Forked {
+                ours: Surplus::Writes,
+                theirs: Surplus::Writes,
+                ..
+            }
+        )
+    }
+
+    /// Whether theirs is another history, and has more.
+    pub fn is_overtaken(self) -> bool {
+        matches!(self, Kinship::Forked { ours, theirs, .. } if theirs > ours)
+    }
+}
+
+impl Claim {
+    /// The most that a vote allows. `reach` is how much of our history such a peer can have.
+    pub fn guess(id: ServerId, theirs: Notification, lineage: &Lineage, reach: Zxid) -> Claim {
+        let epoch = u32::try_from(theirs.vote.epoch).ok().map(Epoch);
+        let zxid = u64::try_from(theirs.vote.zxid).ok().map(Zxid);
+        let (current, last) = match (epoch.zip(zxid), theirs.standing) {
+            (None, _) => Default::default(),
+            (Some(position), Standing::Looking) => position,
+            // Its vote is as old as its leader's election.
+            (Some((Epoch(0), last)), _) => (Epoch(0), last),
+            (Some((epoch, _)), _) => (epoch, Zxid::new(epoch, u32::MAX)),
+        };
+        let was_alone = current == Epoch(0) && last > Zxid::ZERO;
+        Claim {
+            id,
+            lineage: if was_alone {
+                Lineage::default()
+            } else {
+                lineage.clone()
+            },
+            reach: if was_alone { Lineage::ALL } else { reach },
+            accepted: current,
+            current,
+            last,
+            last_write: last,
+            doubt: match epoch.zip(zxid) {
+                None => Some(Doubt::Damaged),
+                Some(_) => ((current, last) == Default::default()).then_some(Doubt::Empty),
+            },
+            is_trusted: false,
+            was_alone,
+            has_moved: false,
+            is_guess: true,
+        }
+    }
+
+    /// Whether it has no txn and belongs to no history yet.
+    pub fn is_blank(&self) -> bool {
+        self.last == Zxid::ZERO && (self.lineage.id().is_none() || self.current == Epoch(0))
+    }
+
+    pub fn mismatch(&self) -> Option<Mismatch> {
+        match self.doubt {
+            Some(Doubt::Diverged(mismatch)) => Some(mismatch),
+            _ => None,
+        }
+    }
+
+    pub fn kinship(&self, other: &Claim) -> Kinship {
+        let shared = self.shared_with(other);
+        if shared == Lineage::ALL {
+            return Kinship::Same;
+        }
+        let common = shared.min(self.last).min(other.last);
+        Kinship::Forked {
+            shared,
+            ours: self.surplus_after(common),
+            theirs: other.surplus_after(common),
+        }
+    }
+
+    /// Whether `other` loses nothing by taking this history.
+    pub fn covers(&self, other: &Claim) -> bool {
+        match self.kinship(other) {
+            Kinship::Same => (self.current, self.last) >= (other.current, other.last),
+            Kinship::Forked { ours, theirs, .. } => theirs <= ours && theirs < Surplus::Writes,
+        }
+    }
+
+    fn shared_with(&self, other: &Claim) -> Zxid {
+        let shared = self.lineage.shared_with(&other.lineage);
+        let is_named = self.lineage.id().is_some() && other.lineage.id().is_some();
+        let is_parted_alike = self.reach == other.reach
+            && self.restored_as() == other.restored_as()
+            && shared >= self.reach;
+        if self.is_blank() || other.is_blank() {
+            Lineage::ALL
+        } else if !is_named && shared == Lineage::ALL && self.is_lone_data() != other.is_lone_data()
+        {
+            // An ensemble that never had this standalone server's data began empty.
+            Zxid::ZERO
+        } else if is_parted_alike {
+            Lineage::ALL
+        } else {
+            shared.min(self.reach).min(other.reach)
+        }
+    }
+
+    fn is_lone_data(&self) -> bool {
+        self.was_alone && self.current == Epoch(0)
+    }
+
+    /// The zxid that a restore gave its state, which is no txn.
+    fn restored_as(&self) -> Option<Zxid> {
+        matches!(self.doubt, Some(Doubt::Restored { .. })).then_some(self.last)
+    }
+
+    fn surplus_after(&self, common: Zxid) -> Surplus {
+        let end = self.restored_as().map_or(Lineage::ALL, |_| self.reach);
+        if self.last_write.min(end) > common {
+            Surplus::Writes
+        } else if self.last.min(end) > common {
+            Surplus::Sessions
+        } else {
+            Surplus::Nothing
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = MAGIC.to_vec();
+        out.sized(|out| {
+            self.lineage.encode(out.long(self.id.0));
+            out.u64(self.reach.0)
+                .u32(self.accepted.0)
+                .u32(self.current.0);
+            Doubt::encode(self.doubt, out.u64(self.last.0).u64(self.last_write.0));
+            out.bool(self.is_trusted)
+                .bool(self.was_alone)
+                .bool(self.has_moved);
+        });
+        out
+    }
+
+    /// `None` if the bytes are no claim. Fields that a later release adds are passed over.
+    pub fn decode(input: &mut Reader<'_>) -> Decoded<Option<Claim>> {
+        if input.take(MAGIC.len()) != Ok(MAGIC) {
+            return Ok(None);
+        }
+        let claim = input.bytes().map(Reader::new).and_then(|mut body| {
+            Ok(Claim {
+                id: ServerId(body.long()?),
+                lineage: Lineage::decode(&mut body)?,
+                reach: Zxid(body.u64()?),
+                accepted: Epoch(body.u32()?),
+                current: Epoch(body.u32()?),
+                last: Zxid(body.u64()?),
+                last_write: Zxid(body.u64()?),
+                doubt: Doubt::decode(&mut body)?,
+                is_trusted: body.bool()?,
+                was_alone: body.bool()?,
+                has_moved: body.bool()?,
+                is_guess: false,
+            })
+        });
+        claim.map(Some).map_err(|_| DecodeError::Invalid("claim"))
+    }
+}

@@ -1,0 +1,117 @@
+//! Whether a learner may take its leader's history, and under which id it then holds it.
+//!
+//! A lineage is durable before the first txn that it describes, and changes in one step with a SNAP.
+
+use super::{Learner, Stage};
+use crate::hard_state::{Doubt, Lineage, Seat};
+use crate::id::Epoch;
+use crate::state::State;
+use crate::wire::jute::Reader;
+use crate::zab::Leave;
+use crate::zab::claim::{Claim, Kinship};
+use crate::zab::member::Member;
+
+pub fn read_claim(bytes: &[u8]) -> Result<Option<Claim>, Leave> {
+    Claim::decode(&mut Reader::new(bytes))
+        .map_err(|error| Leave::because(format!("of what its leader sent, {error}")))
+}
+
+impl Learner {
+    /// At LEADERINFO. A leader that makes no claim was judged in the election.
+    pub(super) fn plan_sync(
+        &mut self,
+        epoch: Epoch,
+        claim: Option<Claim>,
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        if let Some(claim) = &claim {
+            self.terms.kinship = self.check(claim, member)?;
+        }
+        self.wants_snap = self.terms.kinship != Kinship::Same
+            || member.needs_snap_in == Some(epoch)
+            || match member.hard.doubt {
+                Some(Doubt::Damaged) => true,
+                Some(Doubt::Diverged(_)) => !self.terms.is_vindicated,
+                Some(Doubt::Restored { .. }) => claim.is_none(),
+                _ => false,
+            };
+        if claim.is_none() {
+            self.adopt(&Lineage::default(), member);
+        }
+        Ok(())
+    }
+
+    pub(super) fn hear_claim(&mut self, bytes: &[u8], member: &mut Member) -> Result<(), Leave> {
+        let claim =
+            read_claim(bytes)?.ok_or_else(|| Leave::because("its leader sent an empty claim"))?;
+        // The leader may have forked since LEADERINFO, at a txn before this member's last.
+        if matches!(self.stage, Stage::AwaitingSync) {
+            self.check(&claim, member)?;
+            self.stage = Stage::SavingLineage;
+        }
+        self.adopt(&claim.lineage, member);
+        Ok(())
+    }
+
+    fn check(&self, leader: &Claim, member: &Member) -> Result<Kinship, Leave> {
+        let kinship = member.claim().kinship(leader);
+        if leader.id != self.leader {
+            let (expected, found) = (self.leader, leader.id);
+            Err(Leave::because(format!(
+                "the quorum address of member {expected} leads to server {found}"
+            )))
+        } else if kinship.would_lose_writes() {
+            Err(Leave::because(
+                "its leader has another history, which lacks writes that this member has",
+            ))
+        } else {
+            Ok(kinship)
+        }
+    }
+
+    fn adopt(&mut self, theirs: &Lineage, member: &mut Member) {
+        let own = &member.hard.lineage;
+        let is_same = self.terms.kinship == Kinship::Same && !member.claim().is_blank();
+        self.lineage = match theirs.id() {
+            // An id that is dropped could be replaced by a second one for the same history.
+            None if is_same => own.opened(),
+            id if id == own.id() && own.is_open() => theirs.opened(),
+            _ => theirs.clone(),
+        };
+        if !self.wants_snap {
+            let before = member.hard.clone();
+            self.join_history(member);
+            if member.hard != before {
+                member.save();
+            }
+        }
+    }
+
+    /// Just before a SNAP is installed.
+    pub(super) fn adopt_snapshot(&mut self, state: &State, member: &mut Member) {
+        let hard = &mut member.hard;
+        if self.terms.kinship != Kinship::Same {
+            hard.seat = None;
+        }
+        if self.terms.kinship != Kinship::Same || hard.doubt.is_some() {
+            // Its old epoch would vouch for txns that the snapshot may lack.
+            hard.current_epoch = state.zxid.epoch();
+        }
+        if let Some(Doubt::Diverged(_)) = hard.doubt {
+            (hard.doubt, hard.repairs) = (Some(Doubt::Empty), hard.repairs.saturating_add(1));
+            member.repaired_at = member.now.elapsed;
+        }
+        self.join_history(member);
+        self.wants_snap = false;
+    }
+
+    fn join_history(&self, member: &mut Member) {
+        member.hard.lineage = self.lineage.clone();
+        if let Some(Doubt::Restored { .. }) = member.hard.doubt {
+            member.hard.doubt = Some(Doubt::Empty);
+        }
+        if !matches!(member.hard.seat, Some(Seat::Member { .. })) {
+            member.sit_anew();
+        }
+    }
+}

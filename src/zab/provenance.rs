@@ -1,0 +1,78 @@
+//! A member's account of its own history, and the changes to it.
+
+use rand::RngExt;
+
+use super::claim::Claim;
+use super::member::Member;
+use crate::hard_state::{Doubt, Lineage, Seat};
+use crate::id::{Epoch, HistoryId, ServerId, Zxid};
+use crate::wire::election::Notification;
+
+impl Member {
+    pub fn claim(&self) -> Claim {
+        let (hard, last) = (&self.hard, self.journal.last);
+        // What is logged and not yet applied may be anything.
+        let last_write = if self.applied.0 == last {
+            self.applied.1
+        } else {
+            last
+        };
+        let is_lone_data =
+            hard.current_epoch == Epoch(0) && last > Zxid::ZERO && hard.doubt.is_none();
+        Claim {
+            id: self.id,
+            lineage: hard.lineage.clone(),
+            reach: match hard.doubt {
+                Some(Doubt::Restored { through }) => through,
+                _ => Lineage::ALL,
+            },
+            accepted: hard.accepted_epoch,
+            current: hard.current_epoch,
+            last,
+            last_write,
+            doubt: hard.doubt,
+            is_trusted: hard.is_trusted,
+            was_alone: is_lone_data || self.alone_since().is_some_and(|since| last_write > since),
+            has_moved: self.has_moved(),
+            is_guess: false,
+        }
+    }
+
+    /// For a peer that makes no claim. It is taken to hold the history that this member last shared.
+    pub fn guess_claim(&self, peer: ServerId, theirs: Notification) -> Claim {
+        let reach = self.alone_since().unwrap_or(Lineage::ALL);
+        Claim::guess(peer, theirs, &self.hard.lineage, reach)
+    }
+
+    fn alone_since(&self) -> Option<Zxid> {
+        match self.hard.seat {
+            Some(Seat::Standalone { since }) => Some(since),
+            _ => None,
+        }
+    }
+
+    /// Whatever the files say, its next epoch must be above all that they hold.
+    pub fn highest_epoch(&self) -> Epoch {
+        let (accepted, current) = self.hard.epochs();
+        accepted.max(current).max(self.journal.last.epoch())
+    }
+
+    /// Gives the history a new id, and returns where it parts from the old one. The caller saves it.
+    pub fn fork(&mut self) -> Zxid {
+        let at = self.claim().reach.min(self.journal.last);
+        let id = HistoryId(self.history_ids.random());
+        self.hard.lineage = self.hard.lineage.forked(id, at);
+        at
+    }
+
+    /// It holds the history of the leader of its accepted epoch, whole and durably.
+    pub fn confirm_history(&mut self) {
+        let epoch = self.hard.accepted_epoch;
+        if self.is_diverged() {
+            // Its tree was right, so the digests of the leaders before were not.
+            self.digests_after = Zxid::new(epoch, 0);
+        }
+        (self.hard.doubt, self.hard.is_trusted) = (None, false);
+        self.save_epochs(epoch, epoch);
+    }
+}

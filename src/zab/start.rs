@@ -1,0 +1,145 @@
+//! What a start makes of the hard state that it finds.
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::journal::Journal;
+use super::member::Member;
+use crate::config::{Config, Ensemble, Membership};
+use crate::hard_state::{Doubt, HardState, Mismatch, Seat};
+use crate::id::{Epoch, ServerId, Zxid};
+use crate::limits::{HISTORY_BYTES, txn_bytes_max};
+use crate::metrics::SyncCounts;
+use crate::state::State;
+use crate::time::Now;
+use crate::wire::election::Vote;
+
+/// The id in a standalone server's session ids, as in ZooKeeper.
+const STANDALONE_ID: ServerId = ServerId(1);
+/// Beyond a txn or a request: the fields around it, or a ping's sessions.
+const PACKET_SLACK_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Default)]
+pub struct Start {
+    pub hard_state: HardState,
+    /// What the replay of the log ended in.
+    pub mismatch: Option<Mismatch>,
+    /// The operator has vouched for the store, with the file `initialize`.
+    pub is_vouched_for: bool,
+    /// For history ids, so it must be random.
+    pub seed: u64,
+}
+
+impl Member {
+    /// `state` has applied the whole log.
+    pub fn start(config: &Config, state: &State, start: Start, now: Now) -> Member {
+        let solo = || Ensemble::new(STANDALONE_ID, Membership::solo(STANDALONE_ID), config.tick);
+        let mut ensemble = config.ensemble.clone().unwrap_or_else(solo);
+        ensemble
+            .next
+            .take_if(|next| next.version <= ensemble.membership.version);
+        let is_standalone = config.ensemble.is_none();
+        let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
+        let mut member = Member {
+            id: ensemble.my_id,
+            is_standalone,
+            logs_in: (config.security.member_sasl.as_ref()).is_some_and(|it| it.login.is_some()),
+            may_start_empty: config.create_store,
+            tick: config.tick,
+            txn_bytes_max,
+            packet_bytes_max: txn_bytes_max + PACKET_SLACK_BYTES,
+            now,
+            hard: start.hard_state.clone(),
+            history_ids: SmallRng::seed_from_u64(start.seed),
+            applied: (state.zxid, state.last_write()),
+            digests_after: Zxid::ZERO,
+            repaired_at: now.elapsed,
+            round: 0,
+            vote: Vote::NONE,
+            needs_snap_in: None,
+            is_disk_full: false,
+            is_retiring: false,
+            has_yielded: false,
+            contact: None,
+            touched: Default::default(),
+            journal: Journal::new(state.zxid, if is_standalone { 0 } else { HISTORY_BYTES }),
+            links: Default::default(),
+            storing: 0,
+            saving: Default::default(),
+            restoring: None,
+            counts: SyncCounts::default(),
+            warnings: Default::default(),
+            refusals: Default::default(),
+            effects: Vec::new(),
+            events: Vec::new(),
+            ensemble,
+        };
+        if member.hard.seat.is_none() {
+            // Data from ZooKeeper or format 1 shows its last list only in the tree.
+            member.hard.seat = state
+                .membership()
+                .map(|list| Seat::member(member.id, &list));
+        }
+        match is_standalone {
+            true => member.start_alone(),
+            false => member.start_in_ensemble(start.is_vouched_for),
+        }
+        if member.hard != start.hard_state {
+            member.save();
+        }
+        if let Some(mismatch) = start
+            .mismatch
+            .filter(|_| config.txn_digests && !start.is_vouched_for)
+            && !member.diverge(mismatch)
+        {
+            tracing::error!(
+                "since txn {} the tree is not the one that the log describes",
+                mismatch.zxid
+            );
+        }
+        member
+    }
+
+    /// Nobody can tell it that another copy of its store is running too, so each start is a fork.
+    fn start_alone(&mut self) {
+        let (at, highest) = (self.fork(), self.highest_epoch());
+        let hard = &mut self.hard;
+        (hard.accepted_epoch, hard.doubt, hard.is_trusted) = (highest, None, false);
+        let since = match hard.seat {
+            Some(Seat::Standalone { since }) => since,
+            None => at,
+            Some(Seat::Member { .. }) => {
+                tracing::warn!(
+                    "this store is a member's, and zoo.cfg lists no ensemble: its history forks after txn {at}"
+                );
+                // ZooKeeper's members go by zxids alone, so none of theirs may be used again.
+                let next = Epoch(highest.0 + 1).min(Epoch::MAX);
+                (hard.accepted_epoch, hard.current_epoch) = (next, next);
+                at
+            }
+        };
+        hard.seat = Some(Seat::Standalone { since });
+    }
+
+    fn start_in_ensemble(&mut self, is_vouched_for: bool) {
+        let (highest, last) = (self.highest_epoch(), self.journal.last);
+        let hard = &mut self.hard;
+        match hard.doubt {
+            // The epoch that a restore moves to is no promise, and must depose no leader.
+            Some(Doubt::Restored { .. }) if hard.accepted_epoch == hard.current_epoch => {
+                hard.accepted_epoch = Epoch(0)
+            }
+            Some(Doubt::Restored { .. }) => {}
+            _ => hard.accepted_epoch = highest,
+        }
+        if (hard.current_epoch, last) == (Epoch(0), Zxid::ZERO) {
+            hard.doubt.get_or_insert(Doubt::Empty);
+            hard.seat = None;
+        }
+        self.check_seat();
+        if is_vouched_for && self.is_diverged() {
+            (self.hard.doubt, self.hard.repairs) = (None, 0);
+        }
+        self.hard.is_trusted |= is_vouched_for && self.hard.doubt.is_some();
+    }
+}
