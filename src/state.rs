@@ -115,6 +115,12 @@ impl State {
                     .map(|change| self.change(header, &change, observer));
                 results.fold(Ok(()), Result::and)
             }
+            // A leader that writes format 1 takes some ephemerals for TTL nodes, and keeps them.
+            // Its digest shows that, and its later txns count on those nodes.
+            Change::CloseSession { .. } if txn.digest == Some(self.tree.digest()) => {
+                self.tree.release_ttl_lookalikes(header.session);
+                self.change(header, &txn.change, observer)
+            }
             ref change => self.change(header, change, observer),
         };
         result.map_err(|code| Divergence::Rejected(header.zxid, code))?;
@@ -141,11 +147,14 @@ impl State {
                 Change::Create {
                     path,
                     acl,
+                    kind,
                     parent_cversion,
                     ..
-                } => self
-                    .tree
-                    .note_repeated_create(path, acl, parent_cversion, by.zxid),
+                } => {
+                    let created = StoredStat::created(by, kind);
+                    self.tree
+                        .note_repeated_create(path, acl, parent_cversion, created);
+                }
                 // Children belong to a later node of that name, and later txns will make them again.
                 Change::Delete { path, .. } => self.tree.delete_below(path, by.zxid),
                 Change::CloseSession { ephemerals } => ephemerals

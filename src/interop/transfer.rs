@@ -131,7 +131,7 @@ fn check_nodes(tree: &FrozenTree, txn_bytes_max: usize) -> Decoded<()> {
         } else if !path.is_empty() && !path::is_valid(path) {
             return Err(DecodeError::Invalid("path"));
         } else if (is_fixed && owner != Owner::default())
-            || (owner.session().is_some() && node.meta.children > 0)
+            || (node.meta.stored.session().is_some() && node.meta.children > 0)
         {
             return Err(DecodeError::Invalid("ephemeral owner"));
         }

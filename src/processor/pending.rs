@@ -91,7 +91,7 @@ impl Pending {
             .digest
             .wrapping_sub(digest(old))
             .wrapping_add(digest(meta));
-        if let (None, Some(owner)) = (old, meta.and_then(|meta| meta.stored.owner.session())) {
+        if let (None, Some(owner)) = (old, meta.and_then(|meta| meta.stored.session())) {
             self.ephemerals.push_back((zxid, owner, path.into()));
         }
         let (hash, next) = (self.hasher.hash_one(path), self.first + self.changes.len());

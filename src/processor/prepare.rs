@@ -313,7 +313,7 @@ impl Prepare<'_> {
         let path = valid(Some(&path))?;
         require(self.node(path).is_err(), Code::NODE_EXISTS)?;
         require(
-            parent.meta.stored.owner.session().is_none(),
+            parent.meta.stored.session().is_none(),
             Code::NO_CHILDREN_FOR_EPHEMERALS,
         )?;
         self.check_quota(path, 1, data_len as i64)?;

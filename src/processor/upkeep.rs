@@ -74,7 +74,7 @@ impl Core {
             .chain(pending.ephemerals(origin.session).map(<[u8]>::to_vec))
             .filter(|path| {
                 pending.get(tree, path).is_some_and(|Shadow { meta, .. }| {
-                    meta.stored.owner.session() == Some(origin.session) && is_deletable(path, &meta)
+                    meta.stored.session() == Some(origin.session) && is_deletable(path, &meta)
                 })
             });
         let (mut paths, mut bytes, mut is_all) = (BTreeSet::new(), 0, true);
@@ -183,7 +183,7 @@ impl Core {
         *children == 0
             && match stored.owner {
                 Owner::CONTAINER => stored.cversion > 0 || unused_too_long,
-                owner => owner.ttl_ms().is_some_and(|ttl| idle_ms > ttl),
+                _ => stored.ttl_ms().is_some_and(|ttl| idle_ms > ttl),
             }
     }
 }

@@ -1,26 +1,31 @@
 //! Mends a tree from a Java snapshot, which was written while txns went on applying.
 
-use super::{NewNode, Tree};
+use super::{NewNode, StoredStat, Tree};
 use crate::id::Zxid;
 use crate::path;
 use crate::wire::records::AclList;
 
 impl Tree {
     /// If the node is there already, its parent may still predate it, and its ACL may have
-    /// missed the snapshot's table (ZOOKEEPER-4846).
+    /// missed the snapshot's table (ZOOKEEPER-4846). So may its session.
     pub fn note_repeated_create(
         &mut self,
         path: &[u8],
         acl: AclList<'_>,
         parent_cversion: i32,
-        zxid: Zxid,
+        created: StoredStat,
     ) {
         let Some(id) = self.find(path).and_then(|id| id.link()) else {
             return;
         };
         self.set_acl(id, acl, self[id].meta.stored.aversion);
+        if self[id].meta.stored.owner == created.owner {
+            self.set_ttl_lookalike(id, created.is_ttl_lookalike);
+        }
         self.update(self[id].parent, |parent| {
-            parent.meta = parent.meta.with_child_created(parent_cversion, zxid);
+            parent.meta = parent
+                .meta
+                .with_child_created(parent_cversion, created.czxid);
             parent.meta.children -= 1;
         });
     }

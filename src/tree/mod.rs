@@ -7,6 +7,8 @@ mod acls;
 mod frozen;
 mod fuzzy;
 mod node;
+#[cfg(test)]
+mod owner_tests;
 pub mod quota;
 #[cfg(test)]
 mod tests;
@@ -283,12 +285,7 @@ impl Tree {
         self.acls.release(node.acl);
         self.digest = self.digest.wrapping_sub(node.meta.digest());
         self.data_bytes -= (path.len() + node.data_len()) as u64;
-        let owner = node.meta.stored.owner;
-        if let Some(session) = owner.session() {
-            self.ephemerals.remove(&(session, id));
-        } else if owner.is_reapable() {
-            self.reapable.remove(&id);
-        }
+        self.unlist_owner(id, &node.meta.stored);
         self.charge_quota(path, -1, -(node.data_len() as i64));
         Ok(())
     }
@@ -325,6 +322,15 @@ impl Tree {
         self.update(id, |node| {
             (node.acl, node.meta) = (new, node.meta.with_aversion(aversion))
         });
+    }
+
+    /// Makes TTL nodes of the session's ephemerals, if its id has the bits of a TTL.
+    pub fn release_ttl_lookalikes(&mut self, session: SessionId) {
+        if Owner(session.0).has_ttl_bits() {
+            for id in Vec::from_iter(self.ephemerals(session)) {
+                self.set_ttl_lookalike(id, false);
+            }
+        }
     }
 
     /// Changes a node and keeps the totals true. Returns how much its data grew.
@@ -380,11 +386,32 @@ impl Tree {
         self.digest = self.digest.wrapping_add(node.meta.digest());
         self.data_bytes += (new.path.len() + node.data_len()) as u64;
         let id = NodeId(self.nodes.insert(node));
-        if let Some(session) = new.stored.owner.session() {
+        self.list_owner(id, &new.stored);
+        id
+    }
+
+    fn list_owner(&mut self, id: NodeId, stored: &StoredStat) {
+        if let Some(session) = stored.session() {
             self.ephemerals.insert((session, id));
-        } else if new.stored.owner.is_reapable() {
+        } else if stored.is_reapable() {
             self.reapable.insert(id);
         }
-        id
+    }
+
+    fn unlist_owner(&mut self, id: NodeId, stored: &StoredStat) {
+        if let Some(session) = stored.session() {
+            self.ephemerals.remove(&(session, id));
+        } else if stored.is_reapable() {
+            self.reapable.remove(&id);
+        }
+    }
+
+    /// The digest covers only the owner's bits, so it stays.
+    fn set_ttl_lookalike(&mut self, id: NodeId, is_ttl_lookalike: bool) {
+        let mut stored = self[id].meta.stored;
+        self.unlist_owner(id, &stored);
+        stored.is_ttl_lookalike = is_ttl_lookalike;
+        self.list_owner(id, &stored);
+        self.nodes[id.0].meta.stored = stored;
     }
 }

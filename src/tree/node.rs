@@ -61,7 +61,7 @@ impl Node {
                 .wrapping_mul(2)
                 .wrapping_sub(children as i32),
             aversion: stored.aversion,
-            ephemeral_owner: stored.owner.session().map_or(0, |session| session.0),
+            ephemeral_owner: stored.session().map_or(0, |session| session.0),
             data_length: self.data_len() as u32,
             num_children: children,
             pzxid: stored.pzxid,
@@ -217,6 +217,9 @@ pub struct StoredStat {
     pub cversion: i32,
     pub aversion: i32,
     pub owner: Owner,
+    /// Whether `owner` is a session, though it has the bits of a TTL. A member whose id ends in
+    /// byte 255 gives out such ids. No file holds this: a txn's kind or the open sessions show it.
+    pub is_ttl_lookalike: bool,
 }
 
 impl StoredStat {
@@ -239,8 +242,24 @@ impl StoredStat {
             ctime: time,
             mtime: time,
             owner,
+            is_ttl_lookalike: owner.has_ttl_bits() && !matches!(kind, CreateKind::Ttl(_)),
             ..StoredStat::default()
         }
+    }
+
+    pub fn ttl_ms(&self) -> Option<i64> {
+        let is_ttl = self.owner.has_ttl_bits() && !self.is_ttl_lookalike;
+        is_ttl.then_some(self.owner.0 as i64 & Owner::TTL_MS_MAX)
+    }
+
+    /// Whether the server deletes this node by itself once it is empty.
+    pub fn is_reapable(&self) -> bool {
+        self.owner == Owner::CONTAINER || self.ttl_ms().is_some()
+    }
+
+    /// The owner of an ephemeral.
+    pub fn session(&self) -> Option<SessionId> {
+        (self.owner.0 != 0 && !self.is_reapable()).then_some(SessionId(self.owner.0))
     }
 
     fn digest_input(&self) -> [u8; 60] {
@@ -269,21 +288,12 @@ impl StoredStat {
 pub struct Owner(pub u64);
 
 impl Owner {
+    /// No server gives this id to a session.
     pub const CONTAINER: Owner = Owner(1 << 63);
     pub const TTL_MS_MAX: i64 = (1 << 40) - 1;
     const TTL_TAG: u64 = 0xff << 56;
 
-    pub fn ttl_ms(self) -> Option<i64> {
-        let ttl = self.0 & Self::TTL_MS_MAX as u64;
-        (self.0 - ttl == Self::TTL_TAG).then_some(ttl as i64)
-    }
-
-    /// Whether the server deletes this node by itself once it is empty.
-    pub fn is_reapable(self) -> bool {
-        self == Owner::CONTAINER || self.ttl_ms().is_some()
-    }
-
-    pub fn session(self) -> Option<SessionId> {
-        (self.0 != 0 && !self.is_reapable()).then_some(SessionId(self.0))
+    pub fn has_ttl_bits(self) -> bool {
+        self.0 & !(Self::TTL_MS_MAX as u64) == Self::TTL_TAG
     }
 }

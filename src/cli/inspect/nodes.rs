@@ -56,7 +56,7 @@ pub fn print(
 }
 
 fn print_node(path: &[u8], node: &Node, acl: AclList<'_>, out: &mut Printer) -> io::Result<()> {
-    let (stat, owner) = (node.stat(), node.meta.stored.owner);
+    let (stat, stored) = (node.stat(), node.meta.stored);
     let mut record = json!({
         "path": text(path),
         "czxid": stat.czxid.to_string(),
@@ -69,11 +69,11 @@ fn print_node(path: &[u8], node: &Node, acl: AclList<'_>, out: &mut Printer) -> 
         "aversion": stat.aversion,
         "children": stat.num_children,
     });
-    if let Some(session) = owner.session() {
+    if let Some(session) = stored.session() {
         record["ephemeral_owner"] = session.to_string().into();
-    } else if let Some(ms) = owner.ttl_ms() {
+    } else if let Some(ms) = stored.ttl_ms() {
         record["ttl_ms"] = ms.into();
-    } else if owner == Owner::CONTAINER {
+    } else if stored.owner == Owner::CONTAINER {
         record["container"] = true.into();
     }
     record["acl"] = print::acl(acl);

@@ -152,7 +152,7 @@ impl Decoder {
 
     fn node(&mut self, path: &[u8], input: &mut Reader<'_>) -> Decoded<()> {
         let (data, acl) = (input.nullable()?, input.long()?);
-        let stored = StoredStat {
+        let mut stored = StoredStat {
             czxid: Zxid(input.u64()?),
             mzxid: Zxid(input.u64()?),
             ctime: input.long()?,
@@ -162,7 +162,10 @@ impl Decoder {
             aversion: input.int()?,
             owner: Owner(input.u64()?),
             pzxid: Zxid(input.u64()?),
+            is_ttl_lookalike: false,
         };
+        stored.is_ttl_lookalike =
+            stored.owner.has_ttl_bits() && self.sessions.contains_key(&SessionId(stored.owner.0));
         let acl = match acl {
             OPEN_ACL => AclList::OPEN,
             number => match self.acls.get(&number) {
