@@ -66,9 +66,9 @@ start() {
     echo "already running as process $pid."
     exit 1
   fi
-  # Or a volume that is not mounted would come to look like a new server.
+  # Or the pid file would make it. The server refuses one that is there and empty.
   if [[ -n $ZOO_DATADIR_AUTOCREATE_DISABLE && -z $ZOOPIDFILE && ! -d ${pid_file%/*} ]]; then
-    die "the data directory ${pid_file%/*} is missing; create it, or mount its volume"
+    die "the data directory ${pid_file%/*} is missing; mount its volume, or, for a new server, create it with ringkeeper/ in it"
   fi
   umask "$(printf '%o' $(($(umask) | 007)))"
   log=$log_dir/zookeeper-${USER:-$(id -un)}-server-$HOSTNAME.out

@@ -1,8 +1,9 @@
 //! `ringkeeper export`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::tool::{EXIT_DATA, Failure, Outcome, Source, say};
+use super::EXIT_CONFIG;
+use super::tool::{self, EXIT_DATA, Failure, Outcome, Source, say};
 use crate::interop::Dirs;
 use crate::interop::export::{self, Exported};
 use crate::runtime::{Progress, ServeError, directories};
@@ -15,14 +16,14 @@ pub struct Args {
     /// ZooKeeper's dataDir; its version-2/ must be absent or empty
     #[arg(long, value_name = "DIR")]
     to: PathBuf,
-    /// ZooKeeper's dataLogDir, if that is another directory
+    /// ZooKeeper's dataLogDir, if that is another directory [default: as in zoo.cfg, for an export to its dataDir]
     #[arg(long, value_name = "DIR")]
     log_to: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Outcome {
     let (source, disk) = (args.source.place()?.ours, Progress::default());
-    let target = Dirs::new(&args.to, args.log_to.as_ref().unwrap_or(&args.to));
+    let target = Dirs::new(&args.to, &log_target(args)?);
     retrying(&disk, &source, |_| Ok(()))?;
     let _stopped = directories::lock_to_read(source.dirs()).map_err(|error| match error {
         ServeError::Locked(dir) => {
@@ -36,27 +37,38 @@ pub fn run(args: &Args) -> Outcome {
     })?;
     let _locks = directories::create_for_export(&target)?;
     // So that a retry knows its own files, however it spells the directories.
-    let resolve = |dir: &PathBuf| dir.canonicalize().unwrap_or_else(|_| dir.clone());
     let resolved = Dirs {
         snapshot_dir: resolve(&target.snapshot_dir),
         log_dir: resolve(&target.log_dir),
     };
-    let Exported {
-        snapshot,
-        last,
-        may_be_uncommitted,
-    } = export::export(&Stored::open(&disk, &source)?, &resolved)?;
+    let Exported { snapshot, last } = export::export(&Stored::open(&disk, &source)?, &resolved)?;
     disk.clear();
-    if may_be_uncommitted {
-        tracing::warn!(
-            "this history starts at snapshot {snapshot} and has no later txn, so if that came from a leader \
-             or an import it may hold txns that never committed, which ZooKeeper cannot cut off; in an \
-             ensemble that has gone on without this member, let it rejoin and log a write, then export again"
-        );
-    }
     say(format_args!(
         "exported snapshot {snapshot} to {:?}, and the log through txn {last} to {:?}",
         target.snapshot_dir, target.log_dir
     ));
     Ok(())
+}
+
+/// ZooKeeper starts on a snapshot alone, with no complaint, if the log is not where it looks.
+fn log_target(args: &Args) -> Result<PathBuf, Failure> {
+    let is_config = !args.source.path.is_dir();
+    let config = is_config.then(|| tool::load(&args.source.path));
+    let in_place = (config.transpose()?).filter(|it| resolve(&it.data_dir) == resolve(&args.to));
+    match (in_place.map(|config| config.data_log_dir), &args.log_to) {
+        (Some(proper), Some(given)) if resolve(&proper) != resolve(given) => {
+            let message = format!(
+                "with {:?}, ZooKeeper looks for its log under {proper:?}, and would miss one under {given:?}; \
+                 leave out --log-to",
+                args.source.path
+            );
+            Err(Failure::new(message, EXIT_CONFIG))
+        }
+        (Some(proper), _) => Ok(proper),
+        (None, given) => Ok(given.as_ref().unwrap_or(&args.to).clone()),
+    }
+}
+
+fn resolve(dir: &Path) -> PathBuf {
+    dir.canonicalize().unwrap_or_else(|_| dir.into())
 }

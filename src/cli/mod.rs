@@ -106,8 +106,13 @@ fn flags(defines: Vec<String>) -> Flags {
             .to_string_lossy()
             .into_owned()
     };
+    let mut server_jvmflags = variable("SERVER_JVMFLAGS");
+    // First, as ZooKeeper's script puts it, so that any other setting of the key wins.
+    if !variable("ZOO_DATADIR_AUTOCREATE_DISABLE").is_empty() {
+        server_jvmflags.insert_str(0, "-Dzookeeper.datadir.autocreate=false ");
+    }
     Flags {
-        server_jvmflags: variable("SERVER_JVMFLAGS"),
+        server_jvmflags,
         jvmflags: variable("JVMFLAGS"),
         defines,
     }

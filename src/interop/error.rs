@@ -1,6 +1,7 @@
 //! Why ZooKeeper's files cannot be read or written. Each message ends with what the operator can do.
 
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::id::Zxid;
@@ -89,6 +90,28 @@ pub enum InteropError {
          to go on from ringkeeper's, move version-2/ aside (either one under both dataDir and dataLogDir)"
     )]
     TwoHistories { theirs: PathBuf, ours: PathBuf },
+
+    #[error(
+        "{ours:?} holds no store, though {guard:?} shows that this server has moved to ringkeeper, so \
+         ZooKeeper's files are out of date; put ringkeeper/ back or mount its volume; if it is lost, run \
+         `ringkeeper repair` on a member of an ensemble, or else `ringkeeper restore`; to give up every write \
+         since the move, delete that file (under both dataDir and dataLogDir)"
+    )]
+    StoreLost { ours: PathBuf, guard: PathBuf },
+
+    #[error(
+        "cannot write to {dir:?}: {cause}; a file there must keep ZooKeeper from starting on data that is out of \
+         date; make it writable for this user, or, once it has been imported, take version-2/ away (under both \
+         dataDir and dataLogDir)"
+    )]
+    Unguarded { dir: PathBuf, cause: io::Error },
+
+    #[error(
+        "snapshot {0} may hold txns that never committed, which ZooKeeper could not cut off, and no later txn \
+         shows otherwise; start this member, connect a client to it, then stop it and export again; or, if the \
+         others have a quorum, start ZooKeeper on empty directories, so that it syncs from the leader"
+    )]
+    Unconfirmed(Zxid),
 
     #[error(
         "{0:?} holds an export that was not finished; run `ringkeeper export` again, to the same directories"

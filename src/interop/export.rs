@@ -4,6 +4,7 @@
 //! A second mark, beside the snapshot, tells a retry that the files there are its own too.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use simd_adler32::Adler32;
@@ -23,19 +24,21 @@ const WRITE_BYTES: usize = 4 << 20;
 /// Names that ZooKeeper passes over.
 const UNFINISHED: &str = "export.tmp";
 const SECOND_MARK: &str = "export.unfinished";
+/// A `version-2/` that is the root of a volume is empty with this in it.
+const LOST_AND_FOUND: &str = "lost+found";
 
 #[derive(Debug)]
 pub struct Exported {
     pub snapshot: Zxid,
     pub last: Zxid,
-    /// The snapshot may be a leader's or an import's, and no txn after it shows that an ensemble
-    /// went on from there.
-    pub may_be_uncommitted: bool,
 }
 
 /// A retry must name the directories in the same way.
 pub fn export(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> {
     let disk = source.disk;
+    if may_be_uncommitted(source) {
+        return Err(InteropError::Unconfirmed(source.log_start()));
+    }
     begin(disk, to)?;
     let exported = write_files(source, to)?;
     for (dir, mark) in marks(to) {
@@ -43,6 +46,21 @@ pub fn export(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> 
         disk.sync(dir)?;
     }
     Ok(exported)
+}
+
+/// A leader that is not yet established sends a snapshot with all that it has logged. ZooKeeper
+/// could not cut that off if the next leader lacked it, and would serve it.
+fn may_be_uncommitted(source: &Stored<'_>) -> bool {
+    let (start, (accepted, _)) = (source.log_start(), source.epochs());
+    // Counter 0 is no txn. A standalone server commits all that it has, and a leader shows only
+    // committed txns of its own epoch. A backup is a history of its own.
+    let is_settled = start.counter() == 0
+        || start.epoch() == Epoch(0)
+        || start.epoch() >= accepted
+        || source.is_backup();
+    let stop = |_: &Txn<'_>, _: &[u8]| Ok::<_, StoreError>(ControlFlow::Break(()));
+    // The export itself reports any damage that matters to it.
+    !is_settled && source.txns(start, stop).is_ok_and(|next| next == start)
 }
 
 fn write_files(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> {
@@ -73,12 +91,9 @@ fn write_files(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError>
     }
     disk.sync(&to.snapshot_dir)?;
     disk.sync(&to.log_dir)?;
-    // A standalone server, which stays in epoch 0, commits all that it has.
-    let is_replicated = zxid.epoch() > Epoch(0);
     Ok(Exported {
         snapshot: zxid,
         last,
-        may_be_uncommitted: is_replicated && zxid == source.log_start() && last == zxid,
     })
 }
 
@@ -115,7 +130,7 @@ fn clear(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
     for dir in BTreeSet::from([&to.snapshot_dir, &to.log_dir]) {
         for name in disk.list(dir)? {
             let path = dir.join(&name);
-            if marks.contains(&path) {
+            if marks.contains(&path) || name == LOST_AND_FOUND {
                 continue;
             }
             // An export writes one file of each kind, and only once both marks are there.

@@ -10,6 +10,8 @@ pub(super) const EPOCH_FILES: [&str; 2] = ["acceptedEpoch", "currentEpoch"];
 /// There for as long as an export is under way. ZooKeeper takes it for its last log and cannot
 /// read it, so it refuses to start.
 pub(super) const EXPORT_MARK: &str = "log.7fffffffffffffff";
+/// Stops ZooKeeper in the same way, once a store has taken the place of its files.
+pub(super) const GUARD: &str = "log.7ffffffffffffffe";
 const EPOCH_BYTES_MAX: u64 = 64;
 const FINGERPRINT_BYTES: u64 = 64;
 
@@ -35,6 +37,10 @@ impl Dirs {
             snapshot_dir: data_dir.join("version-2"),
             log_dir: data_log_dir.join("version-2"),
         }
+    }
+
+    pub fn both(&self) -> [&Path; 2] {
+        [&self.log_dir, &self.snapshot_dir]
     }
 
     /// `None` if ZooKeeper has left nothing here.
@@ -147,7 +153,8 @@ pub(super) fn zxid_in(name: &str, prefix: &str) -> Option<Zxid> {
 
 fn named(dir: &Path, names: &[String], prefix: &str) -> Vec<(Zxid, PathBuf)> {
     let file = |name: &String| Some((zxid_in(name, prefix)?, dir.join(name)));
-    let mut files: Vec<_> = names.iter().filter_map(file).collect();
+    let theirs = names.iter().filter(|name| *name != GUARD);
+    let mut files: Vec<_> = theirs.filter_map(file).collect();
     files.sort();
     files
 }

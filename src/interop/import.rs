@@ -3,7 +3,7 @@
 use rand::rngs::SmallRng;
 
 use super::replay::{self, Replayed};
-use super::{Dirs, InteropError, Listing};
+use super::{Dirs, InteropError, Listing, guard};
 use crate::config::Config;
 use crate::id::Zxid;
 use crate::store::{Builder, Disk, Fingerprint, Layout, Origin, stored};
@@ -14,19 +14,31 @@ pub fn pending(
     dirs: &Dirs,
     layout: &Layout,
 ) -> Result<Option<Listing>, InteropError> {
-    let Some(listing) = dirs.list(disk)? else {
+    let (listing, guard) = (dirs.list(disk)?, guard::find(disk, dirs)?);
+    if listing.is_none() && guard.is_none() {
         return Ok(None);
-    };
-    match stored::origin(disk, layout)? {
-        None | Some((Origin::Import(_), false)) => Ok(Some(listing)),
+    }
+    let ours = layout.snapshot_dir.clone();
+    match (stored::origin(disk, layout)?, listing) {
+        (None | Some((Origin::Import(_), false)), listing) => match guard {
+            Some(guard) => Err(InteropError::StoreLost { ours, guard }),
+            None => Ok(listing),
+        },
         // Recovery refuses these.
-        Some((Origin::Backup, _) | (_, false)) => Ok(None),
-        Some((Origin::Import(print), true)) if matches(disk, &listing, print)? => Ok(None),
-        Some(_) => Err(InteropError::TwoHistories {
+        (Some((Origin::Backup, _) | (_, false)), _) => Ok(None),
+        (_, None) => Ok(None),
+        (Some((Origin::Import(print), _)), Some(now)) if matches(disk, &now, print)? => Ok(None),
+        _ => Err(InteropError::TwoHistories {
             theirs: dirs.snapshot_dir.clone(),
-            ours: layout.snapshot_dir.clone(),
+            ours,
         }),
     }
+}
+
+/// Whether the store has taken the place of ZooKeeper's files. Recovery judges one that is unreadable.
+pub fn is_done(disk: &dyn Disk, layout: &Layout) -> bool {
+    let origin = stored::origin(disk, layout);
+    matches!(origin, Ok(Some((Origin::Import(_), true))))
 }
 
 /// Returns the last txn. Nothing is written unless all that is needed can be read.

@@ -5,6 +5,7 @@
 mod error;
 pub mod export;
 mod files;
+pub mod guard;
 pub mod import;
 pub mod log;
 mod replay;

@@ -5,20 +5,51 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, AtFlags, CWD, StatxFlags};
+
 use super::ServeError;
 use super::files::{self, Files, attempt};
 use crate::config::Config;
-use crate::interop::Dirs;
+use crate::interop::{Dirs, InteropError, guard};
 use crate::store::{Disk, Layout, StoreError};
 
 /// The directories are this process's for as long as the returned files are open.
 pub fn claim(config: &Config, layout: &Layout) -> Result<Vec<File>, ServeError> {
     for dir in [&config.data_dir, &config.data_log_dir] {
-        if !config.create_dirs && !dir.exists() {
-            return Err(ServeError::NoDirectory(dir.clone()));
-        }
+        check_place(config, dir)?;
     }
     create_and_lock(layout)
+}
+
+/// Refuses a dataDir or dataLogDir in which the store would miss the volume that is meant for it.
+pub fn check_place(config: &Config, dir: &Path) -> Result<(), ServeError> {
+    let (theirs, ours) = (Dirs::new(dir, dir).log_dir, Layout::new(dir, dir).log_dir);
+    for link in [&theirs, &ours] {
+        if link.is_symlink() && matches!(link.try_exists(), Ok(false)) {
+            return Err(ServeError::BrokenLink(link.clone()));
+        }
+    }
+    // The directory itself proves nothing: a mount point is there without its volume too.
+    if !config.create_dirs && !is_there(&theirs)? && !is_there(&ours)? {
+        return Err(ServeError::NoDirectory(dir.into()));
+    }
+    if leads_out_of(dir, &theirs)? && !leads_out_of(dir, &ours)? {
+        return Err(ServeError::OffVolume { theirs, ours });
+    }
+    Ok(())
+}
+
+/// Foresees, without writing, that [`guard::place`] would be refused.
+pub fn check_guardable(dirs: &Dirs) -> Result<(), InteropError> {
+    for dir in dirs.both() {
+        if dir.exists() && !guard::is_in(&Files, dir)? {
+            rustix::fs::access(dir, Access::WRITE_OK).map_err(|errno| {
+                let (dir, cause) = (dir.into(), errno.into());
+                InteropError::Unguarded { dir, cause }
+            })?;
+        }
+    }
+    Ok(())
 }
 
 /// For a store that is about to be built.
@@ -48,11 +79,10 @@ pub fn lock_to_read(dirs: [&Path; 2]) -> Result<Vec<File>, ServeError> {
 
 /// Keeps a second export out, with no file that would stay behind.
 pub fn create_for_export(dirs: &Dirs) -> Result<Vec<File>, ServeError> {
-    let both = [&*dirs.log_dir, &dirs.snapshot_dir];
-    for dir in both {
+    for dir in dirs.both() {
         Files.create_dir(dir).map_err(StoreError::from)?;
     }
-    distinct(both)?
+    distinct(dirs.both())?
         .iter()
         .map(|dir| lock(dir, |dir| File::open(dir)))
         .collect()
@@ -74,6 +104,27 @@ pub fn check_owner(layout: &Layout) -> Result<(), ServeError> {
         }),
         _ => Ok(()),
     }
+}
+
+fn is_there(path: &Path) -> Result<bool, StoreError> {
+    Ok(attempt("examine", path, || path.try_exists())?)
+}
+
+/// Whether `child` is a mount, or a link to somewhere outside `parent`.
+fn leads_out_of(parent: &Path, child: &Path) -> Result<bool, StoreError> {
+    // A bind mount may have the device of its parent, but never its mount id.
+    let locate = |path: &Path| {
+        attempt("examine", path, || {
+            let stat = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID);
+            let mount = stat.map(|stat| stat.stx_mnt_id).ok();
+            Ok((path.canonicalize()?, (path.metadata()?.dev(), mount)))
+        })
+    };
+    if !is_there(child)? {
+        return Ok(false);
+    }
+    let ((parent, parent_volume), (child, volume)) = (locate(parent)?, locate(child)?);
+    Ok(!child.starts_with(parent) || volume != parent_volume)
 }
 
 fn distinct(dirs: [&Path; 2]) -> Result<Vec<PathBuf>, StoreError> {

@@ -11,8 +11,21 @@ pub enum ServeError {
     #[error(transparent)]
     Store(#[from] StoreError),
 
-    #[error("{0:?} does not exist and datadir.autocreate is false; create it, or mount its volume")]
+    #[error(
+        "{0:?} holds neither ringkeeper/ nor version-2/, and datadir.autocreate is false; mount its volume, \
+         or, for a new server, create ringkeeper/ in it"
+    )]
     NoDirectory(PathBuf),
+
+    #[error("{0:?} is a link to nothing; mount its volume, or remove the link")]
+    BrokenLink(PathBuf),
+
+    #[error(
+        "{theirs:?} is a mount or a link of its own and {ours:?} is not, so ringkeeper's data would not be on \
+         that volume; mount or link the directory above them instead, or make ringkeeper/ a mount or a link to \
+         a directory on that volume, and move any files that it has there"
+    )]
+    OffVolume { theirs: PathBuf, ours: PathBuf },
 
     #[error(
         "{0:?} is in use by another server; stop that one, or give this one its own dataDir and dataLogDir"
@@ -77,6 +90,8 @@ impl ServeError {
             Self::Cores { .. } | Self::LongPath(_) | Self::Credentials(_) => 2,
             Self::Store(_)
             | Self::NoDirectory(_)
+            | Self::BrokenLink(_)
+            | Self::OffVolume { .. }
             | Self::Locked(_)
             | Self::Interop(_)
             | Self::NotOwner { .. }

@@ -1,4 +1,4 @@
-//! Takes over ZooKeeper's files at a first start.
+//! Takes over ZooKeeper's files at a first start, and guards them at every start.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,14 +9,15 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::error::Context;
 use super::files::Files;
-use super::{Progress, ServeError};
+use super::{Progress, ServeError, directories};
 use crate::config::Config;
-use crate::interop::{Dirs, import};
+use crate::interop::{Dirs, guard, import};
 use crate::store::Layout;
 
 pub fn import_if_due(config: &Config, layout: &Layout) -> Result<(), ServeError> {
     let dirs = Dirs::new(&config.data_dir, &config.data_log_dir);
     if let Some(listing) = import::pending(&Files, &dirs, layout)? {
+        directories::check_guardable(&dirs)?;
         tracing::info!("importing ZooKeeper's data from {:?}", dirs.snapshot_dir);
         // It may be long, and can be cut short anywhere, so a signal need not wait for it.
         let is_importing = Arc::new(AtomicBool::new(true));
@@ -29,9 +30,12 @@ pub fn import_if_due(config: &Config, layout: &Layout) -> Result<(), ServeError>
         is_importing.store(false, Ordering::SeqCst);
         drop(disk);
         tracing::info!(
-            "imported through txn {last}; version-2/ is unchanged and from now on out of date: \
+            "imported through txn {last}; ZooKeeper's files are unchanged and from now on out of date: \
              to go back to ZooKeeper, use `ringkeeper export`"
         );
+    }
+    if import::is_done(&Files, layout) {
+        guard::place(&Files, &dirs)?;
     }
     Ok(())
 }

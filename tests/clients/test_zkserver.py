@@ -104,8 +104,16 @@ def test_the_configuration_directory_and_its_files_count(home, tmp_path):
 
 
 def test_without_autocreate_a_missing_volume_stays_missing(home):
-    run("env", "ZOO_DATADIR_AUTOCREATE_DISABLE=1", home.script, "start", check=False)
+    start = ["env", "ZOO_DATADIR_AUTOCREATE_DISABLE=1", home.script, "start"]
+    assert "mount its volume" in run(*start, check=False).stdout
     assert not home.server.data.exists()
+
+    home.server.data.mkdir()
+    assert "mount its volume" in run(*start, check=False).stdout
+    assert not list(home.server.data.iterdir())
+
+    (home.server.data / "version-2").mkdir()
+    assert run(*start).stdout.endswith("STARTED\n")
 
 
 def test_in_the_foreground_it_becomes_the_server(home, binary):

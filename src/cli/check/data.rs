@@ -12,10 +12,21 @@ use crate::store::{Disk, Layout, Span, StoreError};
 
 /// `will_serve` is whether the files are a server's, which a backup must not be.
 pub fn check(report: &mut Report<'_>, place: &Place, config: &Config, will_serve: bool) {
-    match import::pending(report.disk, &place.theirs, &place.ours) {
+    let pending = import::pending(report.disk, &place.theirs, &place.ours);
+    let will_guard = (pending.as_ref())
+        .is_ok_and(|listing| listing.is_some() || import::is_done(report.disk, &place.ours));
+    if will_serve
+        && will_guard
+        && let Err(error) = directories::check_guardable(&place.theirs)
+    {
+        report.fail(EXIT_DATA, error);
+    }
+    match pending {
         Ok(Some(listing)) => return check_theirs(report, &place.theirs, &listing, config),
         Ok(None) => {}
-        Err(InteropError::Store(error)) => return report.fail(EXIT_DATA, error),
+        Err(error @ (InteropError::Store(_) | InteropError::StoreLost { .. })) => {
+            return report.fail(EXIT_DATA, error);
+        }
         Err(error) => report.fail(EXIT_DATA, error),
     }
     let _pin = directories::pin(&place.ours);

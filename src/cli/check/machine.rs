@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 use super::Report;
 use crate::cli::tool::{EXIT_DATA, EXIT_OTHER};
 use crate::config::Config;
-use crate::runtime::ServeError;
+use crate::runtime::directories;
 use crate::runtime::machine::{self, Volume};
 use crate::store::Disk;
 
@@ -39,8 +39,8 @@ pub fn check(report: &mut Report<'_>, config: &Config) {
 }
 
 fn check_volume(report: &mut Report<'_>, config: &Config, dir: &Path) {
-    if !config.create_dirs && !dir.exists() {
-        return report.fail(EXIT_DATA, ServeError::NoDirectory(dir.into()));
+    if let Err(error) = directories::check_place(config, dir) {
+        return report.fail(EXIT_DATA, error);
     }
     let nearest = dir
         .ancestors()

@@ -6,7 +6,7 @@ use super::{
     export, exported, import, imported, reached, start, store, their_log, their_snapshot, theirs,
 };
 use crate::id::{Epoch, SessionId, Zxid};
-use crate::interop::{Dirs, InteropError, log};
+use crate::interop::{Dirs, InteropError, guard, log};
 use crate::sim::SimDisk;
 use crate::state::State;
 use crate::store::stored::Stored;
@@ -26,6 +26,23 @@ fn an_import_that_is_cut_short_starts_again() {
             Err(error) => panic!("{error}"),
         }
         assert_eq!(reached(&rig, disk).unwrap(), Zxid(12));
+    });
+}
+
+#[test]
+fn a_guard_never_comes_before_the_store_and_stays_once_it_is_placed() {
+    let rig = exported();
+    let work = |disk: &SimDisk| import(disk).and_then(|()| guard::place(disk, &theirs()));
+    rig.interrupt(work, |disk, has_finished| {
+        assert_eq!(reached(&rig, disk).unwrap(), Zxid(12));
+        if has_finished {
+            for lost in theirs().both() {
+                let disk = disk.clone();
+                imported().dirs().iter().for_each(|dir| disk.lose(dir));
+                disk.lose(lost);
+                assert!(matches!(import(&disk), Err(InteropError::StoreLost { .. })));
+            }
+        }
     });
 }
 
@@ -308,16 +325,26 @@ fn a_retry_of_an_export_removes_nothing_that_has_been_put_there_since() {
 }
 
 #[test]
-fn an_export_says_when_no_txn_vouches_for_its_snapshot() {
-    for (epoch, txns, expected) in [(3, 0, true), (3, 1, false), (0, 0, false)] {
-        let (mut rig, zxid) = (Rig::new(1), Zxid::new(Epoch(epoch), 5));
+fn an_export_refuses_a_snapshot_that_nothing_vouches_for() {
+    let cases = [
+        (3, 5, 0, true),
+        (3, 5, 1, false),
+        (3, 0, 0, false),
+        (4, 5, 0, false),
+        (0, 5, 0, false),
+    ];
+    for (epoch, counter, txns, is_refused) in cases {
+        let (mut rig, zxid) = (Rig::new(1), Zxid::new(Epoch(epoch), counter));
         let (state, rng) = (State::empty_at(zxid), rig.rng.clone());
         let mut builder = Builder::begin(&rig.disk, &rig.layout, Origin::Own, rng).unwrap();
         builder.start_from(state.freeze(), 0).unwrap();
-        builder.finish(zxid.epoch(), zxid.epoch()).unwrap();
+        builder.finish(Epoch(4), zxid.epoch()).unwrap();
         rig.history.push((zxid, state.tree.digest()));
         rig.start().write(txns);
-        let exported = export(&rig.disk, &rig.layout, &theirs()).unwrap();
-        assert_eq!(exported.may_be_uncommitted, expected);
+        match export(&rig.disk, &rig.layout, &theirs()) {
+            Err(InteropError::Unconfirmed(_)) => assert!(is_refused),
+            other => assert!(other.is_ok() && !is_refused, "{other:?}"),
+        }
+        assert_eq!(theirs().list(&rig.disk).unwrap().is_none(), is_refused);
     }
 }

@@ -5,7 +5,9 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::{assert_has, assert_same, command, contents, ringkeeper, run, tree_of};
+use super::{
+    assert_has, assert_same, command, contents, guard_in, ringkeeper, run, their_files, tree_of,
+};
 use crate::support::{Request, Server, flag};
 
 const KILLS: u32 = 12;
@@ -80,18 +82,19 @@ fn a_killed_import_starts_again() {
         0,
     );
     source.restart();
-    let (expected, theirs) = (tree_of(&source), server.data_dir().join("version-2"));
-    let (before, started) = (contents(&theirs), Instant::now());
+    let (expected, theirs) = (tree_of(&source), server.data_dir());
+    let (before, started) = (their_files(&theirs), Instant::now());
     server.restart();
     let whole = started.elapsed();
     for kill in 0..KILLS {
         server.kill();
         fs::remove_dir_all(server.data_dir().join("ringkeeper")).unwrap();
+        fs::remove_file(guard_in(&theirs)).unwrap();
         server.spawn();
         pause(whole, kill);
         server.kill();
         server.restart();
         assert_same(&expected, &tree_of(&server));
     }
-    assert_eq!(contents(&theirs), before);
+    assert_eq!(their_files(&theirs), before);
 }

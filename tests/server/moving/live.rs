@@ -7,7 +7,7 @@ use super::{assert_has, run, steady};
 use crate::support::{Cluster, Handshake, Id, Program, Request, Seat, SyncKind, flag, wait_until};
 
 #[test]
-fn an_ensemble_migrates_under_load_and_a_member_rolls_back() {
+fn an_ensemble_migrates_under_load_and_members_roll_back() {
     let java = Program::zookeeper();
     let tune = |setup| steady(setup).key("snapCount", 1000);
     let mut cluster = Cluster::new(vec![Seat::voter(&java); 3], tune).formed();
@@ -39,6 +39,25 @@ fn an_ensemble_migrates_under_load_and_a_member_rolls_back() {
     roll_back(&mut cluster, leader);
     load.progress(20);
 
+    // A member that has lost its store repairs itself, and goes back with no data.
+    let other = cluster.ids().into_iter().find(|&id| id != leader).unwrap();
+    let data = cluster[other].data_dir();
+    cluster.kill(&[other]);
+    fs::remove_dir_all(data.join("ringkeeper")).unwrap();
+    assert_has(
+        &run(&cluster[other], "check zoo.cfg", 3),
+        "`ringkeeper repair`",
+    );
+    run(&cluster[other], "repair zoo.cfg", 0);
+    start_as(&mut cluster, other, &Program::Ringkeeper);
+    load.progress(5);
+    cluster.kill(&[other]);
+    for dir in ["version-2", "ringkeeper"] {
+        fs::remove_dir_all(data.join(dir)).unwrap();
+    }
+    start_as(&mut cluster, other, &java);
+    load.progress(5);
+
     let written = load.stop();
     let tree = cluster.agreed_tree();
     for written in written {
@@ -69,6 +88,26 @@ fn a_txn_that_never_committed_is_cut_off_after_an_export() {
     assert_eq!(cluster[3].first_sync(), SyncKind::Trunc);
     let tree = cluster.agreed_tree();
     assert!(tree.has("/committed") && !tree.has("/orphan"));
+}
+
+#[test]
+fn a_snapshot_that_no_txn_confirms_is_exported_only_after_a_write() {
+    let mut cluster = Cluster::new(vec![Seat::voter(&Program::Ringkeeper); 3], steady).formed();
+    cluster[3].session(&Handshake::default()).create("/a");
+    cluster.agreed_tree();
+    cluster.kill(&[1, 2, 3]);
+    run(&cluster[1], "repair zoo.cfg", 0);
+    cluster.start(&[1, 2, 3]);
+    cluster.leader();
+    cluster.kill(&[1]);
+    let export = "export zoo.cfg --to data";
+    assert_has(&run(&cluster[1], export, 3), "txns that never committed");
+
+    cluster.start(&[1]);
+    cluster.leader();
+    cluster[1].synced_client().close();
+    cluster[1].server.stop();
+    run(&cluster[1], export, 0);
 }
 
 fn roll_back(cluster: &mut Cluster, id: Id) {

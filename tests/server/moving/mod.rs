@@ -1,14 +1,17 @@
 //! Moving data: in from ZooKeeper, back out, into a backup and back from one.
 
 mod damage;
+mod guard;
 mod inspect;
 mod kills;
 mod live;
 mod load;
+mod owners;
 mod releases;
 mod restore;
 mod round_trip;
 mod upkeep;
+mod volumes;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,6 +20,7 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
+use crate::storage::refusal;
 use crate::support::{Program, Server, Setup, Tree};
 
 /// Settings under which nothing expires or is reaped while trees are compared.
@@ -34,6 +38,13 @@ fn ringkeeper() -> Setup {
         .key("preAllocSize", 256)
         .key("snapCount", 200)
         .property("jute.maxbuffer", 65536)
+}
+
+/// The release under test and the oldest one, if they differ.
+fn java_releases() -> Vec<Program> {
+    let mut releases = vec![Program::zookeeper(), Program::debian()];
+    releases.dedup();
+    releases
 }
 
 /// `ringkeeper` with these words, in the server's directory.
@@ -74,6 +85,13 @@ pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in {text}");
 }
 
+/// Both a start and `check` name the cause.
+#[track_caller]
+pub fn assert_refused(server: &mut Server, cause: &str) {
+    assert_has(&refusal(server, 3), cause);
+    assert_has(&run(server, "check zoo.cfg", 3), cause);
+}
+
 /// It opens and closes a session, which leaves the tree as it was.
 fn tree_of(server: &Server) -> Tree {
     let mut client = server.client();
@@ -102,6 +120,17 @@ fn contents(dir: &Path) -> BTreeMap<PathBuf, u32> {
             files.insert(path.clone(), crc32fast::hash(&fs::read(path).unwrap()));
         }
     }
+    files
+}
+
+fn guard_in(data_dir: &Path) -> PathBuf {
+    data_dir.join("version-2/log.7ffffffffffffffe")
+}
+
+/// What ZooKeeper has written under a dataDir or dataLogDir.
+fn their_files(data_dir: &Path) -> BTreeMap<PathBuf, u32> {
+    let mut files = contents(&data_dir.join("version-2"));
+    files.remove(&guard_in(data_dir));
     files
 }
 

@@ -13,7 +13,7 @@ pub fn fixture(name: &str) -> PathBuf {
         .join(name)
 }
 
-fn on_fixture(name: &str, setup: Setup) -> Server {
+pub fn on_fixture(name: &str, setup: Setup) -> Server {
     let server = setup.prepare();
     copy_files(
         &fixture(name).join("version-2"),

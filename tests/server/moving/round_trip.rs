@@ -4,22 +4,14 @@ use std::fs;
 
 use super::load::{Load, Written};
 use super::{
-    assert_has, assert_same, contents, copy_files, inspect, ringkeeper, run, steady, switch_to,
-    tree_of,
+    assert_has, assert_refused, assert_same, contents, copy_files, guard_in, inspect,
+    java_releases, ringkeeper, run, steady, switch_to, their_files, tree_of,
 };
-use crate::storage::refusal;
 use crate::support::{Program, Request, Server, Setup, flag};
-
-/// The release under test and the oldest one, if they differ.
-fn releases() -> Vec<Program> {
-    let mut releases = vec![Program::zookeeper(), Program::debian()];
-    releases.dedup();
-    releases
-}
 
 #[test]
 fn a_tree_written_under_load_and_killed_moves_in_and_out_whole() {
-    let readers = releases();
+    let readers = java_releases();
     for (writer, compression) in readers.iter().zip(["gz", ""]) {
         let setup = steady(Setup::new(writer.clone()))
             .key("dataLogDir", "log")
@@ -53,7 +45,7 @@ fn round_trip(setup: Setup, readers: &[Program]) {
     let mut written = load.stop();
 
     // What ZooKeeper makes of the whole log: 3.8.0 may fail on its own fuzzy snapshots (ZOOKEEPER-4846).
-    let theirs = ["data/version-2", "log/version-2"].map(|dir| server.directory().join(dir));
+    let theirs = ["data", "log"].map(|dir| server.directory().join(dir));
     let mut oracle = setup.prepare();
     for dir in ["data/version-2", "log/version-2"] {
         copy_files(&server.directory().join(dir), &oracle.directory().join(dir));
@@ -64,7 +56,7 @@ fn round_trip(setup: Setup, readers: &[Program]) {
     assert!(fuzzy.len() > 1);
     fuzzy.iter().for_each(|path| fs::remove_file(path).unwrap());
     oracle.restart();
-    let before = theirs.each_ref().map(|dir| contents(dir));
+    let before = theirs.each_ref().map(|dir| their_files(dir));
     switch_to(&mut server, &Program::Ringkeeper);
     server.restart();
     assert_equal(&oracle, &server, &written);
@@ -78,7 +70,7 @@ fn round_trip(setup: Setup, readers: &[Program]) {
     );
     server.kill();
     written.extend(load.stop());
-    assert_eq!(theirs.each_ref().map(|dir| contents(dir)), before);
+    assert_eq!(theirs.each_ref().map(|dir| their_files(dir)), before);
 
     let export = "export zoo.cfg --to data --log-to log";
     assert_has(&run(&server, export, 3), "is never overwritten");
@@ -131,14 +123,14 @@ fn a_zookeeper_that_ran_again_stops_the_start_until_one_history_is_chosen() {
         (Program::zookeeper(), "/theirs"),
     ] {
         server.stop();
+        _ = fs::remove_file(guard_in(&server.data_dir()));
         switch_to(&mut server, &program);
         server.restart();
         server.client().create(path);
     }
     server.stop();
     switch_to(&mut server, &Program::Ringkeeper);
-    assert_has(&refusal(&mut server, 3), "there are two histories");
-    assert_has(&run(&server, "check zoo.cfg", 3), "there are two histories");
+    assert_refused(&mut server, "there are two histories");
     assert_eq!(inspect(&server, "data/version-2 --path /theirs").len(), 1);
 
     for (aside, kept) in [("version-2", "ours"), ("ringkeeper", "theirs")] {

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
 
 use super::{has_snapshot, names_in, refusal, small, store_dir};
+use crate::moving::assert_refused;
 use crate::support::{Request, wait_until};
 
 #[test]
@@ -31,6 +32,31 @@ fn a_separate_log_directory_holds_the_log_and_is_missed_when_absent() {
     fs::rename(&unmounted, &log).unwrap();
     server.restart();
     assert!(server.client().stat("/a").is_some());
+}
+
+#[test]
+fn without_autocreate_an_empty_mount_point_is_refused() {
+    let setup = small().key("dataLogDir", "log");
+    // As zkServer-initialize.sh prepares them, and as the message says to.
+    for made in ["version-2", "ringkeeper"] {
+        let mut server = setup.clone().key("datadir.autocreate", false).prepare();
+        for dir in ["data", "log"].map(|dir| server.directory().join(dir)) {
+            fs::create_dir(&dir).unwrap();
+            assert_refused(&mut server, "datadir.autocreate is false");
+            assert!(names_in(&dir).is_empty());
+            fs::create_dir(dir.join(made)).unwrap();
+        }
+        server.restart();
+        server.client().create("/a");
+        server.stop();
+        _ = fs::remove_dir(server.data_dir().join("version-2"));
+        server.restart();
+        assert!(server.client().stat("/a").is_some());
+    }
+
+    let mut server = (setup.launcher(&["env", "ZOO_DATADIR_AUTOCREATE_DISABLE=1"])).prepare();
+    fs::create_dir(server.data_dir()).unwrap();
+    assert!(refusal(&mut server, 3).contains("datadir.autocreate is false"));
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub use connection::{Connection, four_letter_word};
 pub use handshake::{Handshake, Session};
 pub use jute::{Blob, Writer};
 pub use member::{Id, Member, Role, Seat, SyncKind};
-pub use namespace::{Hosts, Network, in_namespaces};
+pub use namespace::{Hosts, Inside, Network, in_namespaces};
 pub use port::Port;
 pub use reply::{Body, Event, Frame, Outcome, Reply, Stat};
 pub use request::{Acl, Create, Request, digest_id};
