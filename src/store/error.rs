@@ -65,7 +65,7 @@ pub enum StoreError {
     Version { path: PathBuf, version: u32 },
 
     #[error(
-        "{0:?} holds no store and db.autocreate is false; mount its volume, or start once with db.autocreate=true"
+        "{0:?} holds no store and db.autocreate is false; mount its volume, or, to begin with an empty tree, create the file `initialize` in dataDir"
     )]
     Absent(PathBuf),
 

@@ -7,6 +7,7 @@ use crate::cli::tool::{EXIT_DATA, Failure, Place, time};
 use crate::config::Config;
 use crate::interop::{self, Dirs, InteropError, Listing, import};
 use crate::runtime::directories;
+use crate::runtime::recovery::may_create_store;
 use crate::store::audit::{Audit, Start, audit};
 use crate::store::{Disk, Layout, Span, StoreError};
 
@@ -41,7 +42,12 @@ pub fn check(report: &mut Report<'_>, place: &Place, config: &Config, will_serve
                 );
             }
         }
-        Err(StoreError::NoStore(_)) if config.create_store => {
+        Err(StoreError::NoStore(_)) if config.ensemble.is_some() => {
+            report.warn(
+                "there is no data here, so this member would wait for the others, and take theirs",
+            );
+        }
+        Err(StoreError::NoStore(_)) if will_serve && may_create_store(config) => {
             report.warn("there is no data here, so a start would begin with an empty tree");
         }
         Err(error) => report.fail(EXIT_DATA, error),

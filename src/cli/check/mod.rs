@@ -34,10 +34,7 @@ pub fn run(args: &Args) -> Outcome {
     if args.path.is_dir() || args.log_dir.is_some() {
         let (path, log_dir) = (args.path.clone(), args.log_dir.clone());
         let place = Source { path, log_dir }.place()?;
-        let config = Config {
-            create_store: false,
-            ..Config::new(args.path.clone())
-        };
+        let config = Config::new(args.path.clone());
         data::check(&mut report, &place, &config, false);
     } else if let Some(config) = check_config(&mut report, args) {
         machine::check(&mut report, &config);

@@ -1,42 +1,126 @@
 //! Trees that differ although their histories end at the same zxid.
 
-use super::{Mix, in_mixes};
-use crate::support::{Cluster, Seat, SyncKind};
+use std::fs;
 
-// With Java learning, this shows that it checks our digests, so its silence elsewhere counts.
-in_mixes!(a_mismatch_is_logged_and_counted);
+use super::mistakes::{copy_store, ringkeepers};
+use crate::moving::{assert_has, run};
+use crate::support::{Client, Cluster, Id, Program, Seat, wait_until};
 
-fn a_mismatch_is_logged_and_counted(mix: Mix) {
-    let seats = [&mix.learner, &mix.leader].map(Seat::voter);
-    let mut cluster = Cluster::new(seats, |setup| setup.key("standaloneEnabled", false));
-    diverge(&mut cluster);
-    cluster[1].synced_client().create("/on-both");
-    assert!(cluster[1].metric("zk_digest_mismatches_count") > 0);
-    assert_eq!(cluster[2].metric("zk_digest_mismatches_count"), 0);
-    if cluster[1].is_ringkeeper() {
-        assert!(cluster[1].log().contains("the tree's digest after txn"));
+const DIVERGED: &str = "has a tree that is not its leader's";
+
+/// Each of `ids` gets a znode of its own, under the same zxid. No history id tells of that, since
+/// the data goes through ZooKeeper's format.
+fn diverge(cluster: &mut Cluster, ids: &[Id]) {
+    for &id in ids {
+        cluster[id].configure(&[cluster[id].line(), "standaloneEnabled=false".into()]);
     }
-}
-
-/// The first and the last member each get a znode of their own, and then the last leads all.
-pub fn diverge(cluster: &mut Cluster) {
-    let all = cluster.ids();
-    let two = [1, all.len()];
-    for id in two {
-        cluster[id].configure(&cluster.lines(&[id]));
-    }
-    cluster.start(&two);
-    for id in two {
+    cluster.start(ids);
+    for &id in ids {
         let mut client = cluster[id].synced_client();
         client.create(&format!("/only-on-{id}"));
         client.close();
     }
-    cluster.assert_no_digest_mismatch();
-    cluster.kill(&two);
-
-    for &id in &all {
-        cluster[id].configure(&cluster.lines(&all));
+    cluster.kill(ids);
+    for &id in ids {
+        let member = &cluster[id];
+        if member.is_ringkeeper() {
+            run(member, "export zoo.cfg --to exported", 0);
+            member.empty_disk();
+            let exported = member.directory().join("exported/version-2");
+            fs::rename(exported, member.data_dir().join("version-2")).unwrap();
+        }
+        member.configure(&cluster.lines(&cluster.ids()));
     }
-    cluster.form(&all);
-    assert_eq!(cluster[1].first_sync(), SyncKind::Diff);
+}
+
+fn wait_for_log(cluster: &Cluster, id: Id, part: &str) {
+    wait_until(&format!("member {id} logs {part:?}"), || {
+        cluster[id].log().contains(part)
+    });
+}
+
+/// So its silence in other tests counts.
+#[test]
+fn zookeeper_checks_our_digests() {
+    let seats = [Program::zookeeper(), Program::subject()].map(|it| Seat::voter(&it));
+    let mut cluster = Cluster::new(seats, |setup| setup);
+    diverge(&mut cluster, &[1, 2]);
+    cluster.form(&[1, 2]);
+    cluster[1].synced_client().create("/on-both");
+    assert!(cluster[1].metric("zk_digest_mismatches_count") > 0);
+    assert_eq!(cluster[2].metric("zk_digest_mismatches_count"), 0);
+}
+
+#[test]
+fn a_follower_whose_tree_differs_stays_out_through_a_restart_and_repairs_itself() {
+    let mut cluster = ringkeepers(3);
+    diverge(&mut cluster, &[1, 3]);
+    copy_store(&cluster[3], &cluster[2]);
+    cluster.form(&[1, 2, 3]);
+    cluster.kill(&[2]);
+    assert!(Client::try_connect(cluster[1].address(), &Default::default()).is_none());
+    cluster[1].wait_for_trouble(DIVERGED);
+    assert_eq!(cluster[1].metric("zk_diverged"), 1);
+
+    cluster.kill(&[1, 3]);
+    cluster[1].configure(&[]);
+    assert_has(
+        &run(&cluster[1], "serve zoo.cfg", 3),
+        "not that of its ensemble",
+    );
+    cluster[1].configure(&cluster.lines(&[1, 2, 3]));
+    cluster.start(&[1, 3]);
+    cluster[1].wait_for_trouble(DIVERGED);
+    cluster.start(&[2]);
+    assert_ne!(cluster.leader(), 1);
+    let tree = cluster.agreed_tree();
+    assert!(tree.has("/only-on-3") && !tree.has("/only-on-1"));
+    assert_eq!(cluster[1].metric("zk_diverged"), 0);
+}
+
+#[test]
+fn a_leader_whose_tree_is_the_odd_one_yields_and_takes_that_of_the_others() {
+    let mut cluster = ringkeepers(3);
+    diverge(&mut cluster, &[1, 3]);
+    copy_store(&cluster[1], &cluster[2]);
+    cluster.form(&[1, 2, 3]);
+    Client::try_connect(cluster[3].address(), &Default::default());
+    wait_for_log(&cluster, 3, " by SNAP");
+    assert_ne!(cluster.leader(), 3);
+    for id in cluster.ids() {
+        let mut client = cluster[id].synced_client();
+        assert!(client.stat("/only-on-1").is_some() && client.stat("/only-on-3").is_none());
+        assert_eq!(cluster[id].metric("zk_diverged"), 0);
+    }
+}
+
+#[test]
+fn a_repair_that_does_not_cure_is_not_repeated_for_ever() {
+    let seats = [
+        Program::Ringkeeper,
+        Program::zookeeper(),
+        Program::zookeeper(),
+    ];
+    let mut cluster = Cluster::new(seats.map(|it| Seat::voter(&it)), |setup| setup);
+    // ZooKeeper's digests then differ from ours for as long as a path is not ASCII.
+    for id in [2, 3] {
+        cluster.tune(id, |setup| setup.property("file.encoding", "ISO-8859-1"));
+    }
+    cluster.form(&[1, 2, 3]);
+    let (mut client, mut count) = (cluster[3].synced_client(), 0);
+    wait_until("member 1 gives up", || {
+        count += 1;
+        client.create(&format!("/é{count}"));
+        cluster[1]
+            .word("srvr")
+            .contains("repairs have not cured that")
+    });
+    assert!(cluster[1].log().matches("serves nobody").count() <= 4);
+
+    cluster.kill(&[1]);
+    cluster.tune(1, |setup| setup.key("digest.enabled", false));
+    cluster[1].configure(&cluster.lines(&[1, 2, 3]));
+    fs::write(cluster[1].data_dir().join("initialize"), "").unwrap();
+    cluster.start(&[1]);
+    cluster[1].synced_client().create("/after");
 }

@@ -4,18 +4,20 @@
 mod addresses;
 mod catch_up;
 mod crashes;
-pub mod digests;
+mod digests;
 mod forwarding;
 mod freezes;
 mod garbage;
 mod history;
 mod load;
 mod membership;
+mod mistakes;
 mod modes;
 mod partitions;
 mod reconfig;
 mod script;
 mod sessions;
+mod upgrade;
 mod writes;
 
 use crate::support::{Program, Seat};

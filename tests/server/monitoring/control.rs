@@ -1,7 +1,6 @@
 //! `handover` and `repair`.
 
 use super::equip;
-use crate::ensemble::digests::diverge;
 use crate::support::{Acl, Cluster, Program, Request, Seat, digest_id, op, perm};
 
 const AS_ROOT: [&str; 4] = ["-X", "POST", "-H", "Authorization: digest root:secret"];
@@ -54,22 +53,20 @@ fn only_an_authorized_caller_has_the_leader_hand_over_and_no_client_notices() {
 }
 
 #[test]
-fn a_member_whose_tree_differs_raises_an_alarm_and_is_repaired_on_request() {
-    let mut cluster = Cluster::new(seats(3), |setup| setup.key("standaloneEnabled", false));
+fn a_follower_takes_its_leaders_tree_on_request() {
+    let mut cluster = Cluster::new(seats(3), |setup| setup);
     let admins = equip(&mut cluster);
-    diverge(&mut cluster);
-    let mut client = cluster[1].synced_client();
-    assert_eq!(cluster[1].metric("zk_diverged"), 1);
-    assert!(client.stat("/only-on-1").is_some());
+    cluster.form(&[1, 2, 3]);
+    cluster[1].synced_client().create("/kept");
 
     // The leader loses its quorum as the member leaves.
     cluster.kill(&[2]);
     assert_eq!(admins[0].curl("/commands/repair", &AS_ROOT).status, 409);
     cluster.start(&[2]);
     assert_eq!(cluster.leader(), 3);
+    let snaps = || cluster[1].log().matches(" by SNAP").count();
+    let before = snaps();
     assert_eq!(admins[0].curl("/commands/repair", &AS_ROOT).status, 200);
-    let mut client = cluster[1].synced_client();
-    client.create("/later");
-    assert_eq!(cluster[1].metric("zk_diverged"), 0);
-    assert!(client.stat("/only-on-1").is_none() && client.stat("/only-on-3").is_some());
+    crate::support::wait_until("it logs the SNAP", || snaps() > before);
+    assert!(cluster.agreed_tree().has("/kept"));
 }

@@ -1,7 +1,8 @@
 //! `/health/ready` is true only while writes can commit.
 
 use super::equip;
-use crate::support::{Cluster, Program, Seat};
+use crate::moving::{assert_has, run};
+use crate::support::{Cluster, Program, Seat, wait_until};
 
 #[test]
 fn a_member_is_ready_only_while_it_hears_from_a_quorum() {
@@ -11,10 +12,18 @@ fn a_member_is_ready_only_while_it_hears_from_a_quorum() {
     let admins = equip(&mut cluster);
     cluster.start(&[3]);
     admins[2].wait_for("/health/live", 200);
+    let why = cluster[3].wait_for_trouble("cannot reach");
+    let address = cluster[1].election_address();
+    assert_has(
+        &why,
+        &format!("it cannot reach member 1 at {address}, member 2 at"),
+    );
     assert_eq!(
         admins[2].wait_for("/health/ready", 503),
-        "not ready: this member has no leader\n"
+        format!("not ready: {why}\n")
     );
+    assert_has(&run(&cluster[3], "status --local zoo.cfg", 1), &why);
+    wait_until("the log says the same", || cluster[3].log().contains(&why));
     assert_eq!(admins[2].command("zabstate")["zabstate"], "election");
     assert_eq!(admins[2].command("mntr")["server_state"], "looking");
     assert!(admins[2].command("ruok")["error"].is_string());

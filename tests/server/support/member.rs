@@ -161,8 +161,7 @@ impl Member {
 
     /// Puts another program, with no data, in a stopped member's place. It needs `configure`.
     pub fn replace_with(&mut self, program: &Program) {
-        fs::remove_dir_all(self.data_dir()).unwrap();
-        make_data_dir(&self.server, self.id);
+        self.empty_disk();
         self.server.setup = Seat::new(program, self.role).setup();
     }
 
@@ -218,8 +217,28 @@ impl Member {
     pub fn wait_until_not_serving(&self) {
         wait_until(&format!("member {} stops serving", self.id), || {
             four_letter_word(self.address(), "srvr", PROBE_PATIENCE)
-                .is_ok_and(|answer| answer == NOT_SERVING)
+                .is_ok_and(|answer| answer.starts_with(NOT_SERVING))
         });
+    }
+
+    /// Waits until it does not serve, for a reason that has `part` in it. Returns the reason.
+    #[track_caller]
+    pub fn wait_for_trouble(&self, part: &str) -> String {
+        let mut trouble = None;
+        wait_until(&format!("member {} says {part:?}", self.id), || {
+            trouble = self
+                .probe("srvr", "Trouble: ")
+                .filter(|it| it.contains(part));
+            trouble.is_some()
+        });
+        assert_eq!(self.mode(), None);
+        trouble.unwrap()
+    }
+
+    /// Gives a stopped member a new disk.
+    pub fn empty_disk(&self) {
+        fs::remove_dir_all(self.data_dir()).unwrap();
+        make_data_dir(&self.server, self.id);
     }
 
     /// Retries, as a client does while a member is electing or behind.
