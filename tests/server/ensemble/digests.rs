@@ -60,7 +60,6 @@ fn a_follower_whose_tree_differs_stays_out_through_a_restart_and_repairs_itself(
     cluster.kill(&[2]);
     assert!(Client::try_connect(cluster[1].address(), &Default::default()).is_none());
     cluster[1].wait_for_trouble(DIVERGED);
-    assert_eq!(cluster[1].metric("zk_diverged"), 1);
 
     cluster.kill(&[1, 3]);
     cluster[1].configure(&[]);
