@@ -52,7 +52,7 @@ impl Member {
         matches!(&self.hard.seat, Some(Seat::Member { governing, .. }) if governing.iter().any(is_other))
     }
 
-    /// A member that has served under the new addresses shows that the ensemble itself has moved.
+    /// For when another member has shown that the ensemble itself is at the new addresses.
     pub fn confirm_addresses(&mut self) {
         if let Some(Seat::Member { listed, .. }) = &mut self.hard.seat {
             listed.clone_from(&self.ensemble.membership);

@@ -225,9 +225,7 @@ impl Election {
     }
 
     fn may_back(&self, vote: Vote, member: &Member) -> bool {
-        member.can_lead(vote.leader)
-            && !member.is_beyond_repair()
-            && self.reading(member).may_back(vote)
+        member.can_lead(vote.leader) && self.reading(member).may_back(vote)
     }
 
     /// Of its own vote and those of this round.
@@ -276,7 +274,7 @@ impl Election {
                 (None, _) => id == member.id && is_known && self.may_back(vote, member),
             };
             let is_followed = (leads.standing, vote.leader) == (Standing::Leading, id)
-                && !member.is_beyond_repair()
+                && (!member.is_beyond_repair() || self.may_back(vote, member))
                 && !member.claim().kinship(&entry.claim).would_lose_writes()
                 && member.membership().is_quorum(follows);
             is_followed.then_some(*leads)

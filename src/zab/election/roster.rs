@@ -61,7 +61,10 @@ impl<'a> Reading<'a> {
             return is_ally(&candidate) && allies.all(|ally| candidate.covers(ally));
         }
         let may_lead = !matches!(candidate.doubt, Some(Doubt::Damaged | Doubt::Diverged(_)));
-        may_lead && self.is_covered_by(candidate) && self.has_heard_enough(candidate)
+        may_lead
+            && !self.member.is_beyond_repair()
+            && self.is_covered_by(candidate)
+            && self.has_heard_enough(candidate)
     }
 
     /// A slip in one zoo.cfg must not let its member commit with fewer than a real quorum.

@@ -343,6 +343,7 @@ impl Learner {
                 if member.hard.doubt.is_some_and(|doubt| doubt != Doubt::Empty) {
                     tracing::info!("repaired from leader {}", self.leader);
                 }
+                member.confirm_addresses();
                 member.confirm_history();
                 self.terms.may_promise = true;
                 self.stage = Stage::SavingCurrentEpoch;

@@ -31,7 +31,11 @@ pub fn make_wrong(victim: usize) -> Script {
             true => script.note(Path::WrongLeader),
             false => script.note(Path::WrongFollower).relax(),
         };
-        script.until(|site| site.members().all(|server| site.is_serving(server)))
+        // A member that has diverged again and again asks for help.
+        site.members().fold(script, |script, server| {
+            let script = script.then(move |site| site.machine(server).has_served = false);
+            script.follow_advice(server)
+        })
     })
 }
 
