@@ -87,7 +87,17 @@ impl Contents {
         };
         match file.entries(false)?.trusted {
             none if none.is_empty() => Err(file.error("it holds no certificate; add the CA's")),
-            trusted => Ok(trusted),
+            trusted => {
+                let mut parsed = trusted.iter().flat_map(trust::parse);
+                if let Some(lapsed) = parsed.find(|it| !it.validity().is_valid()) {
+                    let why = format!(
+                        "{:?} has expired or is not valid yet, so it vouches for nobody; replace it",
+                        lapsed.subject().to_string()
+                    );
+                    tracing::warn!("{}", file.error(&why));
+                }
+                Ok(trusted)
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! ZooKeeper's users: X.509 v1, and a self-signed one that is itself in the trust store.
 //! Host names are checked after the handshake, in [`super::names`], since that may need DNS.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -27,10 +28,11 @@ const ISSUER_LIST_BYTES_MAX: usize = 16 * 1024;
 
 #[derive(Debug)]
 pub struct Trust {
-    /// The subject and the key of each certificate in the store. A leaf with both needs no issuer.
-    holders: Vec<(Vec<u8>, Vec<u8>)>,
-    /// Those that may issue. webpki would let any of them.
-    anchors: Vec<TrustAnchor<'static>>,
+    /// A leaf that is one of these needs no issuer. It must be the same in every byte, since the
+    /// holder of a key can sign other dates and names with it.
+    trusted: Vec<CertificateDer<'static>>,
+    /// Those that may issue, and when. webpki would let any of them, at any time.
+    anchors: Vec<(TrustAnchor<'static>, RangeInclusive<i64>)>,
     issuers: Vec<DistinguishedName>,
     client_auth: ClientAuth,
     algorithms: WebPkiSupportedAlgorithms,
@@ -42,16 +44,19 @@ impl Trust {
         settings: &Tls,
         provider: &CryptoProvider,
     ) -> Trust {
-        let anchor = |cert| Some(webpki::anchor_from_trusted_cert(cert).ok()?.to_owned());
+        let anchor = |cert| {
+            let anchor = webpki::anchor_from_trusted_cert(cert).ok()?.to_owned();
+            Some((anchor, lifetime(&parse(cert).ok()?)))
+        };
         let anchors = Vec::from_iter(trusted.iter().filter(|it| may_issue(it)).filter_map(anchor));
-        let holders = Vec::from_iter(trusted.iter().flat_map(parse).map(|it| holder(&it)));
-        let subjects = || holders.iter().map(|(subject, _)| subject);
-        let issuers = match subjects().map(Vec::len).sum() {
-            ..=ISSUER_LIST_BYTES_MAX => subjects().cloned().map(DistinguishedName::from).collect(),
+        let parsed = trusted.iter().flat_map(parse);
+        let subjects = Vec::from_iter(parsed.map(|it| it.subject().as_raw().to_vec()));
+        let issuers = match subjects.iter().map(Vec::len).sum() {
+            ..=ISSUER_LIST_BYTES_MAX => subjects.into_iter().map(DistinguishedName::from).collect(),
             _ => Vec::new(),
         };
         Trust {
-            holders,
+            trusted,
             anchors,
             issuers,
             client_auth: settings.client_auth,
@@ -67,12 +72,12 @@ impl Trust {
         usage: KeyUsage,
     ) -> Result<(), Error> {
         let parsed = parse(leaf)?;
-        let (validity, seconds) = (parsed.validity(), now.as_secs() as i64);
-        if seconds > validity.not_after.timestamp() {
+        let (lifetime, seconds) = (lifetime(&parsed), now.as_secs() as i64);
+        if seconds > *lifetime.end() {
             return Err(CertificateError::Expired.into());
-        } else if seconds < validity.not_before.timestamp() {
+        } else if seconds < *lifetime.start() {
             return Err(CertificateError::NotValidYet.into());
-        } else if self.holders.contains(&holder(&parsed)) {
+        } else if self.trusted.iter().any(|it| it[..] == leaf[..]) {
             return Ok(());
         } else if !allows(&parsed, KeyBits::digital_signature) {
             return Err(CertificateError::InvalidPurpose.into());
@@ -87,13 +92,20 @@ impl Trust {
         let algorithms = Vec::from_iter(algorithms);
         let algorithms = Vec::from_iter(algorithms.iter().map(|it| it as _));
         let leaf = old.as_ref().map_or(leaf, |old| &old.certificate);
-        let (leaf, anchors) = (
-            EndEntityCert::try_from(leaf).map_err(refusal)?,
-            &self.anchors,
-        );
-        leaf.verify_for_usage(&algorithms, anchors, &intermediates, now, usage, None, None)
-            .map(drop)
-            .map_err(refusal)
+        let leaf = EndEntityCert::try_from(leaf).map_err(refusal)?;
+        let in_date = self.anchors.iter().filter(|it| it.1.contains(&seconds));
+        let anchors = Vec::from_iter(in_date.map(|it| it.0.clone()));
+        leaf.verify_for_usage(
+            &algorithms,
+            &anchors,
+            &intermediates,
+            now,
+            usage,
+            None,
+            None,
+        )
+        .map(drop)
+        .map_err(refusal)
     }
 
     /// In TLS 1.2 a scheme does not name the curve, so it stands for several algorithms.
@@ -129,8 +141,9 @@ impl Trust {
     }
 }
 
-fn holder(cert: &X509Certificate<'_>) -> (Vec<u8>, Vec<u8>) {
-    (cert.subject().as_raw().into(), cert.public_key().raw.into())
+/// In seconds since 1970.
+pub fn lifetime(cert: &X509Certificate<'_>) -> RangeInclusive<i64> {
+    cert.validity().not_before.timestamp()..=cert.validity().not_after.timestamp()
 }
 
 /// As in Java, a v1 certificate may, since it has no way to say. webpki takes one only as a root.
