@@ -28,6 +28,7 @@ mod session;
 mod sim;
 mod state;
 mod store;
+mod text;
 mod time;
 mod tls;
 mod transport;

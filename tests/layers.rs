@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Top-level modules, lowest first. A module may use its own layer and those below.
 const LAYERS: [&[&str]; 6] = [
-    &["id", "index", "limits", "pages", "path", "time"],
+    &["id", "index", "limits", "pages", "path", "text", "time"],
     &[
         "config",
         "hard_state",

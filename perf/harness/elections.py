@@ -85,7 +85,7 @@ def watching(members: Sequence[Server], count: int) -> Iterator[Watches]:
 
 
 def ask_to_hand_over(leader: Server) -> None:
-    status, text = leader.admin("/commands/handover")
+    status, text = leader.admin("/commands/handover", "POST")
     if status != 200 or json.loads(text)["error"]:
         raise Failure(f"the leader answered a handover with {status}: {text}")
 

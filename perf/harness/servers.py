@@ -123,11 +123,15 @@ class Server:
             with connection.makefile(encoding="utf-8") as answer:
                 return answer.read()
 
-    def admin(self, path: str) -> tuple[int, str]:
+    def admin(self, path: str, method: str = "GET") -> tuple[int, str]:
         """The status and body of the AdminServer's answer. It needs `admin.enableServer`."""
+        # Of the routes used here, only those that take POST ask who is calling.
+        token = self.data / "ringkeeper/admin.token"
+        lines = token.read_text().splitlines() if method == "POST" else []
+        headers = dict(line.split(": ", 1) for line in lines)
         connection = http.client.HTTPConnection(self._admin_address, timeout=30)
         with contextlib.closing(connection):
-            connection.request("GET", path, headers={"Authorization": "ip"})
+            connection.request(method, path, headers=headers)
             answer = connection.getresponse()
             return answer.status, answer.read().decode()
 

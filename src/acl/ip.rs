@@ -32,6 +32,10 @@ impl Network {
         (prefix <= width).then_some(Network { address, prefix })
     }
 
+    pub fn is_everyone(&self) -> bool {
+        self.prefix == 0
+    }
+
     pub fn contains(&self, address: IpAddr) -> bool {
         let ((own, width), (other, other_width)) = (bits(self.address), bits(address));
         width == other_width && (own ^ other).unbounded_shr(width - self.prefix) == 0

@@ -24,6 +24,7 @@ pub mod perm {
     pub const CREATE: i32 = 4;
     pub const DELETE: i32 = 8;
     pub const ADMIN: i32 = 16;
+    pub const ALL: i32 = READ | WRITE | CREATE | DELETE | ADMIN;
 }
 
 /// The identities that a connection has proved.
@@ -49,6 +50,13 @@ impl Identities {
         Identities {
             address: Some(address.to_canonical()),
             ..Identities::nobody(unchecked)
+        }
+    }
+
+    pub fn super_user() -> Identities {
+        Identities {
+            is_super: true,
+            ..Identities::nobody(false)
         }
     }
 
@@ -159,6 +167,15 @@ impl Identities {
             || acl
                 .entries()
                 .any(|entry| entry.perms & perms != 0 && self.matches(entry))
+    }
+
+    /// Whether this is the super user, or has every permission from entries that name it.
+    /// What everyone is granted, by an entry or by `skipACL`, does not count.
+    pub fn administers(&self, acl: AclList<'_>) -> bool {
+        let own = acl
+            .entries()
+            .filter(|&entry| self.matches(entry) && !is_for_everyone(entry));
+        self.is_super || own.fold(0, |perms, entry| perms | entry.perms) & perm::ALL == perm::ALL
     }
 
     #[inline]
@@ -316,6 +333,13 @@ impl Identities {
         for (scheme, id) in named {
             out.bytes(*scheme).bytes(id.as_bytes());
         }
+    }
+}
+
+fn is_for_everyone(entry: AclEntry<'_>) -> bool {
+    match (entry.scheme, entry.id) {
+        (Some(b"ip"), Some(id)) => ip::Network::parse(id).is_some_and(|net| net.is_everyone()),
+        (scheme, _) => scheme == Some(b"world"),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The command line: arguments, environment and files in; messages and an exit code out.
 
+mod admin;
 mod backup;
 mod check;
 mod disk;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Flags;
+use crate::text::defused;
 
 const DEFAULT_CONFIG: &str = "conf/zoo.cfg";
 /// ZooKeeper's code for a bad configuration, and clap's for bad arguments.
@@ -54,6 +56,10 @@ enum Command {
     Status(status::Args),
     /// Watch an ensemble live: rates, latencies, and the busiest paths, clients and watched nodes
     Top(top::Args),
+    /// Have a running leader hand the lead to another member
+    Handover(admin::Server),
+    /// Send a command to a running server's AdminServer, with every right
+    Admin(admin::Args),
     /// Verify the configuration, the machine and the data files, changing nothing
     Check(check::Args),
     /// Print a log or a snapshot, ringkeeper's or ZooKeeper's
@@ -84,6 +90,8 @@ pub fn main() -> ExitCode {
         Command::Init(args) => tool::run(|| init::run(&args)),
         Command::Serve(args) => serve::run(args),
         Command::Status(args) => tool::run(|| status::run(&args)),
+        Command::Handover(args) => tool::run(|| admin::hand_over(&args)),
+        Command::Admin(args) => tool::run(|| admin::run(&args)),
         Command::Check(args) => tool::run(|| check::run(&args)),
         Command::Inspect(args) => tool::run(|| inspect::run(&args)),
         Command::Backup(args) => tool::run(|| backup::run(&args)),
@@ -100,26 +108,16 @@ pub fn main() -> ExitCode {
 }
 
 fn flags(defines: Vec<String>) -> Flags {
-    let variable = |name| {
-        env::var_os(name)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
-    };
-    let mut server_jvmflags = variable("SERVER_JVMFLAGS");
-    // First, as ZooKeeper's script puts it, so that any other setting of the key wins.
-    if !variable("ZOO_DATADIR_AUTOCREATE_DISABLE").is_empty() {
-        server_jvmflags.insert_str(0, "-Dzookeeper.datadir.autocreate=false ");
-    }
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
     Flags {
-        server_jvmflags,
-        jvmflags: variable("JVMFLAGS"),
-        defines,
+        variables: variables.collect(),
+        arguments: defines.iter().map(|it| format!("-D{it}")).collect(),
     }
 }
 
 fn fail(error: impl Display, code: u8) -> ExitCode {
     // With stderr closed, the exit code is all that can be said.
-    let _ = writeln!(io::stderr(), "ringkeeper: {error}");
+    let _ = writeln!(io::stderr(), "ringkeeper: {}", defused(&error.to_string()));
     ExitCode::from(code)
 }

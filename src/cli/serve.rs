@@ -14,6 +14,8 @@ use crate::config;
 #[derive(clap::Args)]
 #[command(after_help = "Environment:
   JVMFLAGS, SERVER_JVMFLAGS  -D flags, as for ZooKeeper
+  JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, _JAVA_OPTIONS
+                             The same, as for a JVM
   RINGKEEPER_LOG             off, error, warn, info (the default), debug or trace
   RINGKEEPER_LOG_FORMAT      text (the default) or json
   NOTIFY_SOCKET              Where systemd waits to hear that the server is ready")]
@@ -23,7 +25,7 @@ pub struct Args {
     defines: Vec<String>,
     /// Options such as -Xmx1g, which scripts written for ZooKeeper pass along.
     #[arg(short = 'X', hide = true)]
-    _jvm_options: Vec<String>,
+    jvm_options: Vec<String>,
     /// Create this file once the data is recovered and the ports are open
     #[arg(long, value_name = "FILE")]
     ready_file: Option<PathBuf>,
@@ -42,7 +44,10 @@ pub fn run(args: Args) -> ExitCode {
             );
         }
     };
-    let (config, warnings) = match config::load(&args.config, &flags(args.defines), &Disk) {
+    let mut flags = flags(args.defines);
+    let options = args.jvm_options.iter().map(|it| format!("-X{it}"));
+    flags.arguments.splice(..0, options);
+    let (config, warnings) = match config::load(&args.config, &flags, &Disk) {
         Ok(loaded) => loaded,
         Err(error) => return log.fail(init::with_hint(error, &args.config), EXIT_CONFIG),
     };

@@ -16,6 +16,7 @@ use crate::id::Zxid;
 use crate::interop::{Dirs, InteropError};
 use crate::runtime::ServeError;
 use crate::store::{DiskError, Layout, StoreError};
+use crate::text::defused;
 
 pub const EXIT_OTHER: u8 = 1;
 pub const EXIT_DATA: u8 = 3;
@@ -80,7 +81,7 @@ impl From<io::Error> for Failure {
 
 /// The exit code tells the outcome even when nobody reads stdout.
 pub fn say(line: impl Display) {
-    let _ = writeln!(io::stdout(), "{line}");
+    let _ = writeln!(io::stdout(), "{}", defused(&line.to_string()));
 }
 
 /// The files that a command reads.

@@ -18,7 +18,7 @@ pub struct Ticket(pub u64);
 pub enum Query {
     Look(Need),
     SetTraceMask(i64),
-    /// Whether these identities, encoded, have every permission on the root.
+    /// Whether these identities, encoded, are the super user, or are named by the root's ACL.
     Authorize(Vec<u8>),
     /// Answered once the store has a snapshot of the present.
     Snapshot,
@@ -174,6 +174,12 @@ pub trait Host {
     fn cores(&self) -> Vec<CoreUse>;
 
     fn client_port(&self) -> Option<u16>;
+
+    /// The earliest time that the store can be restored to, in ms since 1970.
+    fn history_start_ms(&self) -> Option<i64>;
+
+    /// Each store in force, and when a certificate of it next expires, in seconds since 1970.
+    fn certificate_expiries(&self) -> Vec<(String, i64)>;
 }
 
 #[derive(Clone)]

@@ -1,10 +1,13 @@
 //! The AdminServer's envelope.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+
+use crate::text::defused;
 
 /// `fields` is an object, which may have an `error`.
 pub fn reply(command: &str, mut fields: Value) -> Vec<u8> {
@@ -17,7 +20,10 @@ pub fn reply(command: &str, mut fields: Value) -> Vec<u8> {
     let mut serializer = Serializer::with_formatter(&mut out, Jackson::default());
     let written = fields.serialize(&mut serializer);
     written.expect("memory takes any write");
-    out
+    match defused(&String::from_utf8_lossy(&out)) {
+        Cow::Owned(text) => text.into(),
+        Cow::Borrowed(_) => out,
+    }
 }
 
 /// Puts a blank before each colon, since probes search the text for `"error" : null`.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{View, connections};
 use crate::id::SessionId;
 use crate::metrics::Mode;
+use crate::text::is_active;
 use crate::txn::DIGEST_VERSION;
 
 fn grouped<K: Ord, V>(pairs: impl Iterator<Item = (K, V)>) -> BTreeMap<K, Vec<V>> {
@@ -25,7 +26,7 @@ fn paths<'a>(view: &View<'a>) -> impl Iterator<Item = (SessionId, Cow<'a, str>)>
 
 /// A watch can be set on any bytes, and a line end among them must not start a line.
 fn printable(path: &str) -> Cow<'_, str> {
-    match path.contains(char::is_control) {
+    match path.contains(is_active) {
         true => path.escape_debug().to_string().into(),
         false => path.into(),
     }

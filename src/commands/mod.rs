@@ -129,6 +129,13 @@ impl Command {
         self.names[self.names.len() - 1]
     }
 
+    /// Whether its answer holds znode paths or session ids.
+    pub fn is_revealing(&self) -> bool {
+        // These two make only counts and addresses of their lists.
+        matches!(self.need, Need::Load | Need::List(_))
+            && !["wchs", "stat"].contains(&self.short_name())
+    }
+
     const fn slow(mut self) -> Command {
         self.is_slow = true;
         self

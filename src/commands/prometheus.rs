@@ -9,7 +9,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 use super::View;
-use super::samples::{samples, summaries};
+use super::samples::{labels, samples, summaries};
 
 /// As in ZooKeeper, quantiles are those of about the last ten minutes.
 const WINDOW: Duration = Duration::from_secs(600);
@@ -29,7 +29,7 @@ impl Scrapes {
 
     fn write(&mut self, view: &View<'_>, out: &mut String) -> fmt::Result {
         let mut last = "";
-        for sample in samples(view) {
+        for sample in labels(view).into_iter().chain(samples(view)) {
             let (name, value) = (sample.name, sample.value);
             if std::mem::replace(&mut last, name) != name {
                 let kind = if sample.is_counter {

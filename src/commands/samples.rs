@@ -5,7 +5,9 @@ use std::fmt::{self, Write};
 use serde_json::Value;
 
 use super::{VERSION, View, server};
+use crate::id::Zxid;
 use crate::metrics::{Distribution, Metrics, Mode};
+use crate::store::retention::Policy;
 
 pub struct Sample {
     pub name: &'static str,
@@ -51,10 +53,21 @@ pub fn samples(view: &View<'_>) -> Vec<Sample> {
     clients(view, &mut all);
     data(view, &mut all);
     machine(view, &mut all);
+    lifetimes(view, &mut all);
     replication(view, &mut all);
     if view.status().mode == Some(Mode::Leader) {
         leadership(view, &mut all);
     }
+    all.0
+}
+
+/// What `mntr` has as text, which Prometheus takes only as a label.
+#[rustfmt::skip]
+pub fn labels(view: &View<'_>) -> Vec<Sample> {
+    let (mut all, version) = (Samples::default(), VERSION.split(',').next().unwrap_or(VERSION));
+    all.gauge("build_info", 1.0, "Always 1, with the version").label = Some(("version", version.into()));
+    let role = view.status().mode.map_or("none", Mode::name);
+    all.gauge("role", 1.0, "Always 1, with the mode that this member serves in").label = Some(("role", role.into()));
     all.0
 }
 
@@ -132,9 +145,26 @@ fn machine(view: &View<'_>, all: &mut Samples) {
 }
 
 #[rustfmt::skip]
+fn lifetimes(view: &View<'_>, all: &mut Samples) {
+    let now_ms = view.status().now.wall_ms;
+    let wanted_ms = Policy::of(view.config).history.map_or(0, |it| it.window.as_millis());
+    all.gauge("history_wanted_ms", wanted_ms as f64, "How far back the settings ask restores to reach");
+    if let Some(start_ms) = view.host.history_start_ms() {
+        all.gauge("history_span_ms", now_ms.saturating_sub(start_ms).max(0) as f64, "How far back a restore can reach");
+    }
+    for (store, end) in view.host.certificate_expiries() {
+        let days = (end - now_ms / 1000) as f64 / 86_400.0;
+        all.gauge("certificate_expiry_days", days, "Days until a certificate of a store expires").label = Some(("store", store));
+    }
+}
+
+#[rustfmt::skip]
 fn replication(view: &View<'_>, all: &mut Samples) {
     let (status, counts, syncs) = (view.status(), &view.status().counts, &view.status().position.syncs);
     all.gauge("ready", f64::from(status.hindrance.is_none()), "1 while writes can commit");
+    // A whole zxid can have more digits than a sample holds.
+    all.gauge("zxid_epoch", status.zxid.epoch().0.into(), "The high half of the last zxid applied");
+    all.gauge("zxid_in_epoch", status.zxid.counter().into(), "The low half of the last zxid applied");
     all.counter("proposal_count", counts.proposals, "Txns that this member has proposed");
     all.counter("commit_count", counts.commits, "Txns that this member has committed as leader");
     all.counter("looking_count", counts.elections, "Elections that this member has begun");
@@ -170,6 +200,12 @@ fn leadership(view: &View<'_>, all: &mut Samples) {
     for learner in serving() {
         let sample = all.gauge("learner_queue_bytes", learner.queued_bytes as f64, "Not yet sent to a learner");
         sample.label = Some(("learner", learner.id.to_string()));
+    }
+    for follower in followers() {
+        let acked = follower.zxid.max(Zxid::new(status.zxid.epoch(), 0));
+        let lag = status.zxid.0.saturating_sub(acked.0);
+        let sample = all.gauge("follower_lag_txns", lag as f64, "Committed txns that a follower has not logged");
+        sample.label = Some(("follower", follower.id.to_string()));
     }
 }
 

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::samples::buckets;
 use super::{Sample, Source, View, Window};
+use crate::text::defused;
 
 const ROWS_MAX: usize = 50;
 
 /// Its word answers in JSON too, on one line.
 pub fn text(view: &View<'_>, out: &mut String) -> fmt::Result {
-    writeln!(out, "{}", json(view))
+    writeln!(out, "{}", defused(&json(view).to_string()))
 }
 
 pub fn json(view: &View<'_>) -> Value {

@@ -191,7 +191,6 @@ pub const KEYS: &[Group] = &[
             "request.timeout",
             "disableAutoWatchReset",
             "sasl.client*",
-            "fips-mode",
             "ssl.handshakeDetectionTimeoutMillis",
             "ssl.quorum.handshakeDetectionTimeoutMillis",
             "ssl.sslProvider",
@@ -270,6 +269,13 @@ pub const KEYS: &[Group] = &[
             harmless: &["false"],
         },
         names: &["ssl.crl", "ssl.ocsp", "ssl.quorum.crl", "ssl.quorum.ocsp"],
+    },
+    Group {
+        treatment: Treatment::Refused {
+            feature: "FIPS mode",
+            harmless: &["false"],
+        },
+        names: &["fips-mode"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -439,10 +445,17 @@ pub fn suggest(key: &str) -> Option<String> {
         .map(|(_, name)| name)
 }
 
-/// Goes by the name alone, so that it covers every key of a family.
+/// Whether its value is known to be no secret. A key that only falls into a family that
+/// ringkeeper does not read, such as `ssl.*`, may be a password's, misspelt.
+pub fn is_public(key: &str) -> bool {
+    let is_known = treatment(key) == Some(Treatment::Implemented)
+        || KEYS.iter().any(|group| group.names.contains(&key));
+    is_known && !is_secret(key)
+}
+
 pub fn is_secret(key: &str) -> bool {
     let key = key.to_lowercase();
-    ["passw", "superdigest", "secret"]
+    ["pass", "superdigest", "secret"]
         .iter()
         .any(|part| key.contains(part))
 }

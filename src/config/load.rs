@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::message::{ConfigError, Warning, escaped, escaped_path};
+use super::message::{ConfigError, Warning, escaped_path};
 use super::setting::Setting;
-use super::sources::{Files, Flags, Settings};
+use super::sources::{Files, Settings};
 use super::{
-    ClientAddress, Config, Ensemble, Monitoring, Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN,
-    SNAPSHOTS_KEPT_MIN, Whitelist, keys, members, screen, security,
+    ClientAddress, Config, Ensemble, Flags, Monitoring, Purge, SESSION_TICKS_MAX,
+    SESSION_TICKS_MIN, SNAPSHOTS_KEPT_MIN, Whitelist, keys, members, screen, security,
 };
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -46,12 +46,15 @@ pub struct Review {
     pub refusals: Vec<ConfigError>,
     pub warnings: Vec<Warning>,
     pub ignored: Vec<Warning>,
+    /// Where each setting that is not from the file came from.
+    pub flags: Vec<Warning>,
 }
 
 pub fn review(path: &Path, flags: &Flags, files: &dyn Files) -> Result<Review, ConfigError> {
     let mut warnings = Vec::new();
     let mut settings = read_settings(path, files)?;
-    settings.add_flags(flags, &mut warnings);
+    let notes = settings.add_flags(flags.properties(files)?, &mut warnings);
+    warnings.extend(flags.unread().filter_map(|flag| settings.missed(&flag)));
     let mut refusals = screen::screen(&settings, &mut warnings);
     let mut loader = Loader {
         settings: &settings,
@@ -71,6 +74,7 @@ pub fn review(path: &Path, flags: &Flags, files: &dyn Files) -> Result<Review, C
         refusals,
         warnings: loader.warnings,
         ignored: screen::ignored(&settings),
+        flags: notes,
     })
 }
 
@@ -238,8 +242,8 @@ impl Loader<'_> {
                 .find(|word| **word != "*" && !WORDS.contains(word))
             {
                 self.warnings.push(setting.warning(format!(
-                    "\"{}\" is not a four-letter word; write * or words with commas between them",
-                    escaped(word)
+                    "{} is not a four-letter word; write * or words with commas between them",
+                    setting.quote(word)
                 )));
             }
         }
@@ -249,9 +253,11 @@ impl Loader<'_> {
         config.words = if words.contains(&"*") {
             Whitelist::All
         } else {
+            words.retain(|word| WORDS.contains(word));
             Whitelist::Only(words.into_iter().map(str::to_owned).collect())
         };
-        config.monitoring = Monitoring::load(self.settings, &mut self.warnings)?;
+        let clients = config.client_address.as_ref();
+        config.monitoring = Monitoring::load(self.settings, clients, &mut self.warnings)?;
         Ok(())
     }
 

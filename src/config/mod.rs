@@ -8,6 +8,7 @@ mod address;
 pub mod dynamic;
 mod ensemble;
 mod jaas;
+mod jvm;
 pub mod keys;
 mod load;
 mod member;
@@ -28,12 +29,13 @@ use std::time::Duration;
 
 pub use address::{Address, ClientAddress};
 pub use ensemble::Ensemble;
+pub use jvm::Flags;
 pub use load::{find_client_address, load, review};
 pub use member::Member;
 pub use membership::Membership;
 pub use monitoring::{Admin, Monitoring};
 pub use security::Security;
-pub use sources::{Files, Flags};
+pub use sources::Files;
 
 pub const SNAPSHOTS_KEPT_MIN: usize = 3;
 const SESSION_TICKS_MIN: u32 = 2;

@@ -48,12 +48,13 @@ pub struct Admin {
 impl Monitoring {
     pub(super) fn load(
         settings: &Settings,
+        clients: Option<&ClientAddress>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Monitoring, ConfigError> {
         let metrics = match settings.get("metricsProvider.className") {
             Some(class) if class.value == PROMETHEUS => {
                 let keys = ["metricsProvider.httpHost", "metricsProvider.httpPort"];
-                Some(address(settings, keys, METRICS_PORT)?)
+                Some(address(settings, keys, None, METRICS_PORT)?)
             }
             Some(class) if !OTHER_PROVIDERS.contains(&class.value.as_str()) => {
                 let advice =
@@ -69,7 +70,7 @@ impl Monitoring {
             .filter(|(key, _)| keys::treatment(key).is_some());
         Ok(Monitoring {
             admin: match settings.boolean("admin.enableServer", true)? {
-                true => Some(Admin::load(settings)?),
+                true => Some(Admin::load(settings, clients)?),
                 false => None,
             },
             metrics,
@@ -93,7 +94,7 @@ impl Monitoring {
 }
 
 impl Admin {
-    fn load(settings: &Settings) -> Result<Admin, ConfigError> {
+    fn load(settings: &Settings, clients: Option<&ClientAddress>) -> Result<Admin, ConfigError> {
         let millis = |key, least, default| {
             let read =
                 |it: &super::setting::Setting| it.integer(least..=i32::MAX.into(), "milliseconds");
@@ -108,10 +109,17 @@ impl Admin {
             }
             Some(url) => return Err(url.error("write a path such as /commands")),
         };
+        let client_host = match clients {
+            Some(address) => address.host.clone(),
+            None => {
+                (settings.filled("secureClientPortAddress")).and_then(|it| parse_host(&it.value))
+            }
+        };
         Ok(Admin {
             address: address(
                 settings,
                 ["admin.serverAddress", "admin.serverPort"],
+                client_host,
                 ADMIN_PORT,
             )?,
             is_port_default: settings.get("admin.serverPort").is_none(),
@@ -129,6 +137,7 @@ impl Admin {
 fn address(
     settings: &Settings,
     keys: [&str; 2],
+    default_host: Option<String>,
     default_port: u16,
 ) -> Result<ClientAddress, ConfigError> {
     let [host, port] = keys.map(|key| settings.get(key));
@@ -141,7 +150,10 @@ fn address(
         number.map_err(|_| port.error("write a port number from 0 to 65535"))
     });
     Ok(ClientAddress {
-        host: host.transpose()?.filter(|host| host != "0.0.0.0"),
+        host: host
+            .transpose()?
+            .or(default_host)
+            .filter(|host| host != "0.0.0.0"),
         port: port.transpose()?.unwrap_or(default_port),
     })
 }

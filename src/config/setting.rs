@@ -35,19 +35,27 @@ impl Setting {
 
     /// The value, unless it may hold a secret.
     pub fn shown(&self) -> Option<&str> {
+        let key = self.key.strip_prefix("zookeeper.").unwrap_or(&self.key);
         // A stray backslash or a missing line end pulls the next setting into this value.
-        let holds_secret = self
+        let head = self
             .value
-            .rsplit_once('=')
-            .is_some_and(|(head, _)| keys::is_secret(head));
-        (!keys::is_secret(&self.key) && !holds_secret).then_some(&self.value)
+            .rsplit_once([':', ' ', '\t'])
+            .unwrap_or_default()
+            .0;
+        let holds_another = self.value.contains('=') || keys::is_secret(head);
+        (keys::is_public(key) && !holds_another).then_some(&self.value)
+    }
+
+    /// A part of the value, for a message.
+    pub fn quote(&self, part: &str) -> String {
+        match self.shown() {
+            Some(_) => format!("\"{}\"", escaped(part)),
+            None => "<hidden>".to_owned(),
+        }
     }
 
     fn describe(&self, text: &str) -> String {
-        let value = match self.shown() {
-            Some(value) => format!("\"{}\"", escaped(value)),
-            None => "<hidden>".to_owned(),
-        };
+        let value = self.quote(&self.value);
         let hint = if self.has_trailing_comment() {
             " (a comment needs a line of its own)"
         } else {

@@ -16,15 +16,6 @@ pub trait Files {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
 }
 
-/// What a JVM would have been started with. Has no `Debug`, because flags carry secrets.
-#[derive(Default)]
-pub struct Flags {
-    pub server_jvmflags: String,
-    pub jvmflags: String,
-    /// Each `-D` of the command line, as `key=value`.
-    pub defines: Vec<String>,
-}
-
 /// The winning setting of each key, under its zoo.cfg name.
 pub struct Settings {
     /// The file's name, escaped.
@@ -67,42 +58,53 @@ impl Settings {
         Ok(Settings { file, by_key })
     }
 
-    pub fn add_flags(&mut self, flags: &Flags, warnings: &mut Vec<Warning>) {
-        let mut fallbacks = Vec::new();
-        for (name, setting) in flags.properties() {
-            let bare = name.strip_prefix("zookeeper.");
-            let key = bare.unwrap_or(&name).to_owned();
-            // A JVM carries properties for many libraries, so an unknown one is no mistake.
-            if matches!(
-                keys::treatment(&key),
-                None | Some(Treatment::Ignored { .. })
-            ) {
+    /// Returns a note on each flag that names a setting: where it is from, and whether it won.
+    pub fn add_flags(
+        &mut self,
+        properties: Vec<Setting>,
+        warnings: &mut Vec<Warning>,
+    ) -> Vec<Warning> {
+        let (mut usable, mut notes) = (Vec::new(), Vec::new());
+        for setting in properties {
+            let Some((key, is_prefixed)) = key_of_flag(&setting) else {
                 continue;
-            }
-            match (keys::flag(&key), bare.is_some()) {
-                // ZooKeeper copies zoo.cfg over its properties, so the file wins.
-                (Flag::Prefixed | Flag::Either, true) => {
-                    self.by_key.entry(key).or_insert(setting);
+            };
+            let advice = match (keys::flag(&key), is_prefixed) {
+                (Flag::Unprefixed, true) => format!("has no effect; write -D{key}"),
+                (Flag::None, _) => {
+                    "has no effect as a flag; set it in zoo.cfg, without the prefix".into()
                 }
-                (Flag::Either, false) => fallbacks.push((key, setting)),
-                // ZooKeeper sees only the flag, so the flag wins.
-                (Flag::Unprefixed, false) => {
+                _ => {
+                    usable.push((is_prefixed, key, setting));
+                    continue;
+                }
+            };
+            warnings.push(setting.key_warning(&advice));
+        }
+        // Where both forms are taken, the one with the prefix wins.
+        usable.sort_by_key(|(is_prefixed, ..)| !is_prefixed);
+        for (_, key, setting) in usable {
+            // ZooKeeper copies zoo.cfg over its properties, but sees a bare one only as a flag.
+            match self.by_key.get(&key) {
+                Some(winner) if keys::flag(&key) != Flag::Unprefixed => {
+                    notes.push(setting.key_warning(&format!("is overridden by {}", winner.origin)));
+                }
+                _ => {
+                    notes.push(setting.key_warning("is in force"));
                     self.by_key.insert(key, setting);
                 }
-                (Flag::Unprefixed, true) => {
-                    warnings.push(setting.key_warning(&format!("has no effect; write -D{key}")));
-                }
-                (Flag::None, true) => {
-                    warnings.push(setting.key_warning(
-                        "has no effect as a flag; set it in zoo.cfg, without the prefix",
-                    ));
-                }
-                (Flag::None | Flag::Prefixed, false) => {}
             }
         }
-        for (key, setting) in fallbacks {
-            self.by_key.entry(key).or_insert(setting);
-        }
+        notes
+    }
+
+    /// For a flag in a variable that is not read, unless the same is set in another way.
+    pub fn missed(&self, flag: &Setting) -> Option<Warning> {
+        let (key, _) = key_of_flag(flag)?;
+        let is_set = (self.by_key.get(&key)).is_some_and(|it| it.value == flag.value);
+        let advice = "has no effect, since ringkeeper does not read this variable; \
+                      move it to SERVER_JVMFLAGS";
+        (!is_set).then(|| flag.key_warning(advice))
     }
 
     pub fn get(&self, key: &str) -> Option<&Setting> {
@@ -141,34 +143,15 @@ impl Settings {
     }
 }
 
-impl Flags {
-    /// The last flag for a name wins, in the order in which zkServer.sh passes them.
-    fn properties(&self) -> BTreeMap<String, Setting> {
-        let variables = [
-            ("SERVER_JVMFLAGS", &self.server_jvmflags),
-            ("JVMFLAGS", &self.jvmflags),
-        ];
-        // zkServer.sh expands the variables unquoted: blanks split, and quotes mean nothing.
-        let from_variables = variables.into_iter().flat_map(|(origin, words)| {
-            words
-                .split_ascii_whitespace()
-                .filter_map(move |word| Some((origin, word.strip_prefix("-D")?)))
-        });
-        let from_arguments = self
-            .defines
-            .iter()
-            .map(|define| ("command line", define.as_str()));
-        let mut properties = BTreeMap::new();
-        for (origin, define) in from_variables.chain(from_arguments) {
-            let (key, value) = define.split_once('=').unwrap_or((define, ""));
-            let setting = Setting {
-                origin: origin.to_owned(),
-                key: key.to_owned(),
-                value: trim(value).to_owned(),
-            };
-            properties.insert(key.to_owned(), setting);
-        }
-        properties
+/// The zoo.cfg key, and whether the flag has the prefix. A JVM carries properties for many
+/// libraries, so an unknown one is no mistake.
+fn key_of_flag(flag: &Setting) -> Option<(String, bool)> {
+    let bare = flag.key.strip_prefix("zookeeper.");
+    let key = bare.unwrap_or(&flag.key);
+    let is_ours = bare.is_some() || matches!(keys::flag(key), Flag::Unprefixed | Flag::Either);
+    match keys::treatment(key)? {
+        Treatment::Ignored { .. } => None,
+        _ => is_ours.then(|| (key.to_owned(), bare.is_some())),
     }
 }
 

@@ -27,6 +27,14 @@ fn run(text: &str, flags: &Flags, others: &[(&str, &str)]) -> Outcome {
     Ok((config, warnings.iter().map(Warning::to_string).collect()))
 }
 
+fn variables(pairs: &[(&str, &str)]) -> Flags {
+    let pairs = pairs.iter().map(|&(name, text)| (name.into(), text.into()));
+    Flags {
+        variables: pairs.collect(),
+        ..Flags::default()
+    }
+}
+
 pub(super) fn with(lines: &str, others: &[(&str, &str)]) -> Outcome {
     run(&format!("{BASE}{lines}"), &Flags::default(), others)
 }
@@ -199,11 +207,23 @@ fn files_as_people_save_them_read_alike() {
 
 #[test]
 fn sources_rank_as_in_zookeeper() {
-    let flags = Flags {
-        server_jvmflags: "-Xmx1g -Dzookeeper.snapCount=10 -Dzookeeper.maxCnxns=1 -Dzookeeper.log.dir=x -Dfoo".into(),
-        jvmflags: "-Dzookeeper.snapCount=20\n-Dzookeeper.maxBatchSize=2 -Djute.maxbuffer=2048 -DskipACL=yes".into(),
-        defines: ["zookeeper.maxBatchSize=3", "zookeeper.preAllocSize=4", "ringkeeper.cores=1"].map(String::from).into(),
-    };
+    let mut flags = variables(&[
+        (
+            "SERVER_JVMFLAGS",
+            "-Xmx1g -Dzookeeper.snapCount=10 -Dzookeeper.maxCnxns=1 -Dzookeeper.log.dir=x -Dfoo",
+        ),
+        (
+            "JVMFLAGS",
+            "-Dzookeeper.snapCount=20\n-Dzookeeper.maxBatchSize=2 -Djute.maxbuffer=2048 -DskipACL=yes",
+        ),
+    ]);
+    flags.arguments = [
+        "-Dzookeeper.maxBatchSize=3",
+        "-Dzookeeper.preAllocSize=4",
+        "-Dringkeeper.cores=1",
+    ]
+    .map(String::from)
+    .into();
     let config = quiet(run(
         &format!("{BASE}preAllocSize=5\njute.maxbuffer=4096"),
         &flags,
@@ -220,16 +240,7 @@ fn sources_rank_as_in_zookeeper() {
     assert_eq!((config.segment_bytes, config.frame_bytes_max), (5120, 2048));
     assert_eq!((config.skip_acl, config.cores), (false, Some(vec![1])));
 
-    let flag = |text: &str| {
-        run(
-            BASE,
-            &Flags {
-                jvmflags: text.into(),
-                ..Flags::default()
-            },
-            &[],
-        )
-    };
+    let flag = |text| run(BASE, &variables(&[("JVMFLAGS", text)]), &[]);
     assert_eq!(
         warns(flag("-Dzookeeper.tickTime=1"), "zoo.cfg")
             .tick
@@ -241,6 +252,85 @@ fn sources_rank_as_in_zookeeper() {
         "JVMFLAGS: zookeeper.snapCount=\"x\"",
     );
     fails(flag("-Dzookeeper.audit.impl.class=a.B"), "audit");
+}
+
+#[test]
+fn the_variables_of_the_jvm_rank_as_in_java() {
+    let names = [
+        "JAVA_TOOL_OPTIONS",
+        "JDK_JAVA_OPTIONS",
+        "SERVER_JVMFLAGS",
+        "JVMFLAGS",
+        "",
+        "_JAVA_OPTIONS",
+    ];
+    let mut flags = Flags::default();
+    for (name, count) in names.into_iter().zip(10..) {
+        let flag = format!("-Dzookeeper.snapCount={count}");
+        match name {
+            "" => flags.arguments.push(flag),
+            _ => _ = flags.variables.insert(name.into(), flag),
+        }
+        assert_eq!(quiet(run(BASE, &flags, &[])).snap_count, count, "{name}");
+    }
+}
+
+/// The expected values are what Java 17 makes of the same text.
+#[test]
+fn the_variables_of_the_jvm_are_split_as_in_java() {
+    let key = "-Dzookeeper.X509AuthenticationProvider.superUser";
+    for (name, text, file, expected) in [
+        (
+            "JAVA_TOOL_OPTIONS",
+            r#"KEY="a b"'c d'\x -Da"#,
+            "",
+            r"a bc d\x",
+        ),
+        ("JDK_JAVA_OPTIONS", r#"'KEY=a "b'"#, "", r#"a "b"#),
+        ("JVMFLAGS", r#"KEY="a b""#, "", r#""a"#),
+        (
+            "JDK_JAVA_OPTIONS",
+            "KEY=a @f",
+            "KEY=\"a\\tb \\\n  c\" # KEY=d",
+            "a\tb c",
+        ),
+        ("SERVER_JVMFLAGS", "@f", "KEY=\"open\nKEY=b#c", "open"),
+        (
+            "_JAVA_OPTIONS",
+            "KEY=a -XX:VMOptionsFile=f",
+            "-Da\nKEY='b c'",
+            "b c",
+        ),
+    ] {
+        let [text, file] = [text, file].map(|it| it.replace("KEY", key));
+        let config = quiet(run(BASE, &variables(&[(name, &text)]), &[("f", &file)]));
+        assert_eq!(config.security.x509_super_user.unwrap(), expected, "{text}");
+    }
+    let with = |name, text| run(BASE, &variables(&[(name, text)]), &[]);
+    fails(with("_JAVA_OPTIONS", "-Da='b"), "_JAVA_OPTIONS: a quote");
+    fails(with("JVMFLAGS", "@gone"), "JVMFLAGS: cannot read");
+    fails(
+        with("JAVA_TOOL_OPTIONS", "-Dzookeeper.fips-mode=true"),
+        "FIPS",
+    );
+    quiet(with("JAVA_TOOL_OPTIONS", "-Dzookeeper.fips-mode=false"));
+}
+
+#[test]
+fn the_admin_server_listens_where_clients_do() {
+    let secure = "secureClientPort=1\nssl.keyStore.location=k\nssl.trustStore.location=t";
+    for (lines, host) in [
+        ("clientPort=1\nclientPortAddress=::1", Some("::1")),
+        ("server.1=a:1:2;b:3", Some("b")),
+        (&format!("{secure}\nsecureClientPortAddress=c"), Some("c")),
+        ("server.1=a:1:2;b:3\nadmin.serverAddress=0.0.0.0", None),
+    ] {
+        let config = quiet(run(&format!("dataDir=/d\n{lines}"), &Flags::default(), &[]));
+        assert_eq!(
+            config.monitoring.admin.map(|it| it.address),
+            address(host, 8080)
+        );
+    }
 }
 
 #[test]
@@ -313,6 +403,15 @@ fn secrets_are_never_shown() {
         "DigestAuthenticationProvider.superDigest=hunter2",
         "DigestAuthenticationProvider.suprDigest=su:hunter2",
         "tickTime=1\\\nssl.keyStore.password=hunter2",
+        "tickTime=1\\\nssl.keyStore.pwd=hunter2",
+        "tickTime=1\\\nssl.keyStore.password: hunter2",
+        "4lw.commands.whitelist=ruok,\\\nssl.keyStore.password=hunter2",
+        "enforce.auth.enabled=true\nenforce.auth.schemes=ip,\\\nssl.keyStore.password=hunter2",
+        "ssl.keyStore.pass=hunter2",
+        "ssl.quorum.trustStore.pasword=hunter2",
+        "quorum.auth.key=hunter2",
+        "metricsProvider.ssl.keyStore.pw=hunter2",
+        "kerberos.pwd=hunter2",
     ] {
         assert!(
             !format!("{:?}", with(line, &[])).contains("hunter2"),

@@ -29,8 +29,9 @@ pub fn run(input: &[u8]) -> bool {
     files.put("/d/myid", "1");
     files.lay_out(Path::new(""), input, |_, body, file| file.extend(body));
     let read = |name: &str| files.read(Path::new(name)).unwrap_or_default();
+    let options = String::from_utf8_lossy(&read("flags")).into();
     let flags = Flags {
-        jvmflags: String::from_utf8_lossy(&read("flags")).into(),
+        variables: [("JDK_JAVA_OPTIONS".into(), options)].into(),
         ..Flags::default()
     };
     let Ok((config, _)) = config::load(path, &flags, &files) else {

@@ -61,8 +61,8 @@ fn append(tag: u8, body: &[u8], file: &mut Vec<u8>) {
 }
 
 fn upload(file: &[u8]) {
-    let mut upload = Upload::default();
-    if let Ok((state, epoch)) = upload.push(file).and_then(|()| upload.finish(2048)) {
+    let mut upload = Upload::new(2048);
+    if let Ok((state, epoch)) = upload.push(file).and_then(|()| upload.finish()) {
         super::check_serves(&state, HardState::in_epochs(epoch, epoch));
     }
 }

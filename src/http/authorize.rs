@@ -1,16 +1,23 @@
-//! Commands that change or reveal everything are for those with every permission on `/`.
+//! Who may use the commands that change or reveal the data: the super user, those whom the ACL
+//! of `/` names, and the holder of the server's token.
+
+use std::net::IpAddr;
 
 use hyper::body::Incoming;
 use hyper::header::AUTHORIZATION;
 use hyper::{Request, StatusCode};
+use subtle::ConstantTimeEq;
 
 use super::desk::Desk;
 use super::{Stage, Visit};
 use crate::acl::Identities;
 use crate::commands::{NOT_SERVING, Query};
-use crate::config::{Admin, Config};
+use crate::config::Admin;
 
 pub type Refusal = (StatusCode, String);
+
+const REMEDY: &str = "call as the super user or as one whom the ACL of / names with every \
+                      permission, or run `ringkeeper admin` as the server's user";
 
 pub async fn authorize(
     desk: &Desk,
@@ -18,14 +25,14 @@ pub async fn authorize(
     request: &Request<Incoming>,
     visit: &Visit,
 ) -> Result<(), Refusal> {
-    let unauthorized = |why: &str| (StatusCode::UNAUTHORIZED, why.to_owned());
+    let unauthorized = |why| (StatusCode::UNAUTHORIZED, format!("{why}; {REMEDY}"));
     let header = request.headers().get(AUTHORIZATION);
     let header = header.ok_or_else(|| unauthorized("Auth info is missing for the command"))?;
-    let who = identify(header.as_bytes(), &desk.config, settings, request, visit);
+    let who = identify(header.as_bytes(), desk, settings, request, visit);
     let who = who.ok_or_else(|| unauthorized("Not authenticated"))?;
     match desk.ask(Query::Authorize(who.encode())).await.refusal {
         Some(why) if why == NOT_SERVING => Err((StatusCode::OK, why)),
-        Some(why) => Err((StatusCode::FORBIDDEN, why)),
+        Some(why) => Err((StatusCode::FORBIDDEN, format!("{why}; {REMEDY}"))),
         None => {
             visit.stage.set(Stage::Transferring);
             Ok(())
@@ -36,21 +43,26 @@ pub async fn authorize(
 /// Only the identity of the scheme that the header names.
 fn identify(
     header: &[u8],
-    config: &Config,
+    desk: &Desk,
     settings: &Admin,
     request: &Request<Incoming>,
     visit: &Visit,
 ) -> Option<Identities> {
+    let (config, mut who) = (
+        &desk.config,
+        Identities::decode(Identities::NONE_ENCODED, false),
+    );
     match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
+        [b"token", token] => {
+            bool::from(token.ct_eq(desk.token.as_bytes())).then(Identities::super_user)
+        }
         [b"digest", secret] => {
-            let mut who = Identities::decode(Identities::NONE_ENCODED, config.skip_acl);
             let super_digest = config.super_digest.as_deref();
             who.authenticate(Some(b"digest"), Some(secret), super_digest)
                 .ok()?;
             Some(who)
         }
         [b"x509"] | [b"x509", _] => {
-            let mut who = Identities::decode(Identities::NONE_ENCODED, config.skip_acl);
             let subject = visit.subject.get();
             who.add_x509(
                 subject?.clone(),
@@ -58,14 +70,21 @@ fn identify(
             );
             Some(who)
         }
-        [b"ip"] | [b"ip", _] => {
-            let forwarded = request.headers().get("x-forwarded-for");
-            let address = match forwarded.filter(|_| settings.trusts_forwarded_for) {
-                Some(list) => list.to_str().ok()?.split(',').next()?.trim().parse().ok()?,
-                None => visit.peer.ip(),
-            };
-            Some(Identities::new(address, config.skip_acl))
-        }
+        [b"ip"] | [b"ip", _] => Some(Identities::new(address(settings, request, visit)?, false)),
         _ => None,
+    }
+}
+
+/// A proxy appends the address that it saw. All before that is the caller's own claim
+/// (ZOOKEEPER-5042), and so is any earlier line of the same header.
+fn address(settings: &Admin, request: &Request<Incoming>, visit: &Visit) -> Option<IpAddr> {
+    let last = request
+        .headers()
+        .get_all("x-forwarded-for")
+        .iter()
+        .next_back();
+    match last.filter(|_| settings.trusts_forwarded_for) {
+        Some(list) => list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok(),
+        None => Some(visit.peer.ip()),
     }
 }

@@ -21,8 +21,12 @@ pub async fn run(
     request: &Request<Incoming>,
     visit: &Visit,
 ) -> Response {
-    if !matches!(*request.method(), Method::GET | Method::POST) {
-        return failure(StatusCode::METHOD_NOT_ALLOWED, name, "use POST or GET");
+    if request.method() != Method::POST {
+        return failure(
+            StatusCode::METHOD_NOT_ALLOWED,
+            name,
+            "this command takes POST",
+        );
     }
     if let Err((status, why)) = authorize(desk, settings, request, visit).await {
         return failure(status, name, &why);

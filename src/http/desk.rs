@@ -24,6 +24,8 @@ pub const BUSY: &str = "Too many commands are waiting; try again later";
 
 pub struct Desk {
     pub config: Arc<Config>,
+    /// Whoever shows it has the super user's rights.
+    pub(super) token: String,
     host: Arc<dyn Host + Send + Sync>,
     tell_processor: Box<dyn Fn(Input)>,
     tickets: Cell<u64>,
@@ -54,11 +56,13 @@ impl From<Printed> for Bytes {
 impl Desk {
     pub fn new(
         config: Config,
+        token: String,
         host: impl Host + Send + Sync + 'static,
         tell_processor: impl Fn(Input) + 'static,
     ) -> Rc<Desk> {
         Rc::new(Desk {
             config: Arc::new(config),
+            token,
             host: Arc::new(host),
             tell_processor: Box::new(tell_processor),
             tickets: Cell::new(0),

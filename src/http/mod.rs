@@ -2,6 +2,7 @@
 //! also prints the answers to four-letter words.
 
 mod authorize;
+pub mod client;
 mod control;
 mod desk;
 mod routes;
@@ -34,7 +35,7 @@ use crate::tls;
 const CONNECTIONS_MAX: usize = 24;
 /// A request's line and headers.
 const HEAD_BYTES_MAX: usize = 16 << 10;
-/// An authorised snapshot or restore.
+/// An authorised command, such as a snapshot or a restore.
 const TRANSFER_TIME_MAX: Duration = Duration::from_secs(3600);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 

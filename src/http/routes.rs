@@ -12,6 +12,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use serde_json::json;
 
+use super::authorize::authorize;
 use super::desk::{BUSY, Desk};
 use super::transfer::{self, Transfers};
 use super::{Https, Visit, control};
@@ -104,7 +105,7 @@ impl Site {
                         control::run(&name[1..], &self.desk, settings, &request, visit).await
                     }
                     Some(name) if name.starts_with('/') && is_read => {
-                        self.command(&name[1..], &request).await
+                        self.command(&name[1..], settings, &request, visit).await
                     }
                     Some(name) if name.starts_with('/') => failure(
                         StatusCode::METHOD_NOT_ALLOWED,
@@ -141,11 +142,27 @@ impl Site {
     }
 
     /// As in ZooKeeper, a command that fails still has status 200.
-    async fn command(&self, name: &str, request: &Request<Incoming>) -> Response {
+    async fn command(
+        &self,
+        name: &str,
+        settings: &Admin,
+        request: &Request<Incoming>,
+        visit: &Visit,
+    ) -> Response {
         let Some(command) = Command::named(name) else {
             return failure(StatusCode::OK, name, &format!("Unknown command: {name}"));
         };
-        let name = command.names[0];
+        let (name, word) = (command.names[0], command.short_name());
+        if command.is_revealing()
+            && !self.desk.config.words.allows(word)
+            && let Err((status, why)) = authorize(&self.desk, settings, request, visit).await
+        {
+            let why = match status {
+                StatusCode::OK => why,
+                _ => format!("{why}; or open it to all with {word} in 4lw.commands.whitelist"),
+            };
+            return failure(status, name, &why);
+        }
         let query = match (
             name,
             parameter(request, "traceMask").map(|mask| mask.parse()),

@@ -152,13 +152,12 @@ async fn receive(
     patience: Duration,
     config: &Config,
 ) -> Result<(State, Epoch), Refusal> {
-    let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
     let damaged = |cause| {
         broken(format!(
             "the body is not a whole, uncompressed and usable snapshot: {cause}"
         ))
     };
-    let mut upload = Upload::default();
+    let mut upload = Upload::new(txn_bytes_max(config.frame_bytes_max));
     loop {
         let Ok(frame) = timeout(patience, body.frame()).await else {
             return Err(broken(
@@ -166,9 +165,7 @@ async fn receive(
             ));
         };
         let Some(frame) = frame else {
-            return blocking(move || upload.finish(txn_bytes_max))
-                .await
-                .map_err(damaged);
+            return blocking(move || upload.finish()).await.map_err(damaged);
         };
         let bytes = frame
             .map_err(|error| broken(error.to_string()))?

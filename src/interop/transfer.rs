@@ -12,6 +12,10 @@ use crate::txn::DIGEST_VERSION;
 use crate::wire::jute::{DecodeError, Decoded, Writer};
 
 const PIECE_BYTES: usize = 1 << 20;
+/// More than the fixed fields of any record, and cheap to decode again.
+const SHORT_RECORD_BYTES: usize = 4096;
+const TOO_LARGE: DecodeError =
+    DecodeError::Invalid("size of a znode, which jute.maxbuffer must allow");
 
 /// The pieces of a file as ZooKeeper 3.9 writes it.
 pub struct Download {
@@ -70,36 +74,49 @@ impl Iterator for Download {
 pub struct Upload {
     stream: Stream,
     decoder: Decoder,
+    /// No node may be larger than a txn.
+    txn_bytes_max: usize,
     /// A record is decoded again from its start each time, so a long one waits until it has doubled.
     decode_at: usize,
 }
 
-impl Default for Upload {
-    fn default() -> Upload {
+impl Upload {
+    pub fn new(txn_bytes_max: usize) -> Upload {
         Upload {
             stream: Stream::default(),
             decoder: Decoder::fuzzy(),
-            decode_at: PIECE_BYTES,
+            txn_bytes_max,
+            decode_at: HEADER.len(),
         }
     }
-}
 
-impl Upload {
     pub fn push(&mut self, bytes: &[u8]) -> Decoded<()> {
         self.stream.unread.extend(bytes);
         if self.stream.unread.len() >= self.decode_at {
             self.stream.feed(&mut self.decoder)?;
-            self.decode_at = PIECE_BYTES.max(2 * self.stream.unread.len());
+            let left = self.stream.unread.len();
+            // An ACL and the file's end tell no length ahead.
+            if left > self.txn_bytes_max + SHORT_RECORD_BYTES {
+                return Err(TOO_LARGE);
+            }
+            self.decode_at = if left < SHORT_RECORD_BYTES {
+                0
+            } else {
+                2 * left
+            };
         }
-        Ok(())
+        match self.decoder.announced_bytes(&self.stream.unread) {
+            bytes if bytes > self.txn_bytes_max => Err(TOO_LARGE),
+            _ => Ok(()),
+        }
     }
 
-    /// The state, and the latest epoch that the file mentions. No node may be larger than a txn.
-    pub fn finish(mut self, txn_bytes_max: usize) -> Decoded<(State, Epoch)> {
+    /// The state, and the latest epoch that the file mentions.
+    pub fn finish(mut self) -> Decoded<(State, Epoch)> {
         self.stream.feed(&mut self.decoder)?;
         let mut state = self.decoder.finish(Zxid::ZERO)?;
         self.stream.trailer()?;
-        check_nodes(&state.tree.freeze(), txn_bytes_max)?;
+        check_nodes(&state.tree.freeze(), self.txn_bytes_max)?;
         state.tree.add_missing_built_ins();
         state.forget_membership();
         let stats = state
@@ -125,9 +142,7 @@ fn check_nodes(tree: &FrozenTree, txn_bytes_max: usize) -> Decoded<()> {
         let owner = node.meta.stored.owner;
         let is_fixed = path.is_empty() || path::is_built_in(path);
         if path.len() + node.data_len() + tree.acl(acl).0.len() > txn_bytes_max {
-            return Err(DecodeError::Invalid(
-                "size of a znode, which jute.maxbuffer must allow",
-            ));
+            return Err(TOO_LARGE);
         } else if !path.is_empty() && !path::is_valid(path) {
             return Err(DecodeError::Invalid("path"));
         } else if (is_fixed && owner != Owner::default())
@@ -162,10 +177,26 @@ mod tests {
             .for_each(|it| _ = tree.restore(node(it)).unwrap());
         let (state, mut upload) = (
             State::new(tree, Default::default(), Zxid::ZERO),
-            Upload::default(),
+            Upload::new(1000),
         );
         Download::new(state.freeze(), true).try_for_each(|piece| upload.push(&piece))?;
-        Ok(upload.finish(1000)?.0.tree.len())
+        Ok(upload.finish()?.0.tree.len())
+    }
+
+    #[test]
+    fn a_huge_record_is_refused_before_it_has_come() {
+        let huge = 200 << 20;
+        let start = |acls| HEADER.to_vec().count(0).count(acls).clone();
+        for file in [
+            start(0).int(huge),
+            start(0).bytes(b"").int(huge),
+            start(1).long(1).int(1).int(31).int(huge).raw(&[0; 12_000]),
+        ] {
+            for piece_bytes in [1, file.len()] {
+                let (mut upload, mut pieces) = (Upload::new(1000), file.chunks(piece_bytes));
+                assert_eq!(pieces.try_for_each(|it| upload.push(it)), Err(TOO_LARGE));
+            }
+        }
     }
 
     #[test]

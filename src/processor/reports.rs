@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Processor;
 use super::listing::Lister;
-use crate::acl::{Identities, perm};
+use crate::acl::Identities;
 use crate::commands::{Command, Facts, Listing, NOT_SERVING, Need, Query, Ticket};
 use crate::id::{ConnId, Epoch, Zxid};
 use crate::limits::WORDS_WAITING_MAX;
@@ -166,7 +166,7 @@ impl Processor {
                 return reports.listers.push_back((ticket, Lister::new(parts)));
             }
             Query::Authorize(who) => {
-                let refusal = (!self.has_every_permission(&who)).then(|| "Not authorized".into());
+                let refusal = (!self.is_administrator(&who)).then(|| "Not authorized".into());
                 facts = Some(self.facts(refusal));
             }
             Query::Snapshot => {
@@ -184,20 +184,10 @@ impl Processor {
         self.reports.outgoing.push(Outgoing::Facts(ticket, facts));
     }
 
-    fn has_every_permission(&self, identities: &[u8]) -> bool {
-        let config = &self.core.config;
-        let who = Identities::decode(identities, config.skip_acl)
-            .with_providers(config.security.providers);
-        let tree = &self.core.state.tree;
-        [
-            perm::READ,
-            perm::WRITE,
-            perm::CREATE,
-            perm::DELETE,
-            perm::ADMIN,
-        ]
-        .into_iter()
-        .all(|one| who.allows(tree.acl(&tree[NodeId::ROOT]), one))
+    fn is_administrator(&self, identities: &[u8]) -> bool {
+        let (tree, providers) = (&self.core.state.tree, self.core.config.security.providers);
+        let who = Identities::decode(identities, false).with_providers(providers);
+        who.administers(tree.acl(&tree[NodeId::ROOT]))
     }
 
     /// Ends a pass. Returns whether another is needed at once.

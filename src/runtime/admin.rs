@@ -1,7 +1,8 @@
 //! The thread that serves operators, and its line to the processor.
 
-use std::io::ErrorKind;
-use std::net::TcpListener;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::mpsc;
@@ -17,9 +18,11 @@ use super::listener;
 use super::mailbox::Mailbox;
 use super::post::{Message, Post};
 use super::security::Certificates;
+use super::token::Token;
 use crate::config::{ClientAddress, Config};
 use crate::http::{self, Desk, Https, Site};
 use crate::processor::{Input, Outgoing};
+use crate::store::Layout;
 
 pub struct Ports {
     admin: Option<TcpListener>,
@@ -111,17 +114,23 @@ pub fn spawn(
             );
         }
     }
+    let token = format!("{:032x}", rand::random::<u128>());
+    // A full disk must not keep a server from starting.
+    let token_file = publish_token(config, &ports, &token).inspect_err(|error| {
+        tracing::warn!("cannot write admin.token under dataDir: {error}; `ringkeeper admin` will not work until a start that can");
+    });
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().thread_name("admin").build();
     let (runtime, config) = (runtime.context("start the admin thread")?, config.clone());
     let (report, started) = mpsc::channel();
     let serve = async move |config: Config| {
+        let _locked = token_file;
         let settings = config.monitoring.admin.clone();
         let https = certificates.map(|certificates| Https {
             context: Box::new(move || certificates.current()),
             takes_plain: config.security.admin_unification,
         });
-        let desk = Desk::new(config, host, tell_processor);
+        let desk = Desk::new(config, token, host, tell_processor);
         let admin = ports
             .admin
             .zip(settings.map(|settings| Site::admin(&desk, settings, https)));
@@ -146,4 +155,24 @@ pub fn spawn(
         .expect("a panic aborts")
         .context("listen for HTTP")?;
     Ok(line)
+}
+
+fn publish_token(config: &Config, ports: &Ports, token: &str) -> io::Result<Option<File>> {
+    let (Some(socket), Some(admin)) = (&ports.admin, &config.monitoring.admin) else {
+        return Ok(None);
+    };
+    let (mut address, security) = (socket.local_addr()?, &config.security);
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let scheme = match security.admin_tls.is_some() && !security.admin_unification {
+        true => "https",
+        false => "http",
+    };
+    let token = Token {
+        authorization: format!("token {token}"),
+        url: format!("{scheme}://{address}{}", admin.command_url),
+    };
+    let layout = Layout::new(&config.data_dir, &config.data_log_dir);
+    token.publish(&Token::path(&layout)).map(Some)
 }

@@ -2,18 +2,23 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
 
 use super::files::Files;
 use super::placement::Placement;
+use super::security::Certificates;
 use super::survey::Survey;
 use crate::commands::{CoreUse, Directory, Host};
 use crate::id::Zxid;
+use crate::store::stored::Stored;
 use crate::store::{Disk, Layout};
+
+/// Finding where history starts reads files, so an answer serves for this long.
+const HISTORY_LOOK_GAP: Duration = Duration::from_secs(10);
 
 /// The time that one executor has spent at work. It has a cache line to itself.
 #[derive(Default)]
@@ -32,6 +37,8 @@ impl Busy {
 pub struct ThisHost {
     directories: Survey<[Directory; 2]>,
     last_snapshot: Survey<Option<(Zxid, i64)>>,
+    history_start_ms: Survey<Option<i64>>,
+    stores: Vec<(&'static str, Certificates)>,
     placement: Placement,
     /// By executor.
     busy: Vec<Arc<Busy>>,
@@ -44,10 +51,13 @@ impl ThisHost {
         placement: Placement,
         busy: Vec<Arc<Busy>>,
         client_port: Option<u16>,
+        stores: Vec<(&'static str, Certificates)>,
     ) -> ThisHost {
         let dirs = [layout.snapshot_dir.clone(), layout.log_dir.clone()];
         ThisHost {
             directories: Survey::new(move || dirs.each_ref().map(|dir| directory(dir))),
+            history_start_ms: Survey::new(history_start_ms(layout.clone())),
+            stores,
             last_snapshot: Survey::new(move || last_snapshot(&layout)),
             placement,
             busy,
@@ -110,6 +120,19 @@ impl Host for ThisHost {
     fn client_port(&self) -> Option<u16> {
         self.client_port
     }
+
+    fn history_start_ms(&self) -> Option<i64> {
+        self.history_start_ms.latest()
+    }
+
+    fn certificate_expiries(&self) -> Vec<(String, i64)> {
+        let now = jiff::Timestamp::now().as_second();
+        let each = self.stores.iter().flat_map(|(peers, certificates)| {
+            let expiries = certificates.current().expiries(now);
+            expiries.map(move |(store, end)| (format!("{peers}_{store}"), end))
+        });
+        each.collect()
+    }
 }
 
 fn directory(dir: &Path) -> Directory {
@@ -132,6 +155,18 @@ fn last_snapshot(layout: &Layout) -> Option<(Zxid, i64)> {
         .filter_map(|name| Layout::snapshot_named(name.to_str()?))
         .max()?;
     Some((zxid, Files.written_ms(&layout.snapshot(zxid))?))
+}
+
+fn history_start_ms(layout: Layout) -> impl Fn() -> Option<i64> {
+    let last = Mutex::new(None::<(Instant, i64)>);
+    move || {
+        let mut last = last.lock().expect("a panic aborts");
+        if last.is_none_or(|(at, _)| at.elapsed() > HISTORY_LOOK_GAP) {
+            let start_ms = Stored::open(&Files, &layout).ok()?.first_moment_ms()?;
+            *last = Some((Instant::now(), start_ms));
+        }
+        last.map(|(_, start_ms)| start_ms)
+    }
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> {

@@ -28,6 +28,7 @@ mod ring;
 pub mod security;
 mod shard;
 mod survey;
+pub mod token;
 mod vetting;
 
 use std::os::unix::net::UnixStream;
@@ -153,6 +154,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         }
     }
     let mut roles: Vec<_> = placement.cpus.iter().map(|_| Roles::default()).collect();
+    let stores = credentials.stores();
     let admin_certificates = credentials.admin.take();
     let mut gate = Some(
         Gate::new(
@@ -181,6 +183,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         placement.clone(),
         roles.iter().map(|it| Arc::clone(&it.busy)).collect(),
         client_address.map(|address| address.port()),
+        stores,
     );
     let line = admin::spawn(
         config,

@@ -67,6 +67,15 @@ impl Credentials {
         Ok(all)
     }
 
+    /// The certificates in use, each with whom they are for.
+    pub fn stores(&self) -> Vec<(&'static str, Certificates)> {
+        // The AdminServer has the members' stores.
+        let members = self.members.as_ref().or(self.admin.as_ref());
+        let all = [("client", self.clients.as_ref()), ("quorum", members)].into_iter();
+        all.filter_map(|(name, it)| Some((name, it?.clone())))
+            .collect()
+    }
+
     /// Starts the thread that reloads, if anything is to be reloaded.
     pub fn watch(&mut self) -> io::Result<()> {
         let mut reloads = std::mem::take(&mut self.reloads);

@@ -152,6 +152,19 @@ impl<'a> Stored<'a> {
         oldest.copied().unwrap_or(self.log_start())
     }
 
+    /// The time of that state, in ms since 1970. `None` before a new store's first txn.
+    pub fn first_moment_ms(&self) -> Option<i64> {
+        if !self.starts_empty() {
+            return self.disk.written_ms(self.snapshots.values().next()?);
+        }
+        let mut first = None;
+        let read = self.txns::<StoreError>(self.log_start(), |txn, _| {
+            first = Some(txn.header.time);
+            Ok(ControlFlow::Break(()))
+        });
+        read.ok().and(first)
+    }
+
     pub(super) fn open_snapshot(&self, zxid: Zxid) -> Result<SnapshotReader, StoreError> {
         let path = self.snapshots[&zxid].clone();
         SnapshotReader::open_at(self.disk, path, self.manifest.store, zxid)

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
@@ -36,6 +36,9 @@ pub struct Context {
     /// `None` without a key store.
     server: Option<Arc<ServerConfig>>,
     client: Arc<ClientConfig>,
+    /// When each certificate of the key store expires, in seconds since 1970.
+    own_ends: Vec<i64>,
+    trusted_ends: Vec<i64>,
 }
 
 impl Context {
@@ -55,8 +58,11 @@ impl Context {
             ))
         };
         let identity = contents.identity(&provider)?;
+        let trusted = contents.trusted()?;
+        let own_ends = ends(identity.as_ref().map_or(&[], |key| &key.cert));
+        let trusted_ends = ends(&trusted);
         let identity = identity.map(|key| Arc::new(SingleCertAndKey::from(key)));
-        let trust = Arc::new(Trust::new(contents.trusted()?, settings, &provider));
+        let trust = Arc::new(Trust::new(trusted, settings, &provider));
 
         // A resumed session would skip the checks of a certificate that has since expired.
         let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
@@ -83,11 +89,30 @@ impl Context {
             settings: settings.clone(),
             server,
             client: Arc::new(client),
+            own_ends,
+            trusted_ends,
         })
     }
 
     pub fn settings(&self) -> &Tls {
         &self.settings
+    }
+
+    /// When each store next needs renewing. `now` and the results are seconds since 1970.
+    pub fn expiries(&self, now: i64) -> impl Iterator<Item = (&'static str, i64)> + use<> {
+        // A CA that has been replaced often stays in the trust store.
+        let next = self.trusted_ends.iter().filter(|&&end| end >= now).min();
+        let stores = [
+            ("key", self.own_ends.iter().min().copied()),
+            ("trust", next.or(self.trusted_ends.iter().max()).copied()),
+        ];
+        stores
+            .into_iter()
+            .filter_map(|(store, end)| Some((store, end?)))
+    }
+
+    pub fn client_config(&self) -> Arc<ClientConfig> {
+        Arc::clone(&self.client)
     }
 
     /// The client's end, to a server that was dialed as `host`. It blocks, and so does the stream.
@@ -130,6 +155,11 @@ impl Context {
             false => Ok(()),
         }
     }
+}
+
+fn ends(certificates: &[CertificateDer<'_>]) -> Vec<i64> {
+    let parsed = certificates.iter().flat_map(trust::parse);
+    parsed.map(|it| *trust::lifetime(&it).end()).collect()
 }
 
 /// Whether a connection starts with TLS, by its first byte. No length, word or packet of

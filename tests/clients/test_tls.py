@@ -13,7 +13,7 @@ from kazoo.security import CREATOR_ALL_ACL, make_acl
 
 import secured
 from harness import servers
-from harness.certificates import CA, RSA, Authority, openssl, store_settings
+from harness.certificates import CA, RSA, Authority, Identity, openssl, store_settings
 from programs import PATIENCE, java_shell, run
 from secured import answers, await_log, kazoo_tls, session
 
@@ -249,6 +249,30 @@ def test_a_self_signed_certificate_in_the_trust_store_is_trusted(serve, authorit
         assert answers(server.secure_port, authority.certificate, loner.identity)
 
 
+def test_an_expired_certificate_in_the_trust_store_cannot_renew_itself(
+    serve, authority, alice, tmp_path
+):
+    def signed_again(identity, days):
+        old, new = identity.certificate, tmp_path / f"{days}-{identity.store.name}"
+        signed = openssl("x509", "-in", old, "-key", identity.key, "-days", days)
+        new.write_text(identity.key.read_text() + signed)
+        return Identity(identity.key, new, new)
+
+    peer = authority.issue("/CN=peer", days=-1)
+    loner = Authority(tmp_path, "/CN=loner")
+    trusted = tmp_path / "trusted.pem"
+    held = (peer, signed_again(loner.identity, -1), alice)
+    trusted.write_text("".join(it.certificate.read_text() for it in held))
+    with serve({"4lw.commands.whitelist": "mntr"}, trust_store=trusted) as server:
+        target = (server.secure_port, authority.certificate)
+        assert answers(*target, alice)
+        for identity in (peer, signed_again(peer, 9), loner.identity, loner.issue("/CN=loner2")):
+            assert not answers(*target, identity)
+        await_log(server, "vouches for nobody")
+        for store in ("key", "trust"):
+            assert server.mntr(f"certificate_expiry_days_client_{store}") == 1
+
+
 def test_a_peer_in_the_trust_store_vouches_for_nobody_else(serve, authority, alice, tmp_path):
     holders = [alice, non_signing_ca(authority)]
     trusted = tmp_path / "trusted.pem"
@@ -360,7 +384,9 @@ def test_status_and_check_work_on_a_server_with_only_a_secure_port(binary, serve
 
 
 @pytest.mark.parametrize("switch", ["admin.forceHttps", "admin.portUnification"])
-def test_the_admin_server_takes_https_and_certificates(serve, authority, own, alice, switch):
+def test_the_admin_server_takes_https_and_certificates(
+    binary, serve, authority, own, alice, switch
+):
     port = servers.free_port()
     settings = {
         "admin.enableServer": "true",
@@ -385,7 +411,8 @@ def test_the_admin_server_takes_https_and_certificates(serve, authority, own, al
         client.set_acls("/", CREATOR_ALL_ACL)
         assert len(get("https", "connections", alice)["secure_connections"]) == 1
         assert get("https", "snapshot?streaming=false", alice)["error"] is None
-        assert get("https", "snapshot", authority.issue("/CN=bob"))["error"] == "Not authorized"
+        assert "Not authorized" in get("https", "snapshot", authority.issue("/CN=bob"))["error"]
+        assert "secure_connections" in run(binary, "admin", "cons", server.config).stdout
         assert get("https", "ruok") == {}
-        plain = get("http", "snapshot").get("error")
-        assert plain == (None if switch == "admin.forceHttps" else "Not authenticated")
+        plain = get("http", "snapshot").get("error", "").partition(";")[0]
+        assert plain == ("" if switch == "admin.forceHttps" else "Not authenticated")

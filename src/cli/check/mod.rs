@@ -66,6 +66,10 @@ fn check_config(report: &mut Report<'_>, args: &Args) -> Option<Config> {
         .ignored
         .iter()
         .for_each(|note| report.line("ignored", note));
+    review
+        .flags
+        .iter()
+        .for_each(|note| report.line("flag", note));
     let config = review
         .config
         .map_err(|error| report.fail(EXIT_CONFIG, error))

@@ -91,7 +91,7 @@ impl Log {
         let line = self
             .style
             .render(|| tracing::error!(target: ALWAYS, "{error}"));
-        _ = io::stderr().write_all(&line);
+        _ = io::stderr().write_all(&queue::as_one_line(&line));
         ExitCode::from(code)
     }
 }

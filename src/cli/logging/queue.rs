@@ -13,6 +13,7 @@ use tracing::Metadata;
 use tracing_subscriber::fmt::MakeWriter;
 
 use super::AUDIT;
+use crate::text::defused_except;
 
 const QUEUED_BYTES_MAX: usize = 1 << 20;
 const QUEUED_BYTES_MAX_FOR_AUDIT: usize = 32 << 20;
@@ -112,17 +113,12 @@ fn drain(
     }
 }
 
-/// Whatever an event holds, it cannot pass for two.
-fn as_one_line(event: &[u8]) -> Vec<u8> {
-    let mut line = Vec::with_capacity(event.len());
-    for &byte in event.strip_suffix(b"\n").unwrap_or(event) {
-        match byte {
-            b'\n' | b'\r' => line.extend(byte.escape_ascii()),
-            _ => line.push(byte),
-        }
-    }
-    line.push(b'\n');
-    line
+/// Whatever an event holds, it cannot pass for two, or command a terminal.
+pub fn as_one_line(event: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event));
+    let text = text.replace('\n', "\\n").replace('\r', "\\r");
+    // The formatter has spelt out each ESC but those of its own colours.
+    format!("{}\n", defused_except(&text, &['\t', '\x1b'])).into()
 }
 
 /// Takes an event in one write, as the formatter gives it.

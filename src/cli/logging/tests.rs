@@ -59,15 +59,19 @@ fn audit_events_pass_at_any_level() {
 
 #[test]
 fn a_users_text_stays_in_its_line() {
-    let text = "/a\r\nINFO audit: \"forged\"\t\x1b[2J";
+    let text = "/a\r\nINFO audit: \"forged\"\t\x1b[2J\u{9b}2J\u{202e}";
     let emit = || tracing::info!(target: "audit", znode = text, "{text}");
     let [line] = &logged(style(LevelFilter::INFO, false), emit)[..] else {
         panic!("not one line");
     };
-    assert!(!line.contains(['\r', '\x1b']), "{line:?}");
+    assert!(
+        !line.contains(['\r', '\x1b', '\u{9b}', '\u{202e}']),
+        "{line:?}"
+    );
     let [line] = &logged(style(LevelFilter::INFO, true), emit)[..] else {
         panic!("not one line");
     };
+    assert!(!line.contains(['\u{9b}', '\u{202e}']), "{line:?}");
     let event = parse(line);
     let fields = ["level", "target", "message", "znode"].map(|name| event[name].as_str().unwrap());
     assert_eq!(fields, ["INFO", "audit", text, text]);

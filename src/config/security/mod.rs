@@ -13,7 +13,7 @@ pub use principal::{Principal, Shortening};
 pub use sasl::{Login, Mechanism, MemberSasl, Sasl, Users};
 pub use tls::{ClientAuth, Password, Store, Tls};
 
-use super::message::{ConfigError, Warning, escaped};
+use super::message::{ConfigError, Warning};
 use super::sources::{Files, Settings};
 use super::{ClientAddress, Config};
 
@@ -142,11 +142,18 @@ fn enforcement(
             "x509" => return Err(setting.error("no client could log in; set secureClientPort")),
             _ => {
                 return Err(setting.error(format!(
-                    "\"{}\" is not a scheme; write sasl, x509, digest or ip, with commas between them",
-                    escaped(name)
+                    "{} is not a scheme; write sasl, x509, digest or ip, with commas between them",
+                    setting.quote(name)
                 )));
             }
         });
+    }
+    let asks = (security.client_tls.iter()).any(|tls| tls.client_auth != ClientAuth::None);
+    if !asks && security.enforced.iter().all(|&it| it == Scheme::X509) {
+        return Err(setting.error(
+            "no client could log in, since none is asked for a certificate; \
+             set secureClientPort, with ssl.clientAuth=need or want",
+        ));
     }
     Ok(())
 }

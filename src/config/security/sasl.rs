@@ -180,8 +180,8 @@ fn between_members(
         let name = settings.filled(key).map_or(default, |it| it.value.as_str());
         let section = Section::find(jaas, name).ok_or_else(|| {
             enabled.error(format!(
-                "this needs a section \"{}\" in the JAAS file that java.security.auth.login.config names",
-                escaped(name)
+                "this needs a section {} in the JAAS file that java.security.auth.login.config names",
+                settings.filled(key).unwrap_or(enabled).quote(name)
             ))
         })?;
         match section.kerberos() {

@@ -92,6 +92,11 @@ fn settings_that_would_protect_nothing_stop_the_start_or_warn() {
             "enforce.auth.enabled=true\nenforce.auth.schemes=ip,kerberos",
             "not a scheme",
         ),
+        (
+            "enforce.auth.enabled=true\nenforce.auth.schemes=x509\nsecureClientPort=1\n\
+             ssl.keyStore.location=k\nssl.clientAuth=none",
+            "ssl.clientAuth=need",
+        ),
         ("sessionRequireClientSASLAuth=true", "JAAS file"),
         ("sslQuorum=true", "ssl.quorum.keyStore.location"),
         ("quorum.auth.learnerRequireSasl=true", "enableSasl"),

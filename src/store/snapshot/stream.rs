@@ -103,6 +103,18 @@ impl Decoder {
         self.next == Record::None
     }
 
+    /// The path and data of the node that `rest` begins, as far as their lengths have come.
+    pub fn announced_bytes(&self, rest: &[u8]) -> usize {
+        let mut input = Reader::new(rest);
+        let path = input.count().unwrap_or(0);
+        let data = input.take(path).and_then(|_| input.count()).unwrap_or(0);
+        if self.next == Record::Node {
+            path + data
+        } else {
+            0
+        }
+    }
+
     /// Takes in every whole record at the front of `bytes`, and returns what is left.
     pub fn feed<'a>(&mut self, bytes: &'a [u8]) -> Decoded<&'a [u8]> {
         let mut input = Reader::new(bytes);

@@ -1,9 +1,10 @@
 //! `handover` and `repair`.
 
-use super::equip;
+use super::{ROOT, equip, with_root};
+use crate::moving::{assert_has, run};
 use crate::support::{Acl, Cluster, Program, Request, Seat, digest_id, op, perm};
 
-const AS_ROOT: [&str; 4] = ["-X", "POST", "-H", "Authorization: digest root:secret"];
+const AS_ROOT: [&str; 4] = ["-X", "POST", "-H", ROOT];
 
 fn seats(count: usize) -> Vec<Seat> {
     vec![Seat::voter(&Program::Ringkeeper); count]
@@ -30,9 +31,10 @@ fn only_an_authorized_caller_has_the_leader_hand_over_and_no_client_notices() {
         client.ok(Request::read_and_watch(op::GET_DATA, "/watched"));
     }
 
-    let as_guest = ["-H", "Authorization: digest guest:guess"];
+    let as_guest = ["-X", "POST", "-H", "Authorization: digest guest:guess"];
     for command in ["/commands/handover", "/commands/repair"] {
-        assert_eq!(admins[2].get(command).status, 401);
+        assert_eq!(admins[2].curl(command, &["-H", ROOT]).status, 405);
+        assert_eq!(admins[2].curl(command, &["-X", "POST"]).status, 401);
         assert_eq!(admins[2].curl(command, &as_guest).status, 403);
     }
     assert_eq!(admins[0].curl("/commands/handover", &AS_ROOT).status, 409);
@@ -50,11 +52,16 @@ fn only_an_authorized_caller_has_the_leader_hand_over_and_no_client_notices() {
         client.ok(Request::sync());
         assert_eq!(client.events().len(), 1);
     }
+
+    let leader = cluster.leader();
+    assert_has(&run(&cluster[3], "handover zoo.cfg", 1), "ask the leader");
+    assert_has(&run(&cluster[leader], "handover zoo.cfg", 0), "leader_id");
+    assert_ne!(cluster.leader(), leader);
 }
 
 #[test]
 fn a_follower_takes_its_leaders_tree_on_request() {
-    let mut cluster = Cluster::new(seats(3), |setup| setup);
+    let mut cluster = Cluster::new(seats(3), with_root);
     let admins = equip(&mut cluster);
     cluster.form(&[1, 2, 3]);
     cluster[1].synced_client().create("/kept");

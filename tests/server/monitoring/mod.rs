@@ -5,6 +5,7 @@ mod control;
 mod health;
 mod ports;
 mod prometheus;
+mod rights;
 mod shapes;
 mod top;
 mod transfer;
@@ -15,11 +16,21 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{PATIENCE, Port, Program, Server, Setup, wait_until};
+use crate::support::{PATIENCE, Port, Program, Server, Setup, digest_id, wait_until};
 
 /// ZooKeeper runs its AdminServer only if it finds these.
 const JETTY: &str = "jackson-annotations jackson-core jackson-databind jetty9-http jetty9-io \
     jetty9-security jetty9-server jetty9-servlet jetty9-util servlet-api";
+
+const ROOT: &str = "Authorization: digest root:secret";
+
+/// Makes `ROOT` the super user.
+fn with_root(setup: Setup) -> Setup {
+    setup.key(
+        "DigestAuthenticationProvider.superDigest",
+        digest_id("root:secret"),
+    )
+}
 
 fn zookeeper() -> Program {
     let Program::ZooKeeper { mut classpath } = Program::zookeeper() else {

@@ -15,7 +15,7 @@ fn a_taken_default_port_is_a_warning() {
         wait_until("it has warned", || {
             server
                 .log()
-                .contains("going on without the AdminServer: cannot listen on *:8080")
+                .contains("going on without the AdminServer: cannot listen on 127.0.0.1:8080")
         });
     });
 }

@@ -14,8 +14,10 @@ const PROVIDER: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetric
 /// Advice on naming, which ZooKeeper's names go against.
 const LINTS: [&str; 3] = ["_total", "abbreviated units", "\"_count\" suffix"];
 /// What a query has beside the names of metrics.
-const QUERY_WORDS: &str =
-    "or rate increase max min sum by and on unless up job instance quantile m h __rate_interval";
+const QUERY_WORDS: &str = "or rate increase max min sum by and on unless up job instance quantile m h __rate_interval \
+    group count absent changes last_over_time d ringkeeper seen leader standalone version";
+/// It takes TLS, so the tests of that read it.
+const CERTIFICATES: &str = "certificate_expiry_days";
 
 fn promtool(arguments: &str) -> Command {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -66,6 +68,17 @@ fn the_output_is_valid_and_has_all_that_the_rules_and_the_dashboard_read() {
         text.contains("\nznode_count 8\n") && text.contains("\nupdatelatency_count 3\n"),
         "{text}"
     );
+    for start in [
+        "role{role=\"leader\"} 1\n",
+        "build_info{version=\"3.9.5-ringkeeper-",
+        "zxid_epoch 1\n",
+        "zxid_in_epoch 4\n",
+        "follower_lag_txns{follower=\"1\"} 0\n",
+        "history_wanted_ms 86400000\n",
+    ] {
+        assert!(text.contains(&format!("\n{start}")), "{start}: {text}");
+    }
+    assert!(cluster[2].mntr("history_span_ms") < 600_000);
 
     let file = cluster[2].directory().join("metrics");
     fs::write(&file, &text).unwrap();
@@ -111,6 +124,7 @@ fn the_output_is_valid_and_has_all_that_the_rules_and_the_dashboard_read() {
         .lines()
         .filter_map(|line| line.split([' ', '{']).next())
         .chain(QUERY_WORDS.split(' '))
+        .chain([CERTIFICATES])
         .collect();
     let unknown: Vec<_> = words
         .filter(|word| !word.is_empty() && !known.contains(word))

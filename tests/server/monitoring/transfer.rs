@@ -1,14 +1,19 @@
 //! `snapshot` and `restore`.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
-use super::{Answer, Http, equip, ringkeeper, start, zookeeper};
+use super::{Answer, Http, ROOT, equip, start, with_root, zookeeper};
 use crate::support::{
-    Acl, Cluster, Program, Request, Seat, Server, Setup, Tree, digest_id, flag, perm, wait_until,
+    Acl, Cluster, PATIENCE, Program, Request, Seat, Server, Setup, Tree, digest_id, flag, perm,
+    wait_until,
 };
 
-const ROOT: &str = "Authorization: digest root:secret";
+fn ringkeeper() -> Setup {
+    with_root(super::ringkeeper())
+}
 
 /// Its txns are of a late epoch, and its snapshot takes several pieces.
 fn source() -> (Server, Http) {
@@ -129,7 +134,7 @@ fn a_restore_on_the_leader_reaches_every_member() {
         Program::Ringkeeper,
         Program::Ringkeeper,
     ];
-    let mut cluster = Cluster::new(programs.iter().map(Seat::voter), |setup| setup);
+    let mut cluster = Cluster::new(programs.iter().map(Seat::voter), with_root);
     let admins = equip(&mut cluster);
     let mut cluster = cluster.formed();
     cluster[1].synced_client().create("/replaced");
@@ -156,8 +161,8 @@ fn a_restore_on_the_leader_reaches_every_member() {
 
 #[test]
 fn nothing_moves_without_every_permission_on_the_root_or_from_a_damaged_file() {
-    let (server, admin) = start(ringkeeper().key("admin.rateLimiterIntervalInMS", 0));
-    let (file, mut client) = (download(&server, &admin), server.client());
+    let (server, admin) = start(super::ringkeeper().key("admin.rateLimiterIntervalInMS", 0));
+    let mut client = server.client();
     client.create("/kept");
     let acl = vec![
         Acl::new(perm::ALL, "digest", &digest_id("root:secret")),
@@ -173,6 +178,7 @@ fn nothing_moves_without_every_permission_on_the_root_or_from_a_damaged_file() {
         acl: Some(acl),
         version: -1,
     });
+    let file = download(&server, &admin);
     for (header, status) in [
         ("Accept: */*", 401),
         ("Authorization: digest", 401),
@@ -211,4 +217,22 @@ fn nothing_moves_without_every_permission_on_the_root_or_from_a_damaged_file() {
             .json()["command"],
         "snapshot"
     );
+}
+
+#[test]
+fn a_huge_znode_is_refused_by_its_length() {
+    let (_server, admin) = start(ringkeeper().key("admin.idleTimeout", 3_600_000));
+    let mut stream = TcpStream::connect(admin.address()).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let head = format!(
+        "POST /commands/restore HTTP/1.1\r\n{ROOT}\r\nContent-Length: 300000000\r\n\r\nZKSN"
+    );
+    // The rest of the header, no sessions, no ACLs, the root's path and the length of its data.
+    let fields = [2, -1, -1, 0, 0, 0, 200 << 20].map(i32::to_be_bytes);
+    stream
+        .write_all(&[head.as_bytes(), fields.as_flattened()].concat())
+        .unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("jute.maxbuffer"), "{answer}");
 }

@@ -98,7 +98,10 @@ fn a_listing_of_many_steps_has_everything_once() {
 #[test]
 fn a_watched_path_cannot_forge_a_line() {
     let (server, admin) = start(ringkeeper());
-    let (mut client, path) = (server.client(), "/a\n0x1\n\t/\u{1b}[2J\"");
+    let (mut client, path) = (
+        server.client(),
+        "/a\n0x1\n\t/\u{1b}[2J\"\u{9b}\u{7f}\u{202e}",
+    );
     client.call(Request::read_and_watch(op::EXISTS, path));
     let listing = server.word("wchc");
     assert!(
@@ -106,6 +109,16 @@ fn a_watched_path_cannot_forge_a_line() {
         "{listing:?}"
     );
     assert!(admin.command("wchp")["path_to_session_ids"][path].is_array());
+
+    wait_until("the path is among the busiest", || {
+        client.call(Request::read(op::EXISTS, path));
+        admin.command("top")["paths"][0]["path"] == path
+    });
+    client.ok(Request::create("/\u{202e}", "", flag::EPHEMERAL));
+    for word in ["busy", "wchc", "wchp", "dump"] {
+        let text = server.word(word) + &admin.get(&format!("/commands/{word}")).text();
+        assert!(text.bytes().all(|byte| byte < 0x7f), "{text:?}");
+    }
 }
 
 #[test]
@@ -113,6 +126,7 @@ fn no_word_or_route_shows_a_secret() {
     let setup = ringkeeper()
         .key("DigestAuthenticationProvider.superDigest", "su:hunter2")
         .key("misspelt.pasword", "hunter2")
+        .key("kerberos.pwd", "hunter2")
         .key("snapCount", 4321);
     let (server, admin) = start(setup);
     let index = admin.get("/commands/").text();
