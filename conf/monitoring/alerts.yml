@@ -2,18 +2,68 @@
 groups:
   - name: ringkeeper
     rules:
+      # A server that is down has no metrics, so this remembers which jobs are ringkeeper's:
+      # for as long as the job has targets, and for a day if they vanish.
+      - record: job:ringkeeper:seen
+        expr: group by (job) (last_over_time(ready[1d]) or last_over_time(job:ringkeeper:seen[1d]) and on (job) up)
+      - alert: RingkeeperAbsent
+        expr: absent(job:ringkeeper:seen)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "No ringkeeper server is being scraped"
       - alert: RingkeeperDown
-        expr: up == 0 and on (job) max by (job) (ready) >= 0
+        expr: up == 0 and on (job) job:ringkeeper:seen
         for: 1m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped"
       - alert: RingkeeperCannotWrite
-        expr: max by (job) (ready) == 0
+        expr: job:ringkeeper:seen unless on (job) ready == 1
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "No member of {{ $labels.job }} can commit a write; /health/ready says why"
+          summary: "No member of {{ $labels.job }} can commit a write; all are down, or /health/ready says why"
+      - alert: RingkeeperSplit
+        expr: count by (job) (role{role=~"leader|standalone"}) > 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Several servers of {{ $labels.job }} take writes on their own; compare their server lines"
+      - alert: RingkeeperStuck
+        expr: changes(zxid_in_epoch[5m]) == 0 and on (job) max by (job) (changes(zxid_in_epoch[5m])) > 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} applies no txn while the others do, so its reads are stale"
+      - alert: RingkeeperFollowerLags
+        expr: follower_lag_txns > 10000
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Member {{ $labels.follower }} of {{ $labels.job }} is {{ $value }} txns behind; check its disk and link"
+      - alert: RingkeeperMixedVersions
+        expr: count by (job) (count by (job, version) (build_info and on (job, instance) ready)) > 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The members of {{ $labels.job }} run different versions; finish the upgrade"
+      - alert: RingkeeperCertificateExpiresSoon
+        expr: certificate_expiry_days < 14
+        labels: { severity: warning }
+        annotations:
+          summary: "A certificate in the {{ $labels.store }} store of {{ $labels.instance }} expires within 14 days; renew it"
+      - alert: RingkeeperCertificateExpires
+        expr: certificate_expiry_days < 2
+        labels: { severity: critical }
+        annotations:
+          summary: "A certificate in the {{ $labels.store }} store of {{ $labels.instance }} has under two days left; renew it"
+      - alert: RingkeeperShortHistory
+        expr: max by (job) (history_span_ms) < max by (job) (history_wanted_ms and uptime > history_wanted_ms) / 2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No member of {{ $labels.job }} has half the history that is asked for; raise its limits, or free some space"
       - alert: RingkeeperNotReady
         expr: ready == 0
         for: 2m
