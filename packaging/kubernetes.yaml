@@ -16,7 +16,10 @@ data:
     server.2=ringkeeper-1.ringkeeper-members:2888:3888
     server.3=ringkeeper-2.ringkeeper-members:2888:3888
     4lw.commands.whitelist=ruok,srvr,mntr,envi,isro
-    admin.serverPort=8080
+    # For `ringkeeper admin` inside the pod. Probes and scrapes use port 7000, which changes nothing.
+    admin.serverAddress=127.0.0.1
+    metricsProvider.className=org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider
+    metricsProvider.httpPort=7000
 ---
 apiVersion: v1
 kind: Service
@@ -41,6 +44,24 @@ spec:
     app.kubernetes.io/name: ringkeeper
   ports:
     - { name: client, port: 2181 }
+---
+# Whoever reaches a member's ports can join as a learner, and be sent every znode.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: ringkeeper
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: ringkeeper
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{ port: 2181 }, { port: 7000 }]
+    - ports: [{ port: 2888 }, { port: 3888 }]
+      from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: ringkeeper
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -108,18 +129,18 @@ spec:
             - { name: client, containerPort: 2181 }
             - { name: quorum, containerPort: 2888 }
             - { name: election, containerPort: 3888 }
-            - { name: admin, containerPort: 8080 }
+            - { name: metrics, containerPort: 7000 }
           # Allows half an hour for an import or a recovery.
           startupProbe:
-            httpGet: { path: /health/live, port: admin }
+            httpGet: { path: /health/live, port: metrics }
             periodSeconds: 2
             failureThreshold: 900
           livenessProbe:
-            httpGet: { path: /health/live, port: admin }
+            httpGet: { path: /health/live, port: metrics }
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: { path: /health/ready, port: admin }
+            httpGet: { path: /health/ready, port: metrics }
             periodSeconds: 2
             timeoutSeconds: 2
           # The server runs as many executors as the limit allows cores.

@@ -14,7 +14,7 @@ COPY --chown=1000:1000 packaging/docker/zoo.cfg /conf/
 USER 1000:1000
 WORKDIR /data
 VOLUME ["/data", "/datalog"]
-EXPOSE 2181 2888 3888 8080
+EXPOSE 2181 2888 3888
 HEALTHCHECK --start-period=5m CMD ["ringkeeper", "status", "--local", "/conf/zoo.cfg"]
 ENTRYPOINT ["ringkeeper"]
 CMD ["serve", "/conf/zoo.cfg"]

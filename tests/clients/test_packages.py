@@ -19,6 +19,7 @@ from harness import servers
 from programs import PATIENCE, SOURCES, run
 
 PACKAGING = servers.REPOSITORY / "packaging"
+PROMETHEUS = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider"
 
 
 @pytest.fixture(scope="module")
@@ -100,12 +101,9 @@ def test_an_ordinary_user_runs_it_under_each_filter_with_private_files(root, pub
     home = public / profile.__name__
     program = [*confined(profile(), home), str(root / "usr/bin/ringkeeper")]
     settings = {"snapCount": 10, "preAllocSize": 2048, "dataLogDir": home / "log"}
-    admin = {
-        "enableServer": "true",
-        "serverAddress": servers.HOST,
-        "serverPort": servers.free_port(),
-    }
-    settings |= {f"admin.{key}": value for key, value in admin.items()}
+    metrics = {"className": PROMETHEUS, "httpHost": servers.HOST, "httpPort": servers.free_port()}
+    settings |= {f"metricsProvider.{key}": value for key, value in metrics.items()}
+    settings["admin.enableServer"] = "true"
     server = servers.Server("ringkeeper", [*program, "serve"], home, settings)
     server.config.chmod(0o644)
     for turn in range(2):
@@ -120,8 +118,9 @@ def test_an_ordinary_user_runs_it_under_each_filter_with_private_files(root, pub
             assert len(client.get_children("/0")) == 30
             client.stop()
             client.close()
-            assert probes(admin["serverPort"]) == [200] * 3
+            assert probes(metrics["httpPort"]) == [200] * 3
             run(*program, "status", server.config)
+            run(*program, "admin", "dump", server.config)
             run(*program, "backup", server.config, "--to", home / f"backup-{turn}")
     assert not re.search("WARN.*cannot|ERROR", server.log_tail())
     run(*program, "restore", home / "backup-1", "--to", home / "restored")
@@ -172,6 +171,17 @@ def test_each_shipped_configuration_passes_the_check(binary, tmp_path, name):
     config = tmp_path / "zoo.cfg"
     config.write_text((PACKAGING / name).read_text().replace("Dir=/", f"Dir={tmp_path}/"))
     assert "is for a standalone server" in run(binary, "check", config).stdout
+
+
+@pytest.mark.parametrize("name", ["debian/zoo.cfg", "docker/zoo.cfg", "kubernetes.yaml"])
+def test_no_shipped_configuration_offers_commands_or_paths_to_the_network(name):
+    text = (PACKAGING / name).read_text()
+    settings = dict(re.findall(r"^ *([\w.]+)=(.*)", text, re.MULTILINE))
+    assert settings["admin.serverAddress"] == "127.0.0.1"
+    words = set(settings["4lw.commands.whitelist"].split(","))
+    assert not words & {"*", "busy", "cons", "dump", "wchc", "wchp"}
+    for port in re.findall(r"httpGet: .* port: (\w+)", text):
+        assert f"name: {port}, containerPort: {settings['metricsProvider.httpPort']} " in text
 
 
 @pytest.mark.parametrize("ordinal", [0, 2])
