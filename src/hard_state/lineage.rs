@@ -49,6 +49,18 @@ impl Lineage {
         }
     }
 
+    /// Whether no server without an id is taken to hold any of it.
+    pub fn is_closed(&self) -> bool {
+        self.unnamed_through == Zxid::ZERO
+    }
+
+    pub fn closed(&self) -> Lineage {
+        Lineage {
+            unnamed_through: Zxid::ZERO,
+            ..self.clone()
+        }
+    }
+
     /// A history that is this one through txn `at`, and its own after that.
     pub fn forked(&self, id: HistoryId, at: Zxid) -> Lineage {
         let mut ancestors = Vec::from_iter(self.ids().map(|(id, through)| (id, through.min(at))));

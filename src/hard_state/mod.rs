@@ -59,9 +59,9 @@ impl HardState {
         }
     }
 
-    /// The accepted and the current one.
+    /// The accepted and the current one, as ZooKeeper has them: the first is never the lower.
     pub fn epochs(&self) -> (Epoch, Epoch) {
-        (self.accepted_epoch, self.current_epoch)
+        (self.accepted_epoch.max(self.current_epoch), self.current_epoch)
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -83,9 +83,10 @@ impl HardState {
 
     /// For a member that is to take whatever history its leader has. Only its promise stays.
     pub fn given_up(&self) -> HardState {
-        let accepted_epoch = match self.doubt {
+        let accepted_epoch = match (self.doubt, &self.seat) {
             // The epoch that a restore moves to is no promise.
-            Some(Doubt::Restored { .. }) => Epoch(0),
+            (Some(Doubt::Restored { .. }), _) => Epoch(0),
+            (_, Some(Seat::Standalone { was_member: false, .. })) => Epoch(0),
             _ => self.accepted_epoch,
         };
         HardState {

@@ -7,7 +7,7 @@ use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Seat {
     /// The txns after `since` are on no other server.
-    Standalone { since: Zxid },
+    Standalone { since: Zxid, was_member: bool },
     Member {
         id: ServerId,
         /// Its own server list, by which an edit is known.
@@ -29,7 +29,7 @@ impl Seat {
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         match self {
-            Seat::Standalone { since } => _ = out.int(0).u64(since.0),
+            Seat::Standalone { since, was_member } => _ = out.int(0).u64(since.0).bool(*was_member),
             Seat::Member {
                 id,
                 listed,
@@ -50,6 +50,7 @@ impl Seat {
         match input.int()? {
             0 => Ok(Seat::Standalone {
                 since: Zxid(input.u64()?),
+was_member: input.bool()?,
             }),
             1 => {
                 let (id, count) = (ServerId(input.long()?), input.count()?);

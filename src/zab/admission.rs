@@ -37,9 +37,8 @@ impl Zab {
         );
         let is_second = trust != Trust::Proven && self.mesh.has_other_proven(from, conn);
         let is_admitted = trust.counts_in_elections() && !is_second;
-        if is_admitted {
-            self.mesh.admit(conn, from, trust, member);
-        } else {
+        let is_new = is_admitted && self.mesh.admit(conn, from, trust, member);
+        if !is_admitted {
             // ZooKeeper would follow any leader that it is told of.
             let would_err = claim.is_guess && matches!(trust, Trust::Refused(_));
             let answer = Some(ours).filter(|_| is_asked && !would_err);
@@ -66,9 +65,13 @@ impl Zab {
                     claim,
                     trust,
                     follows,
+                    vote: notification.vote,
                     has_same_voters,
                 };
                 election.hear(from, notification, entry, &mut self.mesh, member);
+                if is_new {
+                    self.mesh.repeat(from, member);
+                }
             }
             _ if is_admitted && is_asked => {
                 self.mesh.send(from, ours, member);

@@ -20,7 +20,7 @@ pub struct Claim {
     pub last_write: Zxid,
     pub doubt: Option<Doubt>,
     pub is_trusted: bool,
-    /// It has written as a standalone server, and no ensemble has had its history since.
+    /// Its data is a standalone server's, which no ensemble has ever had.
     pub was_alone: bool,
     /// It last ran alone, or among servers that its list no longer has.
     pub has_moved: bool,

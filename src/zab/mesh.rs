@@ -116,15 +116,20 @@ impl Mesh {
         self.links_to(peer).into_iter().any(is_proven)
     }
 
-    /// Makes `conn` the link to `peer`.
-    pub fn admit(&mut self, conn: ConnId, peer: ServerId, trust: Trust, member: &mut Member) {
+    /// Makes `conn` the link to `peer`. Returns whether it was not, and so has carried no vote yet.
+    pub fn admit(&mut self, conn: ConnId, peer: ServerId, trust: Trust, member: &mut Member) -> bool {
         let channel = self.links.get_mut(&conn);
-        if channel.is_none_or(|channel| channel.trust.replace(trust).is_some()) {
-            return;
+        let is_new = channel.is_some_and(|channel| channel.trust.replace(trust).is_none());
+        if is_new {
+            self.drop_links(peer, |other, _| other != conn, member);
         }
-        self.drop_links(peer, |other, _| other != conn, member);
+        is_new
+    }
+
+    /// Sends the vote that stands, if an election is under way.
+    pub fn repeat(&mut self, to: ServerId, member: &mut Member) {
         if let Some(cast) = self.cast {
-            self.write(conn, cast, member);
+            self.send(to, cast, member);
         }
     }
 

@@ -32,7 +32,7 @@ impl Member {
             last_write,
             doubt: hard.doubt,
             is_trusted: hard.is_trusted,
-            was_alone: is_lone_data || self.alone_since().is_some_and(|since| last_write > since),
+            was_alone: is_lone_data || (last > Zxid::ZERO && matches!(hard.seat, Some(Seat::Standalone { was_member: false, .. }))),
             has_moved: self.has_moved(),
             is_guess: false,
         }
@@ -40,13 +40,18 @@ impl Member {
 
     /// For a peer that makes no claim. It is taken to hold the history that this member last shared.
     pub fn guess_claim(&self, peer: ServerId, theirs: Notification) -> Claim {
-        let reach = self.alone_since().unwrap_or(Lineage::ALL);
+        let reach = match self.alone_since() {
+            Some(since) => since,
+            // No such server had this history where this member was.
+            None if self.has_moved() && self.hard.lineage.is_closed() => Zxid::ZERO,
+            None => Lineage::ALL,
+        };
         Claim::guess(peer, theirs, &self.hard.lineage, reach)
     }
 
-    fn alone_since(&self) -> Option<Zxid> {
+    pub fn alone_since(&self) -> Option<Zxid> {
         match self.hard.seat {
-            Some(Seat::Standalone { since }) => Some(since),
+            Some(Seat::Standalone { since, .. }) => Some(since),
             _ => None,
         }
     }

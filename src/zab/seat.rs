@@ -79,8 +79,7 @@ impl Member {
     pub fn meets_old_quorums(&self, has: impl Fn(ServerId) -> bool) -> bool {
         let is_other = |id| !((id == self.id || has(id)) && self.has_stayed(id));
         match &self.hard.seat {
-            None => true,
-            Some(Seat::Standalone { .. }) => false,
+            None | Some(Seat::Standalone { .. }) => true,
             Some(Seat::Member { governing, .. }) => {
                 !governing.iter().any(|it| it.is_quorum(is_other))
             }

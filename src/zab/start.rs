@@ -104,21 +104,18 @@ impl Member {
     fn start_alone(&mut self) {
         let (at, highest) = (self.fork(), self.highest_epoch());
         let hard = &mut self.hard;
-        (hard.accepted_epoch, hard.doubt, hard.is_trusted) = (highest, None, false);
-        let since = match hard.seat {
-            Some(Seat::Standalone { since }) => since,
-            None => at,
-            Some(Seat::Member { .. }) => {
-                tracing::warn!(
-                    "this store is a member's, and zoo.cfg lists no ensemble: its history forks after txn {at}"
-                );
-                // ZooKeeper's members go by zxids alone, so none of theirs may be used again.
-                let next = Epoch(highest.0 + 1).min(Epoch::MAX);
-                (hard.accepted_epoch, hard.current_epoch) = (next, next);
-                at
-            }
-        };
-        hard.seat = Some(Seat::Standalone { since });
+        (hard.doubt, hard.is_trusted) = (None, false);
+        let was_member = matches!(hard.seat, Some(Seat::Member { .. }));
+        if was_member {
+            tracing::warn!(
+                "this store is a member's, and zoo.cfg lists no ensemble: its history forks after txn {at}"
+            );
+            // ZooKeeper's members go by zxids alone, so none of theirs may be used again.
+            hard.current_epoch = Epoch(highest.0 + 1).min(Epoch::MAX);
+        }
+        if !matches!(hard.seat, Some(Seat::Standalone { .. })) {
+            hard.seat = Some(Seat::Standalone { since: at, was_member });
+        }
     }
 
     fn start_in_ensemble(&mut self, is_vouched_for: bool) {
@@ -130,6 +127,8 @@ impl Member {
                 hard.accepted_epoch = Epoch(0)
             }
             Some(Doubt::Restored { .. }) => {}
+            // Nor is one that it has taken by itself.
+            _ if matches!(hard.seat, Some(Seat::Standalone { .. })) => {}
             _ => hard.accepted_epoch = highest,
         }
         if (hard.current_epoch, last) == (Epoch(0), Zxid::ZERO) {

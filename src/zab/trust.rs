@@ -20,6 +20,8 @@ pub enum Refusal {
     /// The address leads to a server with this other id.
     WrongId(ServerId),
     OtherEnsemble,
+    /// It has another history, with more in it, and makes no claim.
+    Unnamed,
     /// Each has writes that the other lacks, after this txn.
     Conflict(Zxid),
 }
@@ -39,6 +41,8 @@ impl Trust {
             Kinship::Forked { shared, .. } if kinship.is_conflict() => {
                 Trust::Refused(Refusal::Conflict(shared))
             }
+            // It would take any vote that it heard for a better one, and give up its data.
+            _ if theirs.is_guess && !kinship.is_related() && kinship.is_overtaken() => Trust::Refused(Refusal::Unnamed),
             _ if is_alike => Trust::Proven,
             _ if own.is_blank() || theirs.is_blank() => Trust::Plausible,
             Kinship::Forked { .. } => Trust::Doubtful,
@@ -69,6 +73,9 @@ impl Trust {
             }
             Trust::Refused(Refusal::OtherEnsemble) => {
                 "it is a server of another ensemble; correct the address".into()
+            }
+            Trust::Refused(Refusal::Unnamed) => {
+                "it has data that this history never had; to take that data, run `ringkeeper repair` on the members that lack it".into()
             }
             Trust::Refused(Refusal::Conflict(shared)) => {
                 let when = match shared {

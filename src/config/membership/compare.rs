@@ -30,7 +30,11 @@ impl Membership {
     /// Whether `other`, the list of `peer`, seems to be of the same ensemble as this one of `me`.
     /// Other lines may differ, as they do while a change is rolled out.
     pub fn is_alike(&self, me: ServerId, peer: ServerId, other: &Membership) -> bool {
+        let third = self.members.keys().filter(|&&id| id != me && id != peer);
+        let third = third.filter_map(|&id| self.agrees_on(id, other)).min();
         match [me, peer].map(|id| self.agrees_on(id, other)) {
+            // Behind address translation, each member's own line is its own.
+            _ if third == Some(true) => true,
             [Some(ours), Some(theirs)] => ours && theirs,
             _ => self.agrees_on_all(other),
         }

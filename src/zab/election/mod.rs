@@ -108,10 +108,7 @@ impl Election {
         if self.early.is_some() {
             return None;
         }
-        // Within a round a vote only rises, so one that may no longer stand takes a new round.
-        if member.vote != Vote::NONE && !self.may_back(member.vote, member) {
-            self.begin_round(member.round.wrapping_add(1), mesh, member);
-        }
+        self.retract_if_void(mesh, member);
         let best = self.best_vote(member);
         if best > member.vote {
             self.cast(best, mesh, member);
@@ -156,12 +153,16 @@ impl Election {
         member: &mut Member,
     ) {
         let trust = entry.trust;
-        // Such a vote may be for what this member had before it lost its files.
+        // A vote for this member says less of its sender than any other, and it may be for what
+        // this member had before it lost its files.
         let is_echo = entry.claim.is_guess
             && theirs.vote.leader == member.id
-            && theirs.vote != member.own_vote();
+            && (theirs.vote != member.own_vote() || self.roster.contains_key(&from));
         if member.is_voter(from) && !is_echo {
             self.roster.insert(from, entry);
+        }
+        if self.early.is_none() {
+            self.retract_if_void(mesh, member);
         }
         if !trust.counts_in_elections() {
             self.early
@@ -214,6 +215,13 @@ impl Election {
         };
     }
 
+    /// Within a round a vote only rises, so one that may no longer stand takes a new round.
+    fn retract_if_void(&mut self, mesh: &mut Mesh, member: &mut Member) {
+        if member.vote != Vote::NONE && !self.may_back(member.vote, member) {
+            self.begin_round(member.round.wrapping_add(1), mesh, member);
+        }
+    }
+
     fn begin_round(&mut self, round: i64, mesh: &mut Mesh, member: &mut Member) {
         member.round = round;
         self.tally.clear();
@@ -236,8 +244,11 @@ impl Election {
             .filter(|it| it.standing == Standing::Looking);
         let own = self.reluctant_until.is_none().then(|| member.own_vote());
         let votes = looking.map(|theirs| theirs.vote).chain(own);
-        let allowed = votes.filter(|&vote| self.may_back(vote, member));
-        allowed.max().unwrap_or(Vote::NONE)
+        let is_allowed = |&vote: &Vote| self.may_back(vote, member);
+        // ZooKeeper moves on to a later round only for a real vote, so its earlier ones count too.
+        let guessed = self.roster.values().filter(|it| it.claim.is_guess && it.follows.is_none());
+        let earlier = || guessed.map(|it| it.vote).filter(is_allowed).max();
+        votes.filter(is_allowed).max().or_else(earlier).unwrap_or(Vote::NONE)
     }
 
     fn cast(&mut self, vote: Vote, mesh: &mut Mesh, member: &mut Member) {
@@ -276,6 +287,7 @@ impl Election {
             let is_followed = (leads.standing, vote.leader) == (Standing::Leading, id)
                 && (!member.is_beyond_repair() || self.may_back(vote, member))
                 && !member.claim().kinship(&entry.claim).would_lose_writes()
+                && !(entry.claim.is_guess && entry.trust == Trust::Doubtful && member.hard.lineage.is_closed())
                 && member.membership().is_quorum(follows);
             is_followed.then_some(*leads)
         };

@@ -24,6 +24,7 @@ pub struct Entry {
     pub trust: Trust,
     /// Its leader, if it has one.
     pub follows: Option<ServerId>,
+    pub vote: Vote,
     pub has_same_voters: bool,
 }
 

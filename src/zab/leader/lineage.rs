@@ -3,7 +3,7 @@
 use super::peer::Stage;
 use super::{Fault, Leader};
 use crate::config::Membership;
-use crate::hard_state::Doubt;
+use crate::hard_state::{Doubt, Lineage};
 use crate::id::{Epoch, ServerId};
 use crate::wire::jute::Reader;
 use crate::wire::quorum::ToLearner;
@@ -70,7 +70,7 @@ impl Leader {
     /// one. Returns `false` while that is worth waiting for.
     pub(super) fn settle_lineage(&self, member: &mut Member) -> Result<bool, Leave> {
         let own = member.claim();
-        let is_new = own.current == Epoch(0) || matches!(own.doubt, Some(Doubt::Restored { .. }));
+        let is_new = own.current == Epoch(0) || self.reach != Lineage::ALL;
         let has_served_here = |theirs: &Claim| {
             !theirs.has_moved && theirs.doubt.is_none() && own.kinship(theirs) == Kinship::Same
         };
@@ -97,38 +97,38 @@ impl Leader {
         if !own.is_blank() {
             tracing::info!("this history goes on by itself after txn {at}");
         }
-        member.sit_anew();
+        // Until it serves, a standalone server's data is still nobody else's.
+        if member.alone_since().is_none() {
+            member.sit_anew();
+        }
         Ok(true)
     }
 
-    /// Once a learner has synced. A history from ZooKeeper or format 1 gets its id when every
-    /// voter can say that it has none, so it never gets two.
+    /// A history from ZooKeeper or format 1 gets its id when every voter can say that it has none,
+    /// so it never gets two. Once every member holds the id, data without one is another history's.
     pub(super) fn review_lineage(&mut self, member: &mut Member) {
         let (own, before) = (member.claim(), member.hard.lineage.clone());
-        for peer in self.peers.iter().filter(|peer| peer.stage >= Stage::Synced) {
-            let lineage = &mut member.hard.lineage;
-            let Some(theirs) = &peer.claim else {
-                *lineage = lineage.opened();
-                continue;
-            };
-            if theirs.lineage.is_open()
-                && theirs.lineage.id().is_some()
-                && own.kinship(theirs) == Kinship::Same
-                && !theirs.is_blank()
-            {
-                *lineage = lineage
-                    .id()
-                    .map_or(theirs.lineage.clone(), |_| lineage.opened());
-            }
-        }
-        let has_claimed = |id: ServerId| {
-            self.follower(id, Stage::Synced)
-                .is_some_and(|it| it.claim.is_some())
+        let synced = || self.peers.iter().filter(|peer| peer.stage >= Stage::Synced);
+        let claimer = |id: ServerId| synced().find(|peer| peer.id == id && peer.claim.is_some());
+        // A learner answers a ping only once the lineage that came before it is durable.
+        let holds_id = |&id: &ServerId| {
+            id == member.id || claimer(id).is_some_and(|peer| peer.round_answered > self.named_in_round)
         };
-        if member.hard.lineage.id().is_none() && member.other_voters().into_iter().all(has_claimed)
-        {
-            member.fork();
-            member.hard.lineage = member.hard.lineage.opened();
+        let is_ours = |theirs: &&Claim| {
+            theirs.lineage.id().is_some() && !theirs.is_blank() && own.kinship(theirs) == Kinship::Same
+        };
+        if before.id().is_none() {
+            if let Some(named) = synced().filter_map(|peer| peer.claim.as_ref()).find(is_ours) {
+                member.hard.lineage = named.lineage.clone();
+            } else if (member.other_voters().into_iter()).all(|id| claimer(id).is_some()) {
+                member.fork();
+                member.hard.lineage = member.hard.lineage.opened();
+            }
+            self.named_in_round = self.round_sent;
+        } else if synced().any(|peer| peer.claim.is_none()) {
+            member.hard.lineage = before.opened();
+        } else if (member.memberships()).all(|list| list.members.keys().all(holds_id)) {
+            member.hard.lineage = before.closed();
         }
         if member.hard.lineage != before {
             member.save();

@@ -39,6 +39,10 @@ pub struct Leader {
     fork_at: Duration,
     /// A voter has come with a newer history.
     is_outdated: bool,
+    /// How much of its history its ensemble can have, if it was restored or has run alone.
+    reach: Zxid,
+    /// The last round of pings before its history had an id.
+    named_in_round: u64,
     peers: Vec<Peer>,
     /// Those that accepted this epoch for the first time, with a history no newer than ours,
     /// and whether each is an observer.
@@ -90,6 +94,8 @@ impl Leader {
             deadline: member.now.elapsed + member.ensemble.init_limit,
             fork_at: member.now.elapsed + FORK_TICKS * member.tick,
             is_outdated: false,
+reach: member.alone_since().unwrap_or(member.claim().reach),
+named_in_round: 0,
             peers: Vec::new(),
             promised: BTreeSet::new(),
             numbered: member.journal.last,
@@ -166,6 +172,9 @@ impl Leader {
         }
         if !member.is_quorum(|id| id == member.id || self.has(id, Stage::Synced)) {
             return Err(Leave::because("it has lost its quorum"));
+        }
+        if member.now.elapsed >= self.ping_at && !member.is_standalone && !member.hard.lineage.is_closed() {
+            self.review_lineage(member);
         }
         self.ping(member);
         self.consider_yielding(member)
@@ -267,6 +276,10 @@ impl Leader {
             }
             (Stage::Told, ToLeader::AckEpoch { last, current }) => {
                 (peer.stage, peer.acked) = (Stage::Promised, last);
+                // Its vote may have been another's, and so have hidden this.
+                if peer.claim.is_none() && self.phase < Phase::Serving && last > self.reach {
+                    return Err("it has txns from after this leader's history forked".into());
+                }
                 if current.is_some() || self.promised.contains(&(peer.id, peer.is_observer)) {
                     peer.awaits_round = None;
                 }

@@ -47,9 +47,9 @@ impl Learner {
         // The leader may have forked since LEADERINFO, at a txn before this member's last.
         if matches!(self.stage, Stage::AwaitingSync) {
             self.check(&claim, member)?;
-            self.stage = Stage::SavingLineage;
         }
         self.adopt(&claim.lineage, member);
+        self.is_saving_lineage = true;
         Ok(())
     }
 
@@ -75,7 +75,6 @@ impl Learner {
         self.lineage = match theirs.id() {
             // An id that is dropped could be replaced by a second one for the same history.
             None if is_same => own.opened(),
-            id if id == own.id() && own.is_open() => theirs.opened(),
             _ => theirs.clone(),
         };
         if !self.wants_snap {

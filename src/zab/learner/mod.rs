@@ -47,6 +47,8 @@ pub struct Learner {
     wants_snap: bool,
     /// What its lineage becomes with the leader's history.
     lineage: Lineage,
+    /// No packet is read meanwhile, so the answer to a later ping shows that it is durable.
+    is_saving_lineage: bool,
     /// From NEWLEADER.
     leaders_list: Option<Membership>,
     link: Option<ConnId>,
@@ -73,7 +75,6 @@ enum Stage {
         current: Option<Epoch>,
     },
     AwaitingSync,
-    SavingLineage,
     Truncating,
     ReadingSnapshot(Box<Decoder>, Zxid),
     /// Until NEWLEADER.
@@ -95,6 +96,7 @@ impl Learner {
             terms,
             wants_snap: false,
             lineage: member.hard.lineage.clone(),
+            is_saving_lineage: false,
             leaders_list: None,
             is_observer: member.is_observer(),
             link: None,
@@ -308,10 +310,13 @@ impl Learner {
     /// Takes the steps that were waiting for the disk. Returns whether packets may be read.
     #[inline]
     fn resume(&mut self, applied: Zxid, member: &mut Member) -> Result<bool, Leave> {
+        self.is_saving_lineage &= member.storing > 0;
+        if self.is_saving_lineage {
+            return Ok(false);
+        }
         let epoch = member.hard.accepted_epoch;
         self.stage = match self.stage {
             Stage::SavingAcceptedEpoch { .. }
-            | Stage::SavingLineage
             | Stage::Truncating
             | Stage::SavingHistory
             | Stage::SavingCurrentEpoch
@@ -328,7 +333,6 @@ impl Learner {
                 self.send(ToLeader::AckEpoch { last, current }, member);
                 Stage::AwaitingSync
             }
-            Stage::SavingLineage => Stage::AwaitingSync,
             Stage::Truncating if member.needs_snap_in == Some(epoch) => {
                 return Err(Leave::because(
                     "its log cannot be cut where the leader asks, so it will ask for a SNAP",
@@ -385,7 +389,7 @@ impl Learner {
             (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch, claim)) => {
                 self.accept_epoch(epoch, lineage::read_claim(claim)?, member)?
             }
-            (_, ToLearner::Claim(claim)) => self.hear_claim(claim, member)?,
+            (stage, ToLearner::Claim(claim)) if takes_txns || matches!(stage, Stage::AwaitingSync) => self.hear_claim(claim, member)?,
             (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
                 (self.stage, self.method) = (
                     Stage::ReadingSnapshot(Box::new(Decoder::fuzzy()), zxid),
