@@ -5,9 +5,9 @@ use super::inspect::txns::{self, Filter};
 use super::restore::Target;
 use super::tool::{Outcome, Source, rng, say};
 use crate::runtime::{Progress, directories};
-use crate::store::StoreError;
 use crate::store::restore::Moment;
 use crate::store::salvage::{Loss, salvage};
+use crate::store::{Layout, StoreError};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +24,10 @@ pub fn run(args: &Args) -> Outcome {
         return Err(StoreError::NoStore(source.snapshot_dir.clone()).into());
     };
     let _locks = directories::lock_to_read([first, present.next().unwrap_or(first)])?;
+    let _pin = directories::pin(&source);
+    if args.source.log_dir.is_none() && args.source.path.is_dir() && lacks_log(&source) {
+        say("this directory holds no log; if that is kept apart, name it with --log-dir");
+    }
     let (target, request, _claim) = args.target.claim(&disk, Moment::End)?;
     let (mut out, mut stranded, mut is_whole) = (Printer::new(false), 0, true);
     let salvaged = salvage(&disk, (&source, &target), request, rng(), |loss| {
@@ -53,4 +57,12 @@ pub fn run(args: &Args) -> Outcome {
     }
     args.target.tell("salvaged", &salvaged);
     Ok(())
+}
+
+/// The log's half of a store has the first copy of the manifest, even if it has no segment.
+fn lacks_log(source: &Layout) -> bool {
+    let [(dir, manifest), _] = source.manifests();
+    let is_of_log = |name: &str| name == manifest || Layout::segment_named(name).is_some();
+    let mut entries = dir.read_dir().into_iter().flatten().flatten();
+    !entries.any(|entry| is_of_log(&entry.file_name().to_string_lossy()))
 }

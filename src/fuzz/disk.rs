@@ -70,8 +70,10 @@ impl Disk for Memory {
 
     fn write(&self, file: &Path, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
         let mut content = self.take(file).unwrap_or_default();
-        content.resize(offset as usize, 0);
-        content.extend(bytes);
+        let (start, end) = (offset as usize, offset as usize + bytes.len());
+        let kept = if offset == 0 { 0 } else { content.len() };
+        content.resize(end.max(kept), 0);
+        content[start..end].copy_from_slice(bytes);
         self.put(file, content);
         Ok(())
     }

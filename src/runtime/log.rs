@@ -17,7 +17,7 @@ use super::ring::Ring;
 use crate::processor::Input;
 use crate::store::Layout;
 use crate::store::keeper::{Request, Rewrite};
-use crate::store::log::{Link, LogWriter, Position, Segment, SegmentNumber, Ticket, Write};
+use crate::store::log::{Link, LogWriter, Mark, Segment, SegmentNumber, Ticket, Write};
 use crate::txn::Txns;
 
 pub enum Message {
@@ -51,7 +51,7 @@ pub struct Log {
     files: VecDeque<Rc<SegmentFile>>,
     ring: Ring<InFlight>,
     phase: Phase,
-    told: Position,
+    told: Mark,
 }
 
 #[derive(PartialEq)]
@@ -76,7 +76,7 @@ impl Log {
             files: VecDeque::new(),
             ring: Ring::new(setup.is_alone).context("make the log's io_uring")?,
             phase: Phase::Writing,
-            told: Position::default(),
+            told: Mark::default(),
         })
     }
 
@@ -94,7 +94,7 @@ impl Log {
         Ok(())
     }
 
-    /// Scrubbing reads the segment being written no further than this.
+    /// The keeper saves this mark, and scrubs the segment being written no further.
     pub fn tick(&mut self, post: &Post) {
         let durable = self.writer.durable();
         if std::mem::replace(&mut self.told, durable) != durable {
@@ -124,6 +124,9 @@ impl Log {
         while self.phase == Phase::Writing
             && let Some(write) = self.writer.next_write()
         {
+            if write.brings_zeros {
+                post.send(Request::Zeros(write.segment).into());
+            }
             self.start(&write)?;
         }
         self.report(post);
@@ -159,6 +162,7 @@ impl Log {
                 Message::Rewrite(rewrite) if self.phase == Phase::Writing => {
                     self.opening.clear();
                     self.files.clear();
+                    post.send(Request::Durable(self.writer.durable()).into());
                     post.send(Request::Rewrite(rewrite, self.writer.suspend()).into());
                 }
                 Message::Rewrite(_) => {}

@@ -75,6 +75,11 @@ fn describe(Recovered { state, summary, .. }: &Recovered, ms: u128) {
             "the last run did not stop cleanly: the log ends at byte {offset} of {path:?}"
         );
     }
+    if summary.may_be_cut_short {
+        tracing::warn!(
+            "the log may have been cut short: unless the power failed, check the device"
+        );
+    }
     tracing::info!(
         "recovered zxid {} with {} znodes and {} sessions from {summary} in {ms} ms",
         state.zxid,

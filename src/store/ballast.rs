@@ -21,6 +21,21 @@ pub fn restore(disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
     Ok(())
 }
 
+/// Runs `work`, and once more without the ballast if that did not fit. It must write its files afresh.
+pub fn spend_if_needed<T>(
+    disk: &dyn Disk,
+    layout: &Layout,
+    mut work: impl FnMut() -> Result<T, DiskError>,
+) -> Result<T, DiskError> {
+    match work() {
+        Err(error) if error.is_full() => {
+            (layout.dirs().into_iter()).try_for_each(|dir| release(disk, dir))?;
+            work()
+        }
+        done => done,
+    }
+}
+
 pub fn release(disk: &dyn Disk, dir: &Path) -> Result<(), DiskError> {
     disk.remove_if_present(&dir.join(NAME))?;
     // Some file systems free the blocks only once the removal is durable.

@@ -86,6 +86,13 @@ impl DiskError {
         )
     }
 
+    pub fn lacks_descriptor(&self) -> bool {
+        matches!(
+            self.source.raw_os_error(),
+            Some(libc::EMFILE | libc::ENFILE)
+        )
+    }
+
     /// Whether the bytes are gone, as opposed to out of this process's reach.
     pub fn is_loss(&self) -> bool {
         let is_bad_block = |code| matches!(code, libc::EIO | libc::EBADMSG | libc::EUCLEAN);

@@ -33,9 +33,18 @@ impl Layout {
 
     /// Where a member that repairs itself keeps the files that it had.
     pub fn damaged(&self) -> Layout {
+        self.inside("damaged")
+    }
+
+    /// Where a history is kept for a while after another has taken its place.
+    pub fn replaced(&self, slot: u8) -> Layout {
+        self.inside(&format!("replaced.{slot}"))
+    }
+
+    fn inside(&self, name: &str) -> Layout {
         Layout {
-            snapshot_dir: self.snapshot_dir.join("damaged"),
-            log_dir: self.log_dir.join("damaged"),
+            snapshot_dir: self.snapshot_dir.join(name),
+            log_dir: self.log_dir.join(name),
         }
     }
 
@@ -58,6 +67,10 @@ impl Layout {
     /// A SNAP that is whole, from before it takes the place of the old history.
     pub fn incoming_snapshot(&self) -> PathBuf {
         self.snapshot_dir.join("snapshot.incoming")
+    }
+
+    pub fn mark(&self) -> PathBuf {
+        self.snapshot_dir.join("mark")
     }
 
     pub fn purge_request(&self) -> PathBuf {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::log::{Link, Position, Segment, SegmentNumber};
 use super::preamble::{self, Magic, READABLE_VERSIONS};
-use super::{Disk, DiskError, Layout, Origin, StoreError, ballast};
+use super::{Disk, DiskError, Layout, Origin, StoreError, ballast, replaced};
 use crate::hard_state::{Doubt, HardState};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
@@ -29,6 +29,10 @@ pub struct Manifest {
     pub log_start: Zxid,
     pub base: Base,
     pub next_segment: SegmentNumber,
+    /// Earlier segments are of format 1, and may have zeros where nothing was written.
+    pub filled_from: SegmentNumber,
+    /// With [`Base::Incoming`], the slot to which the old history is moving, unless that was empty.
+    pub aside: Option<u8>,
     /// In log order: those in use, then the spares.
     pub segments: Vec<Listed>,
     pub origin: Origin,
@@ -41,7 +45,8 @@ pub enum Base {
     Snapshot = 0,
     /// That, or a new tree: the log alone is enough.
     Empty = 1,
-    /// A SNAP at `log_start`, which may not have its final name yet. All other snapshots are void.
+    /// A SNAP at `log_start`, which may not have its final name yet. All other snapshots are void,
+    /// and on their way to a slot.
     Incoming = 2,
     /// Nothing yet: an import, a backup or a restore is under way. All other files are void.
     Unfinished = 3,
@@ -103,6 +108,8 @@ impl Manifest {
             log_start,
             base: Base::Empty,
             next_segment: SegmentNumber(1),
+            filled_from: SegmentNumber(1),
+            aside: None,
             segments: Vec::new(),
             origin: Origin::Own,
         }
@@ -176,6 +183,11 @@ impl Manifest {
 
     pub fn save(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
         self.generation += 1;
+        self.write(disk, layout)
+    }
+
+    /// As it is, beside files that are set aside.
+    pub fn write(&self, disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
         let bytes = self.encode();
         layout.manifests().into_iter().try_for_each(|(dir, name)| {
             let unfinished = dir.join(format!("{name}.tmp"));
@@ -296,6 +308,7 @@ impl Manifest {
         out.u64(self.log_start.0)
             .raw(&[self.base as u8])
             .u64(self.next_segment.0);
+        out.u64(self.filled_from.0).raw(&[self.aside.unwrap_or(0)]);
         out.count(self.segments.len());
         for Listed { segment, usage } in &self.segments {
             out.u64(segment.number.0)
@@ -344,6 +357,11 @@ impl Manifest {
         if base & REPAIRING != 0 {
             hard_state.doubt = Some(Doubt::Damaged);
         }
+        let next_segment = SegmentNumber(input.u64()?);
+        let (filled_from, [slot]) = match version {
+            1 => (next_segment, [0]),
+            _ => (SegmentNumber(input.u64()?), input.array()?),
+        };
         Ok(Manifest {
             store,
             generation,
@@ -357,7 +375,9 @@ impl Manifest {
                 _ => return Err(DecodeError::Invalid("base")),
             },
             hard_state,
-            next_segment: SegmentNumber(input.u64()?),
+            next_segment,
+            filled_from,
+            aside: Some(slot).filter(|slot| replaced::SLOTS.contains(slot)),
             segments: Reader::new(input.list(listed)?).items(listed).collect(),
             origin: Origin::decode(&mut input)?,
         })

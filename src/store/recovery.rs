@@ -11,8 +11,8 @@ use super::keeper::{Inventory, Verdict};
 use super::log::{self, Link, LogReader};
 use super::manifest::{Base, Manifest, Usage};
 use super::schedule::Growth;
-use super::{Disk, DiskError, Layout, Origin, StoreError, snapshot};
-use crate::hard_state::{HardState, Mismatch};
+use super::{Disk, Layout, Origin, StoreError, install, snapshot};
+use crate::hard_state::{Doubt, HardState, Mismatch};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::state::State;
 
@@ -46,6 +46,8 @@ pub struct Summary {
     pub txns: u64,
     /// Where the log ended, if the last run did not seal it.
     pub unsealed_end: Option<(PathBuf, u64)>,
+    /// Whether there are signs that it went further.
+    pub may_be_cut_short: bool,
 }
 
 impl fmt::Display for Summary {
@@ -76,7 +78,9 @@ pub fn recover(
     }
     log::check_none_unlisted(disk, layout, &manifest)?;
     if manifest.base == Base::Incoming {
-        finish_install(disk, layout, &mut manifest)?;
+        // A crash may have left that in one copy.
+        manifest.save(disk, layout)?;
+        install::finish(disk, layout, &mut manifest)?;
         manifest.save(disk, layout)?;
     }
     let names = disk.list(&layout.snapshot_dir)?;
@@ -118,6 +122,7 @@ pub fn recover(
     let mut reader = LogReader::new(disk, layout, &manifest, state.zxid);
     let (mut growth, mismatch) = replay(&mut reader, &mut state, Zxid::UNKNOWN)?;
     let (end, entered) = (reader.tip(), reader.entered);
+    summary.may_be_cut_short = reader.may_be_cut_short;
     // A snapshot is published only once the log holds its zxid, so even a damaged one is a mark.
     if let Some((&zxid, _)) = snapshots
         .last_key_value()
@@ -153,6 +158,11 @@ pub fn recover(
         manifest.note_started(segment.number, follows);
     }
     manifest.seal(end);
+    // In the same save as the seal, which hides those signs from later starts.
+    let hard_state = &mut manifest.hard_state;
+    if summary.may_be_cut_short && hard_state.doubt.is_none() {
+        (hard_state.doubt, hard_state.is_trusted) = (Some(Doubt::Tail), false);
+    }
     // First, since one of them may be what has filled the disk.
     for unfinished in [
         layout.unfinished_segment(),
@@ -204,25 +214,6 @@ pub(super) fn cut(
         ..reader.tip()
     };
     Ok(last.continues_at(state.zxid).then_some((state, end)))
-}
-
-/// Gives an installed SNAP its name. It can be repeated after a crash at any step.
-pub(super) fn finish_install(
-    disk: &dyn Disk,
-    layout: &Layout,
-    manifest: &mut Manifest,
-) -> Result<(), DiskError> {
-    let (dir, incoming) = (&layout.snapshot_dir, layout.incoming_snapshot());
-    let names = disk.list(dir)?;
-    if names.iter().any(|name| dir.join(name) == incoming) {
-        let mut void = names.iter().filter_map(|name| Layout::snapshot_named(name));
-        void.try_for_each(|zxid| disk.remove(&layout.snapshot(zxid)))?;
-        disk.sync(dir)?;
-        disk.rename(&incoming, &layout.snapshot(manifest.log_start))?;
-    }
-    disk.sync(dir)?;
-    manifest.base = Base::Snapshot;
-    Ok(())
 }
 
 /// The newest state, no later than `through`, that the log can continue, with its snapshot's size if it came from one.

@@ -7,18 +7,15 @@
 //!
 //! The accepted epoch and the origin stay, so no old leader is followed and nothing is imported again.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use super::log::SegmentNumber;
+use super::log::{self, SegmentNumber};
 use super::manifest::{Base, Manifest};
 use super::recovery::{self, NewStore, Recovered};
-use super::{Disk, DiskError, Layout, Origin, StoreError};
+use super::{Disk, DiskError, Layout, Origin, StoreError, ballast, replaced};
 use crate::config::Ensemble;
 use crate::hard_state::Doubt;
 use crate::id::{StoreId, Zxid};
-
-/// Of the one set of files that is kept aside, in each directory.
-const ASIDE_BYTES_MAX: u64 = 8 << 30;
 
 /// As [`recovery::recover`], but a member whose peers can do without it begins a repair where
 /// that would refuse.
@@ -76,13 +73,13 @@ pub fn request(
 }
 
 fn mark(disk: &dyn Disk, layout: &Layout, manifest: &mut Manifest) -> Result<(), DiskError> {
-    discard(disk, layout)?;
     let aside = layout.damaged();
-    // With its manifest, `damaged/` is a store that the tools can read.
-    let described = (aside.dirs().into_iter())
-        .try_for_each(|dir| disk.create_dir(dir))
-        .and_then(|()| manifest.clone().save(disk, &aside));
-    described.or_else(|error| if error.is_full() { Ok(()) } else { Err(error) })?;
+    ballast::spend_if_needed(disk, layout, || {
+        vacate(disk, layout, manifest.store)?;
+        // With its manifest, `damaged/` is a store that the tools can read.
+        replaced::create(disk, &aside)?;
+        manifest.write(disk, &aside)
+    })?;
     let hard_state = &mut manifest.hard_state;
     (hard_state.doubt, hard_state.is_trusted) = (Some(Doubt::Damaged), false);
     manifest.base = Base::SettingAside;
@@ -93,82 +90,62 @@ fn mark(disk: &dyn Disk, layout: &Layout, manifest: &mut Manifest) -> Result<(),
 fn start_empty(disk: &dyn Disk, layout: &Layout, mut manifest: Manifest) -> Result<(), DiskError> {
     // A crash may have left the mark in one copy.
     manifest.save(disk, layout)?;
-    for (dir, aside) in layout.dirs().into_iter().zip(layout.damaged().dirs()) {
-        let is_kept = manifest.base == Base::SettingAside && disk.list_if_present(aside)?.is_some();
-        for name in data_files(disk, dir)? {
-            if let Some(number) = Layout::segment_named(&name) {
-                manifest.next_segment = manifest.next_segment.max(SegmentNumber(number.0 + 1));
-            }
-            match is_kept {
-                true => disk.rename(&dir.join(&name), &aside.join(&name))?,
-                false => disk.remove(&dir.join(&name))?,
-            }
-        }
-        if is_kept {
-            disk.sync(aside)?;
-            trim(disk, aside, ASIDE_BYTES_MAX)?;
-        }
-        disk.sync(dir)?;
+    let names = disk.list(&layout.log_dir)?;
+    for number in names.iter().filter_map(|name| Layout::segment_named(name)) {
+        manifest.next_segment = manifest.next_segment.max(SegmentNumber(number.0 + 1));
+    }
+    if manifest.base == Base::SettingAside {
+        let aside = layout.damaged();
+        replaced::move_files(disk, (layout, &aside), |name| is_kept(layout, name))?;
+    } else {
+        let fetched = replaced::data_files(disk, layout)?;
+        fetched.iter().try_for_each(|file| disk.remove(file))?;
+        (layout.dirs().into_iter()).try_for_each(|dir| disk.sync(dir))?;
     }
     manifest.segments.clear();
+    manifest.aside = None;
     (manifest.log_start, manifest.base) = (Zxid::ZERO, Base::Empty);
     manifest.save(disk, layout)
 }
 
-/// Keeps what fits in the bound: the newest snapshot, then the log from its end, then the rest.
-fn trim(disk: &dyn Disk, aside: &Path, mut room: u64) -> Result<(), DiskError> {
-    let mut names = data_files(disk, aside)?;
-    let newest = names
-        .iter()
-        .filter_map(|it| Layout::snapshot_named(it))
-        .max();
-    names.sort_by_key(|name| {
-        let snapshot = Layout::snapshot_named(name);
-        (snapshot == newest, Layout::segment_named(name), snapshot)
-    });
-    for file in names.iter().rev().map(|name| aside.join(name)) {
-        match room.checked_sub(disk.len(&file)?) {
-            Some(left) => room = left,
-            None => disk.remove(&file)?,
+/// Empties `damaged/`. What an earlier repair left there may be the last copy of a history, so it
+/// moves to a slot. It can be repeated after a crash at any step.
+fn vacate(disk: &dyn Disk, layout: &Layout, store: StoreId) -> Result<(), DiskError> {
+    let damaged = layout.damaged();
+    let manifest = replaced::manifest_in(disk, &damaged);
+    let begun = (manifest.as_ref()).map_or(Ok(None), |it| replaced::find(disk, layout, it))?;
+    let slot = match begun {
+        None if holds_history(disk, &damaged, manifest.as_ref())? => {
+            Some(replaced::claim(disk, layout, store, manifest.as_ref())?)
         }
+        begun => begun,
+    };
+    if let Some(slot) = slot.map(|slot| layout.replaced(slot)) {
+        replaced::move_files(disk, (&damaged, &slot), |name| is_kept(layout, name))?;
+        replaced::tell_kept(&slot, "what an earlier repair left in damaged/");
     }
-    Ok(())
+    replaced::clear(disk, &damaged)
 }
 
-/// Removes what has been set aside. Returns whether that held any data.
-pub(super) fn discard(disk: &dyn Disk, layout: &Layout) -> Result<bool, DiskError> {
-    let mut had_data = false;
-    for dir in layout.damaged().dirs() {
-        let names = disk.list_if_present(dir)?.unwrap_or_default();
-        for name in &names {
-            had_data |= Layout::is_data(name);
-            disk.remove(&dir.join(name))?;
-        }
-        if !names.is_empty() {
-            disk.sync(dir)?;
-        }
-    }
-    Ok(had_data)
+/// Whether there is more than spares.
+fn holds_history(
+    disk: &dyn Disk,
+    files: &Layout,
+    manifest: Option<&Manifest>,
+) -> Result<bool, DiskError> {
+    let is_spare = |file: &PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let start = disk
+            .len(file)
+            .and_then(|len| disk.read(file, 0, len.min(8192) as usize));
+        Layout::segment_named(&name).is_some() && start.is_ok_and(|it| log::is_filler(&it))
+    };
+    let is_started = manifest.is_some_and(|it| it.segments.iter().any(|it| it.follows().is_some()));
+    let data = replaced::data_files(disk, files)?;
+    Ok(data.iter().any(|file| is_started || !is_spare(file)))
 }
 
-fn data_files(disk: &dyn Disk, dir: &Path) -> Result<Vec<String>, DiskError> {
-    let mut names = disk.list(dir)?;
-    names.retain(|name| Layout::is_data(name));
-    Ok(names)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::store::tests::rig::Rig;
-
-    #[test]
-    fn what_is_set_aside_is_bounded_and_the_most_useful() {
-        let (disk, dir) = (Rig::new(1).disk, Path::new("/aside"));
-        for name in ["snapshot.1", "snapshot.2", "log.9", "log.10", "log.11"] {
-            disk.write(&dir.join(name), 0, &[0; 10]).unwrap();
-        }
-        trim(&disk, dir, 35).unwrap();
-        assert_eq!(disk.list(dir).unwrap(), ["log.10", "log.11", "snapshot.2"]);
-    }
+/// The mark goes with the log, since it tells a salvage how much of that is lost.
+fn is_kept(layout: &Layout, name: &str) -> bool {
+    Layout::is_data(name) || layout.mark().ends_with(name)
 }

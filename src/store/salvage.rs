@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rand::rngs::SmallRng;
 
 use super::keeper::Verdict;
-use super::log::{self, Link};
+use super::log::{self, Link, Mark};
 use super::manifest::{Base, Listed, Manifest, Usage};
 use super::restore::{self, Request, Restored};
 use super::snapshot::SnapshotReader;
@@ -84,6 +84,8 @@ pub fn salvage(
         Usage::Sealed { last, .. } => Some(last),
         _ => listed.follows(),
     });
+    let marked = Mark::load(disk, source, manifest.store, needed)?.map(|mark| mark.zxid);
+    let known = known.chain(marked);
     let known = known.chain(stored.snapshots.keys().copied()).max();
     if let Some(end) = known.filter(|&end| end > seen) {
         tell(Loss::Unreadable(seen, end));

@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 
 _BLOCK = 4096
+_PADDING = b"\0\xa5"
 _WAYS = ("flip a bit of", "zero a block of", "misplace a block in", "shorten", "delete")
 
 
@@ -31,7 +32,8 @@ def _damage(path: Path, dice: random.Random) -> str:
         content = file.read()
         blocks = {at: content[at : at + _BLOCK] for at in range(0, len(content), _BLOCK)}
         # Most of a segment is padding, where damage would prove nothing.
-        used = {at: len(data.rstrip(b"\0")) for at, data in blocks.items() if any(data)} or {0: 1}
+        lengths = {at: len(data.rstrip(_PADDING)) for at, data in blocks.items()}
+        used = {at: length for at, length in lengths.items() if length} or {0: 1}
         start = dice.choice(list(used))
         offset, old = start + dice.randrange(used[start]), blocks.get(start, b"\0")
         if way == "shorten":

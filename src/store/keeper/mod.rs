@@ -1,9 +1,10 @@
-//! The background role: spare segments, snapshots, purge, scrubbing, and the manifest.
+//! The background role: spare segments, snapshots, purge, scrubbing, the mark and the manifest.
 //!
 //! Work comes in short steps, most urgent first, so a large snapshot never keeps the log waiting
 //! long for a segment. A failed write is fatal, except for lack of space.
 
 mod feed;
+mod marker;
 mod purge;
 mod rewrite;
 mod scrub;
@@ -12,11 +13,13 @@ mod spares;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use rand::rngs::SmallRng;
 
 use self::feed::Feed;
 pub use self::feed::Part;
+use self::marker::Marker;
 pub use self::purge::Verdict;
 use self::purge::{Purger, Rest};
 pub use self::rewrite::Rewrite;
@@ -24,10 +27,10 @@ use self::rewrite::Rewriting;
 use self::scrub::Scrubber;
 use self::shortage::{Lack, Shortage};
 use self::spares::Spares;
-use super::log::{Link, Position, Segment, SegmentNumber};
+use super::log::{Link, Mark, Segment, SegmentNumber};
 use super::manifest::{Base, Listed, Manifest, Usage};
 use super::snapshot::SnapshotWriter;
-use super::{Disk, DiskError, Layout, StoreError, ballast};
+use super::{Disk, DiskError, Layout, StoreError, ballast, replaced};
 use crate::config::Config;
 use crate::hard_state::HardState;
 use crate::id::{ConnId, Zxid};
@@ -40,6 +43,8 @@ const SPARES: usize = 2;
 /// Steps that purge and snapshots may take after each spare. A log that uses spares as fast as
 /// they are made would otherwise leave them none, and grow until the disk is full.
 const STEPS_BETWEEN_SPARES: u32 = 8;
+/// Between looks at the age of replaced states.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// The files that recovery found.
 pub struct Inventory {
@@ -67,8 +72,10 @@ pub enum Request {
         segment: SegmentNumber,
         follows: Zxid,
     },
-    /// How far the log is durable, now and then.
-    Durable(Position),
+    /// A block of zeros may be on its way to this segment.
+    Zeros(SegmentNumber),
+    /// How far the log is durable, at each tick and before a rewrite.
+    Durable(Mark),
     /// The server is to stop, so nothing may wait for space any more.
     Stopping,
     /// The log has stopped for good.
@@ -99,12 +106,14 @@ pub enum Report {
 /// One step of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
+    Mark,
     SaveManifest,
     Rewrite,
     Spare,
     Feed(ConnId),
     Purge,
     Snapshot,
+    Expire,
     Scrub,
 }
 
@@ -113,11 +122,14 @@ pub struct Keeper {
     manifest: Manifest,
     /// With `forceSync=no`, the first segment that may hold writes not yet synced.
     unsynced_from: Option<SegmentNumber>,
+    marker: Marker,
     spares: Spares,
     shortage: Shortage,
     steps_before_spare: u32,
     purger: Purger,
     scrubber: Scrubber,
+    /// When replaced states are next held to their bounds, if there are any.
+    expiry_at: Option<Duration>,
     snapshot: Option<SnapshotWriter>,
     rewriting: Option<Rewriting>,
     feeds: BTreeMap<ConnId, Feed>,
@@ -150,10 +162,12 @@ impl Keeper {
         let inherited = manifest.bytes_from(0) + snapshot_bytes.sum::<u64>();
         Ok(Keeper {
             spares: Spares::gather(disk, &layout, &mut manifest, segment_bytes, rng)?,
+            marker: Marker::new(disk, &layout)?,
             shortage: Shortage::default(),
             steps_before_spare: 0,
             purger: Purger::new(config, snapshots, inherited),
             scrubber: Scrubber::new(config.scrub_interval),
+            expiry_at: replaced::is_any_held(disk, &layout)?.then_some(Duration::ZERO),
             unsynced_from: (!config.force_sync).then_some(manifest.next_segment),
             layout,
             manifest,
@@ -197,7 +211,11 @@ impl Keeper {
                 self.manifest.hard_state = *hard_state;
                 self.unsaved.push(Report::Stored);
             }
-            Request::Durable(position) => self.scrubber.durable = position,
+            Request::Zeros(segment) => self.spares.note_zeros(segment),
+            Request::Durable(mark) => {
+                self.scrubber.durable = mark.position;
+                self.marker.note(mark, &self.manifest);
+            }
             Request::Stopping => self.is_stopping = true,
             // Saved along with the spare that replaces it.
             Request::Started { segment, follows } => self.manifest.note_started(segment, follows),
@@ -224,11 +242,17 @@ impl Keeper {
         let feed = wanted.map(|(&link, _)| Job::Feed(link));
         let upkeep = feed
             .or(purge)
-            .or(self.snapshot.as_ref().map(|_| Job::Snapshot));
+            .or(self.snapshot.as_ref().map(|_| Job::Snapshot))
+            .or((self.expiry_at.filter(|&at| at <= now.elapsed)).map(|_| Job::Expire));
         let scrub = self.scrubber.is_due(now).then_some(Job::Scrub);
         let may_purge = !self.sealed && self.manifest.base != Base::Incoming;
-        if self.shortage.is_on() && may_purge && purge.is_some() {
+        if self.marker.is_due(now) {
+            Some(Job::Mark)
+        } else if self.shortage.is_on() && may_purge && purge.is_some() {
             purge
+        } else if self.sealed && self.scrubber.needs_cure && self.snapshot.is_some() {
+            // The next start would be refused without it.
+            Some(Job::Snapshot)
         } else if self.is_dirty || !self.unsaved.is_empty() {
             may_retry.then_some(Job::SaveManifest)
         } else if self.sealed {
@@ -257,12 +281,18 @@ impl Keeper {
     /// A job that fails for lack of space is left ready to be tried again.
     fn attempt(&mut self, job: Job, disk: &dyn Disk, now: Now) -> Result<(), StoreError> {
         match job {
+            Job::Mark => self.marker.save(disk, &self.layout, &self.manifest, now)?,
             Job::SaveManifest => self.save_manifest(disk)?,
             Job::Rewrite => self.rewrite(disk)?,
             Job::Spare => self.make_spare(disk)?,
             Job::Feed(link) => self.feed(link, disk),
             Job::Purge => self.purge(disk, now)?,
             Job::Snapshot => self.write_snapshot(disk, now)?,
+            Job::Expire => {
+                let is_any_left =
+                    replaced::expire(disk, &self.layout, self.manifest.store, now.wall_ms)?;
+                self.expiry_at = is_any_left.then_some(now.elapsed + EXPIRY_INTERVAL);
+            }
             Job::Scrub => self.scrub(disk, now),
         }
         Ok(())
@@ -296,10 +326,9 @@ impl Keeper {
             self.end_shortage();
         }
         for number in std::mem::take(&mut self.unlisted) {
-            let file = self.layout.segment(number);
             match self.scrubber.damaged_segments.contains(&number) {
-                true => disk.remove_if_present(&file)?,
-                false => self.spares.recycle(disk, file)?,
+                true => disk.remove_if_present(&self.layout.segment(number))?,
+                false => self.spares.recycle(disk, &self.layout, number)?,
             }
         }
         Ok(())
@@ -421,6 +450,7 @@ impl Keeper {
                     now,
                     "{error}; giving up this snapshot: free some space"
                 );
+                replaced::make_room(disk, &self.layout, &self.manifest, &error)?;
                 return self.abandon_snapshot(disk);
             }
             Err(error) => return Err(error),
@@ -429,7 +459,7 @@ impl Keeper {
         self.reports
             .push(Report::SnapshotEnded { bytes: Some(bytes) });
         // If that was no cure, the next try follows at once, unless there is no spare to roll to.
-        if self.scrubber.needs_cure && !self.shortage.is_on() {
+        if self.scrubber.needs_cure && !self.shortage.is_on() && !self.sealed {
             self.report_scrub();
         }
         Ok(())

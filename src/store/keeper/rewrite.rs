@@ -1,13 +1,15 @@
 //! The two ways in which a leader changes a member's past. Each takes effect with one manifest.
 
+use std::time::Duration;
+
 use super::{Keeper, Report};
 use crate::hard_state::HardState;
 use crate::id::Zxid;
 use crate::state::FrozenState;
+use crate::store::install::Swap;
 use crate::store::log::Link;
-use crate::store::manifest::Base;
 use crate::store::snapshot::SnapshotWriter;
-use crate::store::{Disk, DiskError, StoreError, recovery};
+use crate::store::{Disk, DiskError, StoreError, install, recovery};
 
 pub enum Rewrite {
     /// Cut the log after this txn.
@@ -22,7 +24,9 @@ pub(super) enum Rewriting {
         end: Link,
     },
     /// The state is kept for a new try, should the file not fit.
-    Install(FrozenState, Box<HardState>, Option<Box<SnapshotWriter>>),
+    Install(FrozenState, Swap, Option<Box<SnapshotWriter>>),
+    /// The SNAP is written, and the old history needs a place to go.
+    Replace(Swap),
     /// The manifest starts from the SNAP, which has still to get its name.
     Name,
 }
@@ -34,9 +38,21 @@ impl Keeper {
             self.reports.push(Report::SnapshotEnded { bytes: None });
         }
         self.scrubber.reopen();
+        self.marker.hurry();
         self.rewriting = Some(match rewrite {
             Rewrite::Truncate(after) => Rewriting::Truncate { after, end },
-            Rewrite::Install(state, hard_state) => Rewriting::Install(state, hard_state, None),
+            Rewrite::Install(state, hard_state) => {
+                let zxid = state.zxid;
+                Rewriting::Install(
+                    state,
+                    Swap {
+                        end,
+                        zxid,
+                        hard_state,
+                    },
+                    None,
+                )
+            }
         });
     }
 
@@ -44,9 +60,11 @@ impl Keeper {
         let (end, report) = match &self.rewriting {
             None => return Ok(()),
             Some(Rewriting::Install(..)) => return Ok(self.write_incoming(disk)?),
+            Some(Rewriting::Replace(swap)) => return Ok(self.replace(swap.clone(), disk)?),
             Some(Rewriting::Truncate { after, end }) => self.truncate(*after, *end, disk)?,
             Some(Rewriting::Name) => {
-                recovery::finish_install(disk, &self.layout, &mut self.manifest)?;
+                install::finish(disk, &self.layout, &mut self.manifest)?;
+                self.expiry_at = Some(Duration::ZERO);
                 let zxid = self.manifest.log_start;
                 self.purger.snapshots.clear();
                 self.purger.note_written(zxid);
@@ -84,21 +102,28 @@ impl Keeper {
         Ok((end, Report::Truncated(state)))
     }
 
+    fn replace(&mut self, swap: Swap, disk: &dyn Disk) -> Result<(), DiskError> {
+        self.sync_log(disk)?;
+        let unused = match install::begin(disk, &self.layout, &mut self.manifest, swap) {
+            Err(error) if error.is_full() => {
+                return self.spares.release(disk, &self.layout).and(Err(error));
+            }
+            unused => unused?,
+        };
+        self.note_unlisted(&unused);
+        (self.is_dirty, self.rewriting) = (true, Some(Rewriting::Name));
+        Ok(())
+    }
+
     fn write_incoming(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
-        let Some(Rewriting::Install(state, hard_state, slot)) = &mut self.rewriting else {
+        let Some(Rewriting::Install(state, swap, slot)) = &mut self.rewriting else {
             return Ok(());
         };
         let new = || Box::new(SnapshotWriter::new(self.manifest.store, state.clone()));
         let mut writer = slot.take().unwrap_or_else(new);
         match writer.step(disk, &self.layout, &self.layout.incoming_snapshot()) {
             Ok(None) => *slot = Some(writer),
-            Ok(Some(_)) => {
-                self.manifest.hard_state = HardState::clone(hard_state);
-                let listed = std::mem::take(&mut self.manifest.segments);
-                self.note_unlisted(&listed);
-                (self.manifest.log_start, self.manifest.base) = (writer.zxid, Base::Incoming);
-                (self.is_dirty, self.rewriting) = (true, Some(Rewriting::Name));
-            }
+            Ok(Some(_)) => self.rewriting = Some(Rewriting::Replace(swap.clone())),
             Err(error) if error.is_full() => {
                 self.spares.release(disk, &self.layout)?;
                 disk.remove_if_present(&self.layout.unfinished_snapshot())?;

@@ -1,4 +1,5 @@
-//! What the keeper does for lack of space: purge, try again, and only then call the disk full.
+//! What the keeper does for lack of space: remove replaced states, purge, try again, and only then
+//! call the disk full.
 //!
 //! The reserve is the log that is already written through: the rest of this segment, and a spare.
 
@@ -6,7 +7,7 @@ use std::time::Duration;
 
 use super::{Keeper, Report};
 use crate::store::manifest::Base;
-use crate::store::{Disk, DiskError, repair};
+use crate::store::{Disk, DiskError, replaced};
 use crate::time::Now;
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -50,6 +51,9 @@ impl Keeper {
         disk: &dyn Disk,
         now: Now,
     ) -> Result<(), DiskError> {
+        if replaced::make_room(disk, &self.layout, &self.manifest, &error)? {
+            return Ok(());
+        }
         let shortage = &mut self.shortage;
         self.purger.note_full();
         if shortage.stage == Stage::Over || std::mem::take(&mut shortage.has_purged) {
@@ -62,7 +66,9 @@ impl Keeper {
         let is_replaced = !self.manifest.hard_state.is_damaged()
             || self.rewriting.is_some()
             || self.manifest.base == Base::Snapshot;
-        if is_replaced && repair::discard(disk, &self.layout)? {
+        let damaged = self.layout.damaged();
+        if is_replaced && replaced::is_in_the_way(disk, (&self.layout, &damaged), &error)? {
+            replaced::clear(disk, &damaged)?;
             tracing::warn!("{error}; removed the files in damaged/ to make room");
             return Ok(());
         }

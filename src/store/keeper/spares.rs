@@ -1,27 +1,39 @@
 //! Makes segments that have been written through once, so that a log write allocates nothing.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use crate::store::log::{Segment, SegmentNumber};
+use crate::store::log::{self, BLOCK_BYTES_MIN, FILLER, Segment, SegmentNumber};
 use crate::store::manifest::Manifest;
 use crate::store::{Disk, DiskError, Layout};
 
 /// Purged files kept for reuse. More would only hold space.
 const RECYCLED_MAX: usize = 4;
-/// Zeros written in one step: the most that a log write can queue behind.
+/// Written or read in one step: the most that a log write can queue behind.
 const STEP_BYTES: u64 = 2 << 20;
 
 pub struct Spares {
     size: u64,
     /// Unlisted files of the right size. Their old bytes stay: a new salt disowns them.
-    recycled: Vec<PathBuf>,
+    recycled: Vec<Recycled>,
     recycled_max: usize,
     /// How much of a new file is written.
     filled: u64,
+    /// The first segment of this run. Nothing is known of what was written to earlier ones.
+    first: SegmentNumber,
+    /// Those of this run to which a block of zeros may have been written.
+    with_zeros: BTreeSet<SegmentNumber>,
     rng: SmallRng,
+}
+
+/// A block of zeros in a spare would pass for damage after a crash, so none may stay in this file.
+struct Recycled {
+    file: PathBuf,
+    /// It has none before this offset.
+    checked: u64,
 }
 
 impl Spares {
@@ -38,6 +50,8 @@ impl Spares {
             recycled: Vec::new(),
             recycled_max: RECYCLED_MAX,
             filled: 0,
+            first: SegmentNumber(u64::MAX),
+            with_zeros: BTreeSet::new(),
             rng,
         };
         for number in disk
@@ -48,10 +62,15 @@ impl Spares {
             // A crash may have come between naming a file and listing it.
             manifest.next_segment = manifest.next_segment.max(SegmentNumber(number.0 + 1));
             if manifest.place_of(number).is_none() {
-                spares.recycle(disk, layout.segment(number))?;
+                spares.recycle(disk, layout, number)?;
             }
         }
+        spares.first = manifest.next_segment;
         Ok(spares)
+    }
+
+    pub fn note_zeros(&mut self, segment: SegmentNumber) {
+        self.with_zeros.insert(segment);
     }
 
     /// History is given up many segments at a time. They stay for reuse in the space that it
@@ -61,15 +80,27 @@ impl Spares {
         let mut surplus = self
             .recycled
             .drain(self.recycled_max.min(self.recycled.len())..);
-        surplus.try_for_each(|file| disk.remove_if_present(&file))
+        surplus.try_for_each(|it| disk.remove_if_present(&it.file))
     }
 
     /// The file must be durably unlisted.
-    pub fn recycle(&mut self, disk: &dyn Disk, file: PathBuf) -> Result<(), DiskError> {
+    pub fn recycle(
+        &mut self,
+        disk: &dyn Disk,
+        layout: &Layout,
+        number: SegmentNumber,
+    ) -> Result<(), DiskError> {
+        let file = layout.segment(number);
+        let may_hold_zeros = self.with_zeros.remove(&number) || number < self.first;
         if self.recycled.len() < self.recycled_max
             && disk.len(&file).is_ok_and(|len| len == self.size)
         {
-            self.recycled.push(file);
+            let checked = match may_hold_zeros && !is_unused(disk, &file) {
+                // The header's block does not count, and a write to it would start the file afresh.
+                true => BLOCK_BYTES_MIN,
+                false => self.size,
+            };
+            self.recycled.push(Recycled { file, checked });
             return Ok(());
         }
         disk.remove_if_present(&file)
@@ -91,12 +122,18 @@ impl Spares {
         layout: &Layout,
         manifest: &mut Manifest,
     ) -> Result<Option<Segment>, DiskError> {
+        if let Some(next) = self.recycled.last_mut().filter(|it| it.checked < self.size) {
+            next.check(disk, STEP_BYTES.min(self.size - next.checked))?;
+            if next.checked < self.size {
+                return Ok(None);
+            }
+        }
         let file = match self.recycled.pop() {
-            Some(file) => file,
+            Some(recycled) => recycled.file,
             None => {
                 let offset = std::mem::take(&mut self.filled);
                 let len = STEP_BYTES.min(self.size - offset);
-                disk.write(&layout.unfinished_segment(), offset, &vec![0; len as usize])?;
+                fill(disk, &layout.unfinished_segment(), offset, len)?;
                 if offset + len < self.size {
                     self.filled = offset + len;
                     return Ok(None);
@@ -117,7 +154,7 @@ impl Spares {
 
     /// Gives back the space of every file that is not listed.
     pub fn release(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), DiskError> {
-        for file in self.recycled.drain(..) {
+        for Recycled { file, .. } in self.recycled.drain(..) {
             disk.remove_if_present(&file)?;
         }
         self.abandon(disk, layout)
@@ -128,4 +165,27 @@ impl Spares {
         self.filled = 0;
         disk.remove_if_present(&layout.unfinished_segment())
     }
+}
+
+impl Recycled {
+    /// Reads `len` more bytes, and fills them if they hold a block of zeros or cannot be read.
+    fn check(&mut self, disk: &dyn Disk, len: u64) -> Result<(), DiskError> {
+        match disk.read(&self.file, self.checked, len as usize) {
+            Ok(bytes) if !log::has_zero_block(&bytes) => {}
+            Err(error) if !error.is_loss() => return Err(error),
+            _ => fill(disk, &self.file, self.checked, len)?,
+        }
+        self.checked += len;
+        Ok(())
+    }
+}
+
+/// Whether it has no header since it was filled, as a spare that the last run had left.
+fn is_unused(disk: &dyn Disk, file: &Path) -> bool {
+    let header = disk.read(file, 0, BLOCK_BYTES_MIN as usize);
+    header.is_ok_and(|it| log::is_filler(&it))
+}
+
+fn fill(disk: &dyn Disk, file: &Path, offset: u64, len: u64) -> Result<(), DiskError> {
+    disk.write(file, offset, &vec![FILLER; len as usize])
 }

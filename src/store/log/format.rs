@@ -169,6 +169,19 @@ impl BatchHeader {
         })
     }
 
+    /// Whether these bytes are a whole header that another use of the file has left.
+    pub fn is_left_over(bytes: &[u8], segment: Segment) -> bool {
+        preamble::verify(Self::MAGIC, bytes).is_ok() && !Self::is_trace(bytes, segment, 0)
+    }
+
+    /// Whether the bytes at the start of a block were written to this segment, though they may be
+    /// damaged or out of place. One flipped bit spoils either the salt or the rest of the identity.
+    pub fn is_trace(bytes: &[u8], segment: Segment, offset: u64) -> bool {
+        let [number, salt, offset] = identity(segment, offset);
+        let is_at = |at: usize, field: &[u8]| bytes.get(at..at + field.len()) == Some(field);
+        is_at(12, &salt) || (is_at(0, &Self::MAGIC) && is_at(4, &number) && is_at(20, &offset))
+    }
+
     /// The chain once this batch, encoded as `bytes` and placed at `at`, is part of it.
     pub fn link(&self, bytes: &[u8], at: Position, block: u64) -> Link {
         let crc = u32::from_be_bytes(*bytes.last_chunk().expect("a whole header"));

@@ -1,6 +1,8 @@
 //! The txn log: a chain of checksummed batches in pre-written segments.
 
+mod filler;
 mod format;
+mod mark;
 mod pack;
 mod reader;
 mod segment;
@@ -8,7 +10,9 @@ mod survey;
 mod txns;
 mod writer;
 
+pub use filler::{FILLER, has_zero_block, is_filler};
 pub use format::{BLOCK_BYTES_MIN, Link, Position, Segment, SegmentNumber, segment_bytes};
+pub use mark::Mark;
 pub use pack::Packer;
 pub use reader::{LogReader, check_none_unlisted, check_size, identify};
 pub use survey::{Recheck, scavenge};

@@ -1,19 +1,21 @@
 //! Follows the chain of batches, and tells a torn tail from damage.
 //!
 //! Where the chain stops, all that lies beyond is searched for a mark: a batch, segment header or
-//! manifest entry that says how far the log was durable.
+//! manifest entry that says how far the log was durable. The saved [`Mark`] is one too.
 //!
-//! | Beyond the stop                  | Meaning                     | Outcome            |
-//! |----------------------------------|-----------------------------|--------------------|
-//! | no mark above it                 | never acknowledged, or last | the log ends there |
-//! | a mark above it                  | it was durable once         | corruption         |
-//! | a listed file missing or shorter | it may have held anything   | refused            |
+//! | Beyond the stop                    | Meaning                   | Outcome                      |
+//! |------------------------------------|---------------------------|------------------------------|
+//! | a mark above it                    | it was durable once       | corruption                   |
+//! | a listed file missing or shorter   | it may have held anything | refused                      |
+//! | a broken batch, or zeros, at it    | torn, or damaged of late  | the log ends there, in doubt |
+//! | none of these                      | never acknowledged        | the log ends there           |
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::Mark;
 use super::format::{BLOCK_BYTES_MIN, BatchHeader, Link, Position, Segment, SegmentHeader};
-use super::segment::SegmentFile;
+use super::segment::{Beyond, Gap, SegmentFile};
 use crate::id::{StoreId, Zxid};
 use crate::store::manifest::{Listed, Manifest};
 use crate::store::{Disk, Layout, StoreError};
@@ -22,7 +24,7 @@ use crate::wire::jute::{DecodeError, Decoded};
 pub struct LogReader<'a> {
     disk: &'a dyn Disk,
     layout: &'a Layout,
-    store: StoreId,
+    manifest: &'a Manifest,
     /// The segments that the chain has not entered.
     later: &'a [Listed],
     current: Option<(SegmentFile<'a>, u64)>,
@@ -33,6 +35,8 @@ pub struct LogReader<'a> {
     file: Option<&'a Path>,
     /// Each segment entered, with the txn before it.
     pub entered: Vec<(Segment, Zxid)>,
+    /// Once the end is reached: whether there are signs that the log may have gone further.
+    pub may_be_cut_short: bool,
 }
 
 /// A verified batch.
@@ -60,13 +64,14 @@ impl<'a> LogReader<'a> {
         LogReader {
             disk,
             layout,
-            store: manifest.store,
+            manifest,
             later,
             current: None,
             tip,
             is_live: false,
             file: None,
             entered: Vec::new(),
+            may_be_cut_short: false,
         }
     }
 
@@ -153,7 +158,7 @@ impl<'a> LogReader<'a> {
             return Ok(false);
         };
         let mut file = self.open(listed)?;
-        let Ok(header) = file.header(self.store)? else {
+        let Ok(header) = file.header(self.manifest.store)? else {
             return Ok(false);
         };
         let continues = match self.current {
@@ -177,21 +182,38 @@ impl<'a> LogReader<'a> {
 
     /// The chain has stopped for `cause`. That is an error if the log was ever durable beyond.
     fn check_end(&mut self, cause: DecodeError) -> Result<(), StoreError> {
-        let stop = self.tip.position;
-        let mut durable = match &mut self.current {
-            Some((file, _)) => file.highest_mark(stop.offset)?,
-            None => Position::default(),
+        let (stop, store) = (self.tip.position, self.manifest.store);
+        let (gap, here) = match &mut self.current {
+            Some((file, _)) => (file.gap(stop.offset)?, file.beyond(stop.offset)?),
+            None => (Gap::Unwritten, Beyond::default()),
         };
-        for &listed in self.later {
+        let is_filled = |segment| segment >= self.manifest.filled_from;
+        let mut may_be_cut_short = match gap {
+            // Writes land in any order, but none is acknowledged before those that it follows.
+            Gap::Unwritten => false,
+            Gap::Zeros => here.has_trace || is_filled(stop.segment),
+            Gap::Other => here.has_trace,
+        };
+        let saved = Mark::load(self.disk, self.layout, store, &self.manifest.segments)?;
+        let mut durable = here.durable.max(saved.unwrap_or_default().position);
+        for (at, &listed) in self.later.iter().enumerate() {
             let mut file = self.open(listed)?;
-            let in_header = file
-                .header(self.store)?
-                .map_or(durable, |header| header.durable);
-            durable = durable
-                .max(in_header)
-                .max(file.highest_mark(BLOCK_BYTES_MIN)?);
+            let (header, first) = (file.header(store)?, file.gap(BLOCK_BYTES_MIN)?);
+            let there = file.beyond(BLOCK_BYTES_MIN)?;
+            let in_header = header.as_ref().map_or(durable, |header| header.durable);
+            durable = durable.max(in_header).max(there.durable);
+            // The log may have gone on in the next segment, whatever room this one has left.
+            may_be_cut_short |= match header {
+                _ if at > 0 => false,
+                // It follows a batch that is not there.
+                Ok(_) => gap != Gap::Unwritten,
+                Err(_) => {
+                    there.has_trace || (first == Gap::Zeros && is_filled(listed.segment.number))
+                }
+            };
         }
         if durable <= stop {
+            self.may_be_cut_short = may_be_cut_short;
             return Ok(());
         }
         if let Some(&next) = self.later.first() {
@@ -200,9 +222,11 @@ impl<'a> LogReader<'a> {
             let follows = next
                 .follows()
                 .or(first_batch.map(|batch| batch.previous_zxid));
-            // No txn is missing before the next segment, so it is its header that broke the chain.
-            if self.current.is_none() || follows == Some(self.tip.zxid) {
-                let cause = file.header(self.store)?.err();
+            let cause = file.header(store)?.err();
+            let is_wiped =
+                follows.is_none() && cause.is_some() && durable.segment >= next.segment.number;
+            // No txn is known to be missing before the next segment, so its header broke the chain.
+            if self.current.is_none() || follows == Some(self.tip.zxid) || is_wiped {
                 return Err(file.corrupt(
                     0,
                     cause.unwrap_or(DecodeError::Invalid("link to the segment before it")),

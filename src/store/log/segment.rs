@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::filler;
 use super::format::{self, BLOCK_BYTES_MIN, BatchHeader, Position, SegmentHeader};
 use super::reader::Batch;
 use crate::id::StoreId;
@@ -19,6 +20,25 @@ pub struct SegmentFile<'a> {
     window_at: u64,
     /// Reading ahead has failed somewhere before this offset, which may be no fault of what is asked for.
     careful_until: u64,
+}
+
+/// What lies in a segment from some offset on.
+#[derive(Default)]
+pub struct Beyond {
+    /// The furthest that the manifest, or any batch there, says the log was durable.
+    pub durable: Position,
+    /// Whether any block there starts as a batch of this segment, whole or not.
+    pub has_trace: bool,
+}
+
+/// A block in which no whole batch starts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gap {
+    /// It starts as it did when the segment was listed, so no write to it has finished.
+    Unwritten,
+    Zeros,
+    /// A batch that is torn or damaged, or the middle of one from the file's earlier use.
+    Other,
 }
 
 impl<'a> SegmentFile<'a> {
@@ -98,15 +118,34 @@ impl<'a> SegmentFile<'a> {
         )
     }
 
-    /// The furthest that the manifest, or any batch from `from` on, says the log was durable.
-    pub fn highest_mark(&mut self, from: u64) -> Result<Position, StoreError> {
-        let mut durable = self.listed.durable();
+    pub fn beyond(&mut self, from: u64) -> Result<Beyond, StoreError> {
+        let (segment, mut durable) = (self.listed.segment, self.listed.durable());
+        let mut has_trace = false;
         for offset in (from..self.end()).step_by(BLOCK_BYTES_MIN as usize) {
-            if let Ok(header) = self.batch_header(offset)? {
+            let bytes = self.bytes(offset, BatchHeader::BYTES)?;
+            has_trace |= BatchHeader::is_trace(bytes, segment, offset);
+            if let Ok(header) = BatchHeader::decode(bytes, segment, offset) {
                 durable = durable.max(header.durable);
             }
         }
-        Ok(durable)
+        Ok(Beyond { durable, has_trace })
+    }
+
+    /// What is at `offset`, where the chain has found no batch.
+    pub fn gap(&mut self, offset: u64) -> Result<Gap, StoreError> {
+        if offset.saturating_add(BLOCK_BYTES_MIN) > self.end() {
+            return Ok(Gap::Unwritten);
+        }
+        let segment = self.listed.segment;
+        let block = self.bytes(offset, BLOCK_BYTES_MIN as usize)?;
+        let start = &block[..BatchHeader::BYTES];
+        if filler::is_filler(start) || BatchHeader::is_left_over(start, segment) {
+            Ok(Gap::Unwritten)
+        } else if filler::has_zero_block(block) {
+            Ok(Gap::Zeros)
+        } else {
+            Ok(Gap::Other)
+        }
     }
 
     pub fn bytes(&mut self, offset: u64, len: usize) -> Result<&[u8], StoreError> {

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::Mark;
+use super::filler::{self, FILLER};
 use super::format::{self, BatchHeader, Link, Position, Segment, SegmentHeader, SegmentNumber};
 use crate::id::{StoreId, Zxid};
 use crate::limits::{GATHER_BYTES, LOG_WRITES_MAX};
@@ -31,7 +33,9 @@ pub struct LogWriter {
     spares: VecDeque<Segment>,
     /// The end of what has been submitted.
     tip: Link,
-    durable: Position,
+    durable: Mark,
+    /// The last segment that a [`Write`] has said may hold a block of zeros.
+    zeros_in: SegmentNumber,
     /// All but the last are full.
     drafts: VecDeque<Draft>,
     in_flight: VecDeque<InFlight>,
@@ -51,6 +55,7 @@ struct Draft {
     after_snapshot: bool,
     /// It has no txns, and only starts a segment.
     is_roll: bool,
+    has_zeros: bool,
 }
 
 struct InFlight {
@@ -68,6 +73,8 @@ pub struct Write {
     pub segment: SegmentNumber,
     pub offset: u64,
     pub len: usize,
+    /// It is its segment's first that may hold a block of zeros, which the keeper must be told.
+    pub brings_zeros: bool,
     headers: Vec<u8>,
     parts: Vec<Bytes>,
 }
@@ -84,7 +91,7 @@ impl Write {
                 .expect("len covers every part")
                 .copy_from_slice(part);
         }
-        buffer.fill(0);
+        buffer.fill(FILLER);
     }
 }
 
@@ -108,7 +115,8 @@ impl LogWriter {
             segment: None,
             spares: VecDeque::new(),
             tip: end,
-            durable: end.position,
+            durable: end.into(),
+            zeros_in: SegmentNumber::default(),
             drafts: VecDeque::from([Draft::default()]),
             in_flight: VecDeque::new(),
             is_suspended: false,
@@ -139,7 +147,7 @@ impl LogWriter {
     }
 
     pub fn resume(&mut self, end: Link) {
-        (self.is_suspended, self.tip, self.durable) = (false, end, end.position);
+        (self.is_suspended, self.tip, self.durable) = (false, end, end.into());
     }
 
     pub fn append(&mut self, Txns(bytes): Txns) {
@@ -160,6 +168,7 @@ impl LogWriter {
                 start = end;
             }
             (draft.txns, draft.bytes, draft.last_zxid) = (draft.txns + 1, draft.bytes + len, zxid);
+            draft.has_zeros |= filler::may_hold_zero_block(txn);
             end += len;
         }
         draft.parts.push(bytes.slice(start..));
@@ -218,7 +227,7 @@ impl LogWriter {
     }
 
     fn cut(&mut self, draft: Draft, segment: Segment) -> Write {
-        let (block, previous, durable) = (self.settings.block, self.tip, self.durable);
+        let (block, previous, durable) = (self.settings.block, self.tip, self.durable.position);
         let starts = self.segment.replace(segment) != Some(segment);
         let mut headers = Vec::new();
         if starts {
@@ -228,7 +237,7 @@ impl LogWriter {
                 durable,
             }
             .encode(self.store, segment);
-            headers.resize(block as usize, 0);
+            headers.resize(block as usize, FILLER);
         }
         let offset = if starts { 0 } else { previous.position.offset };
         let at = Position {
@@ -261,7 +270,10 @@ impl LogWriter {
             len,
             starts.then_some((segment.number, previous.zxid)),
         );
+        let brings_zeros = draft.has_zeros
+            && std::mem::replace(&mut self.zeros_in, segment.number) != segment.number;
         Write {
+            brings_zeros,
             ticket,
             segment: segment.number,
             offset,
@@ -301,12 +313,13 @@ impl LogWriter {
         let write = self.in_flight.pop_front_if(|write| write.done)?;
         self.first_ticket += 1;
         if self.settings.synced {
-            self.durable = write.end;
+            (self.durable.position, self.durable.zxid) = (write.end, write.report.zxid);
         }
         Some(write.report)
     }
 
-    pub fn durable(&self) -> Position {
+    /// With `forceSync=no` it stays where the log was last sealed.
+    pub fn durable(&self) -> Mark {
         self.durable
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use rand::RngExt;
 
@@ -13,12 +14,13 @@ const SEEDS: u64 = 800;
 const RUNS: usize = 25;
 
 /// Each must be reached, or the test has stopped testing it.
-const RARE: [&str; 18] = [
+const RARE: [&str; 19] = [
     "clean stop",
     "completion out of order",
     "epoch saved",
     "failure in a log write",
     "failure in a manifest save",
+    "failure in a mark",
     "failure in a purge",
     "failure in a seal",
     "failure in a snapshot",
@@ -132,6 +134,10 @@ fn serve(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, 
                 run.complete(at).map_err(in_log)?;
             }
         } else {
+            if chance < 48 {
+                run.rig.now.elapsed += Duration::from_millis(200);
+                run.tell_durable();
+            }
             keep(run, reached)?;
         }
         run.submit().map_err(in_log)?;
@@ -152,11 +158,12 @@ fn keep(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, S
     if let Err(error) = run.keep() {
         let path = match run.job.expect("a job failed") {
             Job::SaveManifest => "failure in a manifest save",
+            Job::Mark => "failure in a mark",
             Job::Spare => "failure in a spare",
             Job::Purge => "failure in a purge",
             Job::Snapshot => "failure in a snapshot",
             Job::Scrub => panic!("scrubbing is off"),
-            Job::Rewrite | Job::Feed(_) => panic!("only an ensemble asks for these"),
+            Job::Rewrite | Job::Feed(_) | Job::Expire => panic!("only an ensemble asks for these"),
         };
         return Err((path, error));
     }

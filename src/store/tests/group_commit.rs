@@ -126,7 +126,11 @@ fn a_write_has_blocks_of_its_own_and_leaks_no_old_bytes() {
     assert_eq!((write.offset, write.len), (16384, 4096));
     let mut buffer = [0xee; 4096];
     write.fill(&mut buffer);
-    assert!(buffer[200..].iter().all(|&byte| byte == 0));
+    assert!(
+        buffer[200..]
+            .iter()
+            .all(|&byte| byte == crate::store::log::FILLER)
+    );
 }
 
 #[test]

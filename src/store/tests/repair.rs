@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use super::replaced::kept;
 use super::rig::{BLOCK, Rig};
 use crate::config::{Ensemble, Membership};
 use crate::id::{Epoch, ServerId, StoreId, Zxid};
 use crate::sim::SimDisk;
+use crate::store::manifest::Manifest;
 use crate::store::recovery::Recovered;
 use crate::store::stored::{self, Stored};
 use crate::store::{Disk, Layout, Origin, StoreError, repair};
@@ -104,4 +106,58 @@ fn an_operator_can_mark_whatever_is_left() {
         assert!(recovered.hard_state.is_damaged());
         assert_eq!(recovered.hard_state.accepted_epoch, Epoch(epoch));
     }
+}
+
+/// Ends a repair with a history of one txn, or of none.
+fn live_again(rig: &mut Rig, is_empty: bool) {
+    let mut manifest = Manifest::load(&rig.disk, &rig.layout).unwrap().unwrap();
+    manifest.hard_state.doubt = None;
+    manifest.save(&rig.disk, &rig.layout).unwrap();
+    (rig.history, rig.promised) = (Vec::new(), Zxid::ZERO);
+    rig.start().write(usize::from(!is_empty));
+}
+
+#[test]
+fn through_any_crash_a_second_repair_keeps_what_the_first_set_aside() {
+    let mut rig = Rig::lived_in(true);
+    let first = *rig.history.last().unwrap();
+    let repair = |rig: &Rig| repair::request(&rig.disk, &rig.layout, StoreId(5), Origin::Own);
+    repair(&rig).unwrap();
+    live_again(&mut rig, false);
+    for (steps, seed) in (1..).flat_map(|steps| (0..4).map(move |seed| (steps, seed))) {
+        let rig = rig.clone();
+        rig.disk.fail_after(steps);
+        let is_done = repair(&rig).is_ok();
+        rig.disk.crash(&mut Rig::new(steps * 4 + seed).rng);
+        repair(&rig).unwrap();
+        assert_eq!(kept(&rig.disk, &rig.layout), [first], "at step {steps}");
+        let second = rig.layout.damaged();
+        let stored = Stored::open(&rig.disk, &second).unwrap();
+        let (state, _) = stored.state_at(Zxid::UNKNOWN).unwrap();
+        assert_eq!(rig.history, [(state.zxid, state.tree.digest())]);
+        if is_done {
+            return;
+        }
+    }
+}
+
+#[test]
+fn repairs_of_an_empty_store_push_no_history_out() {
+    let mut rig = Rig::lived_in(true);
+    let first = *rig.history.last().unwrap();
+    for _ in 0..6 {
+        repair::request(&rig.disk, &rig.layout, StoreId(5), Origin::Own).unwrap();
+        live_again(&mut rig, true);
+    }
+    assert_eq!(kept(&rig.disk, &rig.layout), [first]);
+}
+
+#[test]
+fn a_repair_on_a_full_disk_keeps_the_files_and_their_manifest() {
+    let rig = damaged();
+    let files = data(&rig.disk, &rig.layout);
+    rig.disk.set_capacity(Some(rig.disk.used()));
+    start(&rig, &rig.disk, 3).unwrap();
+    assert_eq!(data(&rig.disk, &rig.layout.damaged()), files);
+    assert!(Stored::open(&rig.disk, &rig.layout.damaged()).is_ok());
 }

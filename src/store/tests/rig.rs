@@ -13,7 +13,7 @@ use crate::hard_state::HardState;
 use crate::id::{Epoch, SessionId, StoreId, Zxid};
 use crate::sim::{Harm, SimDisk, WriteId};
 use crate::state::{FrozenState, State};
-use crate::store::keeper::{Job, Keeper, Report, Request};
+use crate::store::keeper::{Job, Keeper, Report, Request, Rewrite};
 use crate::store::log::{LogWriter, SegmentNumber, Ticket, WriterSettings};
 use crate::store::recovery::{self, NewStore, Summary};
 use crate::store::{Disk, DiskError, Layout, StoreError};
@@ -268,9 +268,13 @@ impl Rig {
 impl Run<'_> {
     /// Hands the log a create with `len` bytes of data.
     pub fn propose(&mut self, len: usize) {
+        self.propose_data(&vec![(self.rig.serial + 1) as u8 | 1; len]);
+    }
+
+    pub fn propose_data(&mut self, data: &[u8]) {
         let rig = &mut *self.rig;
         rig.serial += 1;
-        let (path, data) = (format!("/{}", rig.serial), vec![rig.serial as u8 | 1; len]);
+        let path = format!("/{}", rig.serial);
         let last = self.state.zxid.max(Zxid::new(self.epoch, 0));
         let txn = Txn {
             header: TxnHeader {
@@ -281,7 +285,7 @@ impl Run<'_> {
             },
             change: Change::Create {
                 path: path.as_bytes(),
-                data: Some(&data),
+                data: Some(data),
                 acl: AclList::OPEN,
                 kind: CreateKind::Container,
                 parent_cversion: rig.history.len() as i32 + 1,
@@ -299,6 +303,8 @@ impl Run<'_> {
     /// Submits every write that is due.
     pub fn submit(&mut self) -> Result<(), DiskError> {
         while let Some(write) = self.writer.next_write() {
+            let zeros = write.brings_zeros.then_some(Request::Zeros(write.segment));
+            self.requests.extend(zeros);
             let mut bytes = vec![0xee; write.len];
             write.fill(&mut bytes);
             let file = self.rig.layout.segment(write.segment);
@@ -350,6 +356,22 @@ impl Run<'_> {
         self.requests.push_back(Request::Save(hard_state.into()));
     }
 
+    /// As at a tick.
+    pub fn tell_durable(&mut self) {
+        let durable = Request::Durable(self.writer.durable());
+        self.requests.push_back(durable);
+    }
+
+    /// As a leader asks. The rig's history and promises stay as they were.
+    pub fn rewrite(&mut self, rewrite: Rewrite) -> Result<(), StoreError> {
+        let request = Request::Rewrite(rewrite, self.writer.suspend());
+        self.requests.push_back(request);
+        while self.writer.is_suspended() {
+            self.keep()?.expect("the rewrite goes on");
+        }
+        Ok(())
+    }
+
     /// Delivers the requests, and runs one job if there is one.
     pub fn keep(&mut self) -> Result<Option<Job>, StoreError> {
         for request in self.requests.drain(..) {
@@ -364,6 +386,7 @@ impl Run<'_> {
         self.keeper.run(job, &disk, self.rig.now)?;
         for report in self.keeper.take_reports() {
             match report {
+                Report::Spare(_) if self.writer.is_suspended() => {}
                 Report::Spare(segment) => self.writer.add_spare(segment),
                 Report::SnapshotEnded { bytes: None } => self.marked = None,
                 Report::SnapshotEnded { .. } => self.rig.published = self.marked.take(),
@@ -373,9 +396,9 @@ impl Run<'_> {
                 }
                 Report::Sealed => self.rig.promised = self.durable,
                 Report::Space { .. } | Report::Scrubbed(_) => {}
-                Report::Truncated(_) | Report::Resume(_) | Report::Fed(..) => {
-                    panic!("only an ensemble asks for these")
-                }
+                Report::Resume(end) => self.writer.resume(end),
+                Report::Truncated(_) => {}
+                Report::Fed(..) => panic!("only an ensemble asks for this"),
             }
             self.reports.push(report);
         }

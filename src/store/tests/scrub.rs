@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::rig::{BLOCK, Rig, Run};
 use crate::metrics::Scrubbed;
 use crate::sim::Harm;
-use crate::store::keeper::{Report, Request};
+use crate::store::keeper::Report;
 
 fn scrubbing() -> Rig {
     let mut rig = Rig::new(1);
@@ -23,8 +23,7 @@ fn scrub(run: &mut Run<'_>) -> Scrubbed {
         found.unwrap_or_default()
     };
     let passes = last(run).passes;
-    run.requests
-        .push_back(Request::Durable(run.writer.durable()));
+    run.tell_durable();
     while last(run).passes == passes {
         run.rig.now.elapsed += Duration::from_secs(1);
         run.settle();
@@ -90,4 +89,18 @@ fn a_roll_with_no_spare_holds_no_write_back() {
     let write = run.writer.next_write().unwrap();
     assert_eq!((write.segment.0, write.offset), (2, 2 * BLOCK));
     assert_eq!(run.writer.pop_durable().unwrap().txns, 0);
+}
+
+#[test]
+fn a_stop_finishes_the_cure() {
+    let mut rig = scrubbing();
+    let mut run = rig.start();
+    run.write(10);
+    Harm::Zero.strike(&run.rig.disk, &run.rig.segment(1), 3);
+    assert!(scrub(&mut run).needs_cure);
+    run.writer.roll();
+    run.settle();
+    run.mark_snapshot();
+    run.seal().unwrap();
+    rig.start();
 }

@@ -12,6 +12,8 @@ pub struct Shared<'a> {
     disk: &'a SimDisk,
     pub is_pinned: bool,
     pub space: Option<Space>,
+    /// Of every file.
+    pub written_ms: Option<i64>,
     stages_left: Cell<usize>,
     act: RefCell<Option<Act<'a>>>,
 }
@@ -22,6 +24,7 @@ impl<'a> Shared<'a> {
             disk,
             is_pinned: false,
             space: None,
+            written_ms: None,
             stages_left: Cell::new(0),
             act: RefCell::new(None),
         }
@@ -49,6 +52,10 @@ impl Disk for Shared<'_> {
 
     fn space(&self, _: &Path) -> Option<Space> {
         self.space
+    }
+
+    fn written_ms(&self, _: &Path) -> Option<i64> {
+        self.written_ms
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<String>, DiskError> {

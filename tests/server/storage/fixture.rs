@@ -1,4 +1,4 @@
-//! A store of format version 1, which every later release must open. It is never rewritten.
+//! A store and a backup of format version 1, which every later release must open. They are never rewritten.
 
 use std::fs;
 use std::path::Path;
@@ -6,11 +6,17 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::{has_snapshot, names_in, small, store_dir};
+use crate::moving::{assert_has, run};
 use crate::support::{
     Acl, Body, Handshake, Request, Server, Setup, Stat, digest_id, err, flag, op, perm, wait_until,
 };
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+/// What `ringkeeper backup` made of that store, in the same format.
+const BACKUP: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/fixtures/format-1-backup"
+);
 const LOGIN: &str = "ada:secret";
 /// The sessions that own `/early/ephemeral` and `/late/ephemeral`.
 const SESSIONS: [i64; 2] = [0x01a2_af37_00c8_0001, 0x01a2_af37_013e_0001];
@@ -25,16 +31,36 @@ fn format_1_opens_from_its_log_alone() {
     check(&["snapshot.2"], "from 7 logged txns");
 }
 
+#[test]
+fn a_format_1_backup_restores() {
+    let mut server = reaping().prepare();
+    copy(BACKUP.as_ref(), &server.directory().join("backup"), &[]);
+    let early = run(&server, "restore backup --to early --to-zxid 2", 0);
+    assert_has(&early, "after txn 0x2,");
+    assert_has(
+        &run(&server, "restore backup --to data", 0),
+        "after txn 0x7,",
+    );
+    server.restart();
+    check_tree(&server);
+}
+
+fn reaping() -> Setup {
+    setup().property("znode.container.checkIntervalMs", 50)
+}
+
 fn check(left_out: &[&str], summary: &str) {
     let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     copy(FIXTURE.as_ref(), &dir.path().join("ringkeeper"), left_out);
-    let server = setup()
-        .key("dataDir", dir.path().display())
-        .property("znode.container.checkIntervalMs", 50)
-        .start();
+    let server = reaping().key("dataDir", dir.path().display()).start();
     wait_until("the start is logged", || server.log().contains(summary));
     assert_eq!(server.srvr("Zxid"), "0x7");
+    // The fixture's last run was killed, and its segments are filled with zeros.
+    assert!(!server.log().contains("cut short"));
+    check_tree(&server);
+}
 
+fn check_tree(server: &Server) {
     let mut client = server.client();
     assert_eq!(client.children("/"), ["early", "late", "zookeeper"]);
     let early = Stat {

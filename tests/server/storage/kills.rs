@@ -61,6 +61,7 @@ fn survive_kills(executors: usize) {
     assert!(has_snapshot(&dir));
     assert!(!dir.join("log.1").exists(), "nothing was purged");
     assert!(!server.log().contains("ERROR") && !server.log().contains("passing over"));
+    assert!(!server.log().contains("cut short"), "a kill left a doubt");
 }
 
 /// Creates the nodes from `first` on. Returns how many exist for certain.

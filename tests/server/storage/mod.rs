@@ -4,6 +4,8 @@ mod directories;
 mod fixture;
 mod kills;
 mod log;
+mod replaced;
+mod tail;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -203,9 +203,7 @@ impl Process {
             Task::Tick => {
                 self.schedule(Task::Tick, agenda.now + TICK / 2, agenda);
                 self.inputs.push(Sender::Processor, Input::Tick);
-                if machine.config.scrub_interval.is_some() {
-                    self.to_log.push(Sender::Log, ToLog::Tick);
-                }
+                self.to_log.push(Sender::Log, ToLog::Tick);
                 let now = clock(self.started_at, agenda);
                 if self.keeper.next_job(now).is_some() {
                     self.wake(Task::Keeper, agenda);

@@ -26,6 +26,7 @@ impl Process {
                     if let Rewrite::Install(..) = rewrite {
                         agenda.tally.note(Path::Snap);
                     }
+                    ask(Request::Durable(writer.durable()));
                     ask(Request::Rewrite(rewrite, writer.suspend()))
                 }
                 ToLog::Rewrite(_) => {}
@@ -41,6 +42,10 @@ impl Process {
         while self.log_phase == LogPhase::Writing
             && let Some(write) = self.writer.next_write()
         {
+            if write.brings_zeros {
+                let zeros = ToKeeper::Request(Request::Zeros(write.segment));
+                self.to_keeper.push(Sender::Log, zeros);
+            }
             let mut bytes = vec![0; write.len];
             write.fill(&mut bytes);
             let file = plan::layout().segment(write.segment);
