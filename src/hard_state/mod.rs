@@ -61,7 +61,10 @@ impl HardState {
 
     /// The accepted and the current one, as ZooKeeper has them: the first is never the lower.
     pub fn epochs(&self) -> (Epoch, Epoch) {
-        (self.accepted_epoch.max(self.current_epoch), self.current_epoch)
+        (
+            self.accepted_epoch.max(self.current_epoch),
+            self.current_epoch,
+        )
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -86,7 +89,12 @@ impl HardState {
         let accepted_epoch = match (self.doubt, &self.seat) {
             // The epoch that a restore moves to is no promise.
             (Some(Doubt::Restored { .. }), _) => Epoch(0),
-            (_, Some(Seat::Standalone { was_member: false, .. })) => Epoch(0),
+            (
+                _,
+                Some(Seat::Standalone {
+                    was_member: false, ..
+                }),
+            ) => Epoch(0),
             _ => self.accepted_epoch,
         };
         HardState {

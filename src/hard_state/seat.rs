@@ -50,7 +50,7 @@ impl Seat {
         match input.int()? {
             0 => Ok(Seat::Standalone {
                 since: Zxid(input.u64()?),
-was_member: input.bool()?,
+                was_member: input.bool()?,
             }),
             1 => {
                 let (id, count) = (ServerId(input.long()?), input.count()?);

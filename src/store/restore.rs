@@ -60,7 +60,7 @@ pub(super) fn build(
     source: &HardState,
     request: Request,
 ) -> Result<Restored, StoreError> {
-    let (through, accepted) = (state.zxid, source.accepted_epoch);
+    let (through, accepted) = (state.zxid, source.epochs().0);
     let epoch = Epoch(through.epoch().0.saturating_add(request.epoch_margin));
     if epoch <= accepted || epoch >= Epoch::MAX {
         return Err(StoreError::Margin {

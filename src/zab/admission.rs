@@ -66,6 +66,7 @@ impl Zab {
                     trust,
                     follows,
                     vote: notification.vote,
+                    heard_at: member.now.elapsed,
                     has_same_voters,
                 };
                 election.hear(from, notification, entry, &mut self.mesh, member);

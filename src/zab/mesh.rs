@@ -117,7 +117,13 @@ impl Mesh {
     }
 
     /// Makes `conn` the link to `peer`. Returns whether it was not, and so has carried no vote yet.
-    pub fn admit(&mut self, conn: ConnId, peer: ServerId, trust: Trust, member: &mut Member) -> bool {
+    pub fn admit(
+        &mut self,
+        conn: ConnId,
+        peer: ServerId,
+        trust: Trust,
+        member: &mut Member,
+    ) -> bool {
         let channel = self.links.get_mut(&conn);
         let is_new = channel.is_some_and(|channel| channel.trust.replace(trust).is_none());
         if is_new {

@@ -32,7 +32,15 @@ impl Member {
             last_write,
             doubt: hard.doubt,
             is_trusted: hard.is_trusted,
-            was_alone: is_lone_data || (last > Zxid::ZERO && matches!(hard.seat, Some(Seat::Standalone { was_member: false, .. }))),
+            was_alone: is_lone_data
+                || (last > Zxid::ZERO
+                    && matches!(
+                        hard.seat,
+                        Some(Seat::Standalone {
+                            was_member: false,
+                            ..
+                        })
+                    )),
             has_moved: self.has_moved(),
             is_guess: false,
         }

@@ -114,7 +114,10 @@ impl Member {
             hard.current_epoch = Epoch(highest.0 + 1).min(Epoch::MAX);
         }
         if !matches!(hard.seat, Some(Seat::Standalone { .. })) {
-            hard.seat = Some(Seat::Standalone { since: at, was_member });
+            hard.seat = Some(Seat::Standalone {
+                since: at,
+                was_member,
+            });
         }
     }
 

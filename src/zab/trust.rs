@@ -42,7 +42,9 @@ impl Trust {
                 Trust::Refused(Refusal::Conflict(shared))
             }
             // It would take any vote that it heard for a better one, and give up its data.
-            _ if theirs.is_guess && !kinship.is_related() && kinship.is_overtaken() => Trust::Refused(Refusal::Unnamed),
+            _ if theirs.is_guess && !kinship.is_related() && kinship.is_overtaken() => {
+                Trust::Refused(Refusal::Unnamed)
+            }
             _ if is_alike => Trust::Proven,
             _ if own.is_blank() || theirs.is_blank() => Trust::Plausible,
             Kinship::Forked { .. } => Trust::Doubtful,

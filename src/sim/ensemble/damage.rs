@@ -6,6 +6,7 @@ use super::plan;
 use super::server::{Machine, Server};
 use super::tally::Path;
 use super::world::Shared;
+use crate::hard_state::Doubt;
 use crate::sim::{Harm, SimDisk};
 use crate::store::audit::{self, Audit};
 use crate::store::{Layout, recovery};
@@ -24,15 +25,16 @@ pub fn targets(disk: &SimDisk) -> Vec<(PathBuf, usize)> {
         .collect()
 }
 
-/// Whether a start would notice the harm or lose nothing by it. That leaves out the documented
-/// limit: the last batches of a log that is not sealed.
+/// Whether a start would notice the harm, suspect it, or lose nothing by it. That leaves out the
+/// documented limit: harm to the last batches that leaves no sign.
 pub fn is_in_the_model(disk: &SimDisk, harm: impl Fn(&SimDisk)) -> bool {
-    let end =
-        |disk: SimDisk| recovery::recover(&disk, &plan::layout(), None).map(|it| it.state.zxid);
+    let recover = |disk: SimDisk| recovery::recover(&disk, &plan::layout(), None);
     let harmed = disk.clone();
     harm(&harmed);
-    match (end(disk.clone()), end(harmed)) {
-        (Ok(whole), Ok(left)) => left == whole,
+    match (recover(disk.clone()), recover(harmed)) {
+        (Ok(whole), Ok(left)) => {
+            left.state.zxid == whole.state.zxid || left.hard_state.doubt == Some(Doubt::Tail)
+        }
         (Ok(_), Err(error)) => error.is_damage(),
         (Err(_), _) => false,
     }

@@ -155,9 +155,12 @@ impl Server {
     }
 
     pub fn hear(&mut self, socket: SocketId, packet: Packet, world: &mut Shared) {
+        // A standalone server has no member ports.
+        let is_refused =
+            matches!(packet, Packet::Dialed(Some(_))) && self.machine.config.ensemble.is_none();
         match &mut self.process {
-            Some(process) => process.hear(socket, packet, world),
-            None => world.network.close(socket, &mut world.agenda),
+            Some(process) if !is_refused => process.hear(socket, packet, world),
+            _ => world.network.close(socket, &mut world.agenda),
         }
     }
 

@@ -246,9 +246,16 @@ impl Election {
         let votes = looking.map(|theirs| theirs.vote).chain(own);
         let is_allowed = |&vote: &Vote| self.may_back(vote, member);
         // ZooKeeper moves on to a later round only for a real vote, so its earlier ones count too.
-        let guessed = self.roster.values().filter(|it| it.claim.is_guess && it.follows.is_none());
+        let guessed = self
+            .roster
+            .values()
+            .filter(|it| it.claim.is_guess && it.follows.is_none());
         let earlier = || guessed.map(|it| it.vote).filter(is_allowed).max();
-        votes.filter(is_allowed).max().or_else(earlier).unwrap_or(Vote::NONE)
+        votes
+            .filter(is_allowed)
+            .max()
+            .or_else(earlier)
+            .unwrap_or(Vote::NONE)
     }
 
     fn cast(&mut self, vote: Vote, mesh: &mut Mesh, member: &mut Member) {
@@ -287,7 +294,9 @@ impl Election {
             let is_followed = (leads.standing, vote.leader) == (Standing::Leading, id)
                 && (!member.is_beyond_repair() || self.may_back(vote, member))
                 && !member.claim().kinship(&entry.claim).would_lose_writes()
-                && !(entry.claim.is_guess && entry.trust == Trust::Doubtful && member.hard.lineage.is_closed())
+                && !(entry.claim.is_guess
+                    && entry.trust == Trust::Doubtful
+                    && member.hard.lineage.is_closed())
                 && member.membership().is_quorum(follows);
             is_followed.then_some(*leads)
         };

@@ -16,6 +16,9 @@ use crate::zab::trust::Trust;
 /// How many ticks an empty quorum listens for a member with data.
 const FIRST_BOOT_TICKS: u32 = 2;
 
+/// A member that is looking repeats its vote far more often than this.
+const SILENCE_MAX: Duration = Duration::from_secs(4);
+
 pub type Roster = BTreeMap<ServerId, Entry>;
 
 /// From a voter's newest notification.
@@ -25,6 +28,7 @@ pub struct Entry {
     /// Its leader, if it has one.
     pub follows: Option<ServerId>,
     pub vote: Vote,
+    pub heard_at: Duration,
     pub has_same_voters: bool,
 }
 
@@ -77,9 +81,11 @@ impl<'a> Reading<'a> {
 
     /// A member of another history that has more, and all that the others have.
     pub fn overtaken_by(&self) -> Option<&Claim> {
+        let is_present = |entry: &Entry| self.member.now.elapsed < entry.heard_at + SILENCE_MAX;
         self.claims().find(|theirs| {
             self.own.kinship(theirs).is_overtaken()
                 && theirs.mismatch().is_none()
+                && self.roster.get(&theirs.id).is_some_and(is_present)
                 && self.member.can_lead(theirs.id)
                 && self.is_covered_by(theirs)
         })

@@ -61,7 +61,7 @@ impl Election {
 pub fn cause(doubt: Doubt) -> String {
     match doubt {
         Doubt::Empty => "started with no data".into(),
-        Doubt::Damaged => "has set its files aside for a repair".into(),
+        Doubt::Damaged => "has set its files aside, and waits to repair itself".into(),
         Doubt::Restored { through } => format!("was restored to txn {through}"),
         Doubt::Tail => "may have lost the end of its log".into(),
         Doubt::Copied => "has another member's files".into(),

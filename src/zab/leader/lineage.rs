@@ -112,13 +112,19 @@ impl Leader {
         let claimer = |id: ServerId| synced().find(|peer| peer.id == id && peer.claim.is_some());
         // A learner answers a ping only once the lineage that came before it is durable.
         let holds_id = |&id: &ServerId| {
-            id == member.id || claimer(id).is_some_and(|peer| peer.round_answered > self.named_in_round)
+            id == member.id
+                || claimer(id).is_some_and(|peer| peer.round_answered > self.named_in_round)
         };
         let is_ours = |theirs: &&Claim| {
-            theirs.lineage.id().is_some() && !theirs.is_blank() && own.kinship(theirs) == Kinship::Same
+            theirs.lineage.id().is_some()
+                && !theirs.is_blank()
+                && own.kinship(theirs) == Kinship::Same
         };
         if before.id().is_none() {
-            if let Some(named) = synced().filter_map(|peer| peer.claim.as_ref()).find(is_ours) {
+            if let Some(named) = synced()
+                .filter_map(|peer| peer.claim.as_ref())
+                .find(is_ours)
+            {
                 member.hard.lineage = named.lineage.clone();
             } else if (member.other_voters().into_iter()).all(|id| claimer(id).is_some()) {
                 member.fork();
@@ -128,6 +134,11 @@ impl Leader {
         } else if synced().any(|peer| peer.claim.is_none()) {
             member.hard.lineage = before.opened();
         } else if (member.memberships()).all(|list| list.members.keys().all(holds_id)) {
+            if !before.is_closed() {
+                tracing::info!(
+                    "every member holds this history's id, so data without one is now another history's"
+                );
+            }
             member.hard.lineage = before.closed();
         }
         if member.hard.lineage != before {

@@ -94,8 +94,8 @@ impl Leader {
             deadline: member.now.elapsed + member.ensemble.init_limit,
             fork_at: member.now.elapsed + FORK_TICKS * member.tick,
             is_outdated: false,
-reach: member.alone_since().unwrap_or(member.claim().reach),
-named_in_round: 0,
+            reach: member.alone_since().unwrap_or(member.claim().reach),
+            named_in_round: 0,
             peers: Vec::new(),
             promised: BTreeSet::new(),
             numbered: member.journal.last,
@@ -173,7 +173,10 @@ named_in_round: 0,
         if !member.is_quorum(|id| id == member.id || self.has(id, Stage::Synced)) {
             return Err(Leave::because("it has lost its quorum"));
         }
-        if member.now.elapsed >= self.ping_at && !member.is_standalone && !member.hard.lineage.is_closed() {
+        if member.now.elapsed >= self.ping_at
+            && !member.is_standalone
+            && !member.hard.lineage.is_closed()
+        {
             self.review_lineage(member);
         }
         self.ping(member);

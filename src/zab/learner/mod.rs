@@ -389,7 +389,11 @@ impl Learner {
             (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch, claim)) => {
                 self.accept_epoch(epoch, lineage::read_claim(claim)?, member)?
             }
-            (stage, ToLearner::Claim(claim)) if takes_txns || matches!(stage, Stage::AwaitingSync) => self.hear_claim(claim, member)?,
+            (stage, ToLearner::Claim(claim))
+                if takes_txns || matches!(stage, Stage::AwaitingSync) =>
+            {
+                self.hear_claim(claim, member)?
+            }
             (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
                 (self.stage, self.method) = (
                     Stage::ReadingSnapshot(Box::new(Decoder::fuzzy()), zxid),

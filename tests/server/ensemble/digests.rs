@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::mistakes::{copy_store, ringkeepers};
+use super::mistakes::{copy_store, forget_history_id, ringkeepers};
 use crate::moving::{assert_has, run};
 use crate::support::{Client, Cluster, Id, Program, Seat, wait_until};
 
@@ -24,10 +24,7 @@ fn diverge(cluster: &mut Cluster, ids: &[Id]) {
     for &id in ids {
         let member = &cluster[id];
         if member.is_ringkeeper() {
-            run(member, "export zoo.cfg --to exported", 0);
-            member.empty_disk();
-            let exported = member.directory().join("exported/version-2");
-            fs::rename(exported, member.data_dir().join("version-2")).unwrap();
+            forget_history_id(member);
         }
         member.configure(&cluster.lines(&cluster.ids()));
     }

@@ -1,14 +1,15 @@
-//! A store and a backup of format version 1, which every later release must open. They are never rewritten.
+//! Stores of each format version, which every later release must open. They are never rewritten.
 
 use std::fs;
 use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::{has_snapshot, names_in, small, store_dir};
+use super::{names_in, small, store_dir};
 use crate::moving::{assert_has, run};
 use crate::support::{
-    Acl, Body, Handshake, Request, Server, Setup, Stat, digest_id, err, flag, op, perm, wait_until,
+    Acl, Body, Cluster, Handshake, Program, Request, Seat, Server, Setup, Stat, digest_id, err,
+    flag, op, perm, wait_until,
 };
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
@@ -17,6 +18,7 @@ const BACKUP: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/tests/fixtures/format-1-backup"
 );
+const FORMAT_2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-2");
 const LOGIN: &str = "ada:secret";
 /// The sessions that own `/early/ephemeral` and `/late/ephemeral`.
 const SESSIONS: [i64; 2] = [0x01a2_af37_00c8_0001, 0x01a2_af37_013e_0001];
@@ -43,6 +45,23 @@ fn a_format_1_backup_restores() {
     );
     server.restart();
     check_tree(&server);
+}
+
+#[test]
+fn format_2_opens_with_its_hard_state() {
+    let mut server = setup().prepare();
+    fs::create_dir(server.data_dir()).unwrap();
+    copy(FORMAT_2.as_ref(), &store_dir(&server), &[]);
+    server.restart();
+    wait_until("it knows that the store was a member's", || {
+        server
+            .log()
+            .contains("its history forks after txn 0x100000002")
+    });
+    assert_eq!(
+        server.client().children("/late"),
+        ["container", "ephemeral", "private", "ttl"]
+    );
 }
 
 fn reaping() -> Setup {
@@ -116,36 +135,29 @@ fn check_tree(server: &Server) {
     assert_eq!(client.children("/early"), ["private"]);
 }
 
-/// How the fixture was made: a run that snapshots and stops, then one that is killed.
+/// The only member of an ensemble takes a write, and is killed.
 #[test]
 #[ignore = "writes the fixture of a new format version"]
 fn write_fixture() {
-    let mut server = setup().key("snapCount", 2).start();
-    let mut client = server.client();
-    client.ok(every_kind_of_node("/early"));
-    wait_until("there is a snapshot", || has_snapshot(&store_dir(&server)));
-    client.ok(Request::set_data("/early", "changed"));
-    println!("{:x?} {:?}", client.session.id, client.session.password.0);
-    server.stop();
-
-    server.setup = setup();
-    server.restart();
-    write_late(&server);
-    server.kill();
-    copy(&store_dir(&server), FIXTURE.as_ref(), &["lock"]);
-}
-
-fn write_late(server: &Server) {
-    let set_acl = Request::SetAcl {
-        path: "/late".into(),
-        acl: Some(vec![Acl::open()]),
-        version: 0,
-    };
-    let failing = Request::delete("/absent");
-    let mut client = server.client();
-    client.pipeline(&[every_kind_of_node("/late"), set_acl, failing]);
-    let stat = client.stat("/early");
-    println!("{:x?} {stat:?}", client.session.id);
+    let mut cluster = Cluster::new([Seat::voter(&Program::Ringkeeper)], |setup| {
+        let setup = setup
+            .key("preAllocSize", 16)
+            .key("extendedTypesEnabled", true);
+        setup
+            .key("standaloneEnabled", false)
+            .property("jute.maxbuffer", 4096)
+    })
+    .formed();
+    let mut client = cluster[1].synced_client();
+    client.ok(every_kind_of_node("/late"));
+    let store = store_dir(&cluster[1]);
+    wait_until("there is a mark", || store.join("mark").exists());
+    cluster.kill(&[1]);
+    copy(
+        &store,
+        FORMAT_2.as_ref(),
+        &["lock", "log.tmp", "reserve", "admin.token"],
+    );
 }
 
 fn every_kind_of_node(top: &str) -> Request {

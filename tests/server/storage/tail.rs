@@ -87,6 +87,24 @@ fn damage_that_no_mark_covers_is_told_and_a_plain_kill_is_not() {
     wait_until("the start warns", || server.log().contains(DOUBT));
 }
 
+#[test]
+fn a_member_whose_tail_may_be_cut_short_does_not_elect_the_laggard() {
+    let seats = vec![Seat::voter(&Program::Ringkeeper); 3];
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut client = cluster[2].synced_client();
+    cluster.kill(&[1]);
+    client.create(LAST);
+    cluster.kill(&[2, 3]);
+    let (file, mut bytes, last) = last_write(&cluster[2]);
+    flip_a_bit(&mut bytes, last);
+    fs::write(file, bytes).unwrap();
+    fs::remove_file(store_dir(&cluster[2]).join("mark")).unwrap();
+    cluster.start(&[1, 2]);
+    cluster[2].wait_for_trouble("may have lost the end of its log");
+    cluster.start(&[3]);
+    assert!(cluster.agreed_tree().has(LAST));
+}
+
 /// Until a slot holds the zxid of the server's last txn.
 fn wait_for_mark(server: &Server) {
     let zxid = u64::from_str_radix(&server.srvr("Zxid")[2..], 16).unwrap();

@@ -3,7 +3,7 @@
 use super::{CONFLICT, assert_holds, configure_all, initialize, repair, ringkeepers, write};
 use crate::moving::assert_has;
 use crate::storage::refusal;
-use crate::support::{Cluster, Program, Seat, Setup};
+use crate::support::{Cluster, Program, Seat, Setup, wait_until};
 
 #[test]
 fn an_emptied_holder_does_not_elect_the_laggard_and_rejoins_unaided() {
@@ -81,6 +81,31 @@ fn a_history_that_began_empty_never_overwrites_the_server_that_was_to_grow() {
     cluster[2].wait_for_trouble(CONFLICT);
     repair(&mut cluster, 2);
     assert_holds(&mut cluster, &["/held"], &["/hasty"]);
+}
+
+#[test]
+fn empty_members_tell_a_standalone_zookeeper_nothing_that_would_make_it_follow() {
+    let seats = [
+        Program::zookeeper(),
+        Program::Ringkeeper,
+        Program::Ringkeeper,
+    ];
+    let mut cluster = Cluster::new(seats.map(|it| Seat::voter(&it)), |setup| setup);
+    cluster[1].configure(&[]);
+    cluster.start(&[1]);
+    write(&cluster[1], "/held");
+    cluster.kill(&[1]);
+    configure_all(&cluster, &[1, 2, 3]);
+    cluster.form(&[2, 3]);
+    cluster.start(&[1]);
+    wait_until("it is turned away", || {
+        cluster[3]
+            .log()
+            .contains("has data that this history never had")
+    });
+    cluster.kill(&[2]);
+    repair(&mut cluster, 3);
+    assert_holds(&mut cluster, &["/held"], &[]);
 }
 
 #[test]

@@ -37,6 +37,25 @@ fn a_follower_that_has_written_alone_stays_out_until_it_is_told_to_repair() {
 }
 
 #[test]
+fn a_member_that_has_only_been_started_alone_rejoins_a_java_leader_unaided() {
+    let seats = [
+        Program::Ringkeeper,
+        Program::zookeeper(),
+        Program::zookeeper(),
+    ];
+    let mut cluster = Cluster::new(seats.map(|it| Seat::voter(&it)), |setup| setup).formed();
+    cluster.kill(&[1]);
+    cluster[1].configure(&[]);
+    cluster.start(&[1]);
+    cluster[1].synced_client().close();
+    cluster.kill(&[1]);
+    write(&cluster[3], "/after");
+    cluster[1].configure(&cluster.lines(&[1, 2, 3]));
+    cluster.start(&[1]);
+    assert_holds(&mut cluster, &["/after"], &[]);
+}
+
+#[test]
 fn three_scale_to_one_and_back_unaided_whichever_starts_first() {
     for first in [&[1, 2][..], &[2, 3]] {
         let mut cluster = ringkeepers(3).formed();

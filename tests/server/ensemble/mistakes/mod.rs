@@ -30,6 +30,14 @@ pub fn copy_store(from: &Member, to: &Member) {
     assert!(to.data_dir().read_dir().unwrap().count() > 1);
 }
 
+/// Moves a member's data out to ZooKeeper's format, from which its next start moves it in.
+pub fn forget_history_id(member: &Member) {
+    run(member, "export zoo.cfg --to exported", 0);
+    member.empty_disk();
+    let exported = member.directory().join("exported/version-2");
+    std::fs::rename(exported, member.data_dir().join("version-2")).unwrap();
+}
+
 /// Makes `parent`, with [`WRITES`] children.
 fn write(member: &Member, parent: &str) {
     let mut client = member.synced_client();

@@ -1,7 +1,7 @@
 //! Two ensembles, of which one has an address or a store of the other.
 
-use super::{CONFLICT, assert_holds, copy_store, repair, ringkeepers, write};
-use crate::support::{Cluster, Program, Seat};
+use super::{CONFLICT, assert_holds, copy_store, forget_history_id, repair, ringkeepers, write};
+use crate::support::{Cluster, Program, Seat, wait_until};
 
 #[test]
 fn an_address_that_leads_to_another_ensembles_leader_mixes_nothing() {
@@ -31,6 +31,32 @@ fn an_address_that_leads_to_another_ensembles_leader_mixes_nothing() {
         assert_holds(&mut theirs, &["/theirs"], &["/ours"]);
         assert_eq!(theirs[2].epoch(), epoch);
     }
+}
+
+#[test]
+fn an_ensemble_that_has_moved_in_gets_an_id_and_then_takes_no_data_without_one() {
+    let (mut ours, mut theirs) = (ringkeepers(3).formed(), ringkeepers(3).formed());
+    theirs.restart(&[1, 2, 3]);
+    theirs.restart(&[1, 2, 3]);
+    write(&theirs[3], "/theirs");
+    theirs.kill(&[1, 2, 3]);
+    write(&ours[1], "/ours");
+    ours.agreed_tree();
+    ours.kill(&[1, 2, 3]);
+    (1..=3).for_each(|id| forget_history_id(&ours[id]));
+    ours.form(&[1, 2, 3]);
+    wait_until("every member holds the id", || {
+        ours[3].log().contains("every member holds")
+    });
+    ours.agreed_tree();
+
+    ours.kill(&[1]);
+    copy_store(&theirs[3], &ours[1]);
+    forget_history_id(&ours[1]);
+    ours.start(&[1]);
+    ours[1].wait_for_trouble(CONFLICT);
+    repair(&mut ours, 1);
+    assert_holds(&mut ours, &["/ours"], &["/theirs"]);
 }
 
 #[test]
