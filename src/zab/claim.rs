@@ -19,6 +19,8 @@ pub struct Claim {
     /// No later txn is a client's change to the tree.
     pub last_write: Zxid,
     pub doubt: Option<Doubt>,
+    /// A quorum has found the tree of a leader before this epoch to be wrong.
+    pub overruled_before: Epoch,
     pub is_trusted: bool,
     /// Its data is a standalone server's, which no ensemble has ever had.
     pub was_alone: bool,
@@ -117,6 +119,7 @@ impl Claim {
                 None => Some(Doubt::Damaged),
                 Some(_) => ((current, last) == Default::default()).then_some(Doubt::Empty),
             },
+            overruled_before: Epoch(0),
             is_trusted: false,
             was_alone,
             has_moved: false,
@@ -204,7 +207,8 @@ impl Claim {
                 .u32(self.accepted.0)
                 .u32(self.current.0);
             Doubt::encode(self.doubt, out.u64(self.last.0).u64(self.last_write.0));
-            out.bool(self.is_trusted)
+            out.u32(self.overruled_before.0)
+                .bool(self.is_trusted)
                 .bool(self.was_alone)
                 .bool(self.has_moved);
         });
@@ -226,6 +230,7 @@ impl Claim {
                 last: Zxid(body.u64()?),
                 last_write: Zxid(body.u64()?),
                 doubt: Doubt::decode(&mut body)?,
+                overruled_before: Epoch(body.u32()?),
                 is_trusted: body.bool()?,
                 was_alone: body.bool()?,
                 has_moved: body.bool()?,

@@ -31,6 +31,7 @@ impl Member {
             last,
             last_write,
             doubt: hard.doubt,
+            overruled_before: self.digests_after.epoch(),
             is_trusted: hard.is_trusted,
             was_alone: is_lone_data
                 || (last > Zxid::ZERO

@@ -161,9 +161,6 @@ impl Client {
     fn dial(&mut self, world: &mut Shared) {
         let (agenda, host) = (&mut world.agenda, Host::Client(self.index));
         let server = agenda.below(world.plan.servers);
-        if world.away.contains(&server) {
-            return;
-        }
         self.link = Some(Link {
             socket: world.network.dial(host, server, None, agenda),
             dialed_at: agenda.now,

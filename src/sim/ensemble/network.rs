@@ -156,6 +156,10 @@ impl Network {
         }
     }
 
+    pub fn far_host(&self, socket: SocketId) -> Host {
+        self.sockets[socket.peer().0].host
+    }
+
     pub fn cut(&mut self, from: Host, to: Host, until: Duration) {
         self.cuts.push((from, to, until));
     }

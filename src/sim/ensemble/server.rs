@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::agenda::{Agenda, Event, ms, us};
 use super::damage;
-use super::network::{Packet, SocketId};
+use super::network::{Host, Packet, SocketId};
 use super::plan::Plan;
 use super::process::{Process, Task};
 use super::tally::Path;
@@ -155,9 +155,12 @@ impl Server {
     }
 
     pub fn hear(&mut self, socket: SocketId, packet: Packet, world: &mut Shared) {
-        // A standalone server has no member ports.
-        let is_refused =
-            matches!(packet, Packet::Dialed(Some(_))) && self.machine.config.ensemble.is_none();
+        let is_refused = match (&packet, world.network.far_host(socket)) {
+            // A standalone server has no member ports.
+            (Packet::Dialed(Some(_)), _) => self.machine.config.ensemble.is_none(),
+            (Packet::Dialed(None), Host::Client(_)) => world.away.contains(&self.machine.index),
+            _ => false,
+        };
         match &mut self.process {
             Some(process) if !is_refused => process.hear(socket, packet, world),
             _ => world.network.close(socket, &mut world.agenda),

@@ -33,7 +33,9 @@ impl Learner {
                 Some(Doubt::Damaged) => true,
                 Some(Doubt::Diverged(_)) => !self.terms.is_vindicated,
                 Some(Doubt::Restored { .. }) => claim.is_none(),
-                _ => false,
+                // It may have the tree of the leader that was wrong.
+                _ => (claim.as_ref())
+                    .is_some_and(|it| member.hard.current_epoch < it.overruled_before),
             };
         if claim.is_none() {
             self.adopt(&Lineage::default(), member);

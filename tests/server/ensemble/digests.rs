@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::mistakes::{copy_store, forget_history_id, ringkeepers};
-use crate::moving::{assert_has, run};
+use crate::moving::assert_has;
+use crate::storage::refusal;
 use crate::support::{Client, Cluster, Id, Program, Seat, wait_until};
 
 const DIVERGED: &str = "has a tree that is not its leader's";
@@ -59,9 +60,8 @@ fn a_follower_whose_tree_differs_stays_out_through_a_restart_and_repairs_itself(
     cluster[1].wait_for_trouble(DIVERGED);
 
     cluster.kill(&[1, 3]);
-    cluster[1].configure(&[]);
     assert_has(
-        &run(&cluster[1], "serve zoo.cfg", 3),
+        &refusal(&mut cluster[1].server, 3),
         "not that of its ensemble",
     );
     cluster[1].configure(&cluster.lines(&[1, 2, 3]));

@@ -65,6 +65,8 @@ fn start_all(script: Script, lines: Vec<String>) -> Script {
         expect_list(site, &lines);
         for server in site.members() {
             relist(site, server, &lines);
+            // A dial to a machine without power would hide a member until it timed out.
+            site.world.network.unpowered[server] = false;
             site.start(server);
         }
     })

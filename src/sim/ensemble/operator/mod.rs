@@ -11,6 +11,7 @@ mod trees;
 mod visitor;
 
 use self::script::{Script, Site};
+pub use self::trees::STRAY;
 use self::visitor::Visitor;
 use super::server::Server;
 use super::world::Shared;

@@ -6,6 +6,9 @@ use crate::state::State;
 use crate::tree::{NewNode, StoredStat};
 use crate::wire::records::AclList;
 
+/// The node that only a wrong tree has.
+pub const STRAY: &[u8] = b"/stray";
+
 /// Nothing else goes wrong until it has been found: a wrong tree that is sent in a SNAP first has
 /// a quorum on its side.
 pub fn make_wrong(victim: usize) -> Script {
@@ -31,6 +34,7 @@ pub fn make_wrong(victim: usize) -> Script {
             true => script.note(Path::WrongLeader),
             false => script.note(Path::WrongFollower).relax(),
         };
+        let script = script.until(|site| site.members().any(|server| site.is_serving(server)));
         // A member that has diverged again and again asks for help.
         site.members().fold(script, |script, server| {
             let script = script.then(move |site| site.machine(server).has_served = false);
@@ -41,7 +45,7 @@ pub fn make_wrong(victim: usize) -> Script {
 
 fn add_stray_node(state: &mut State) {
     let stray = NewNode {
-        path: b"/stray",
+        path: STRAY,
         data: None,
         acl: AclList::OPEN,
         stored: StoredStat::default(),

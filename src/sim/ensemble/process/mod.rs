@@ -13,6 +13,7 @@ use self::shard::Socket;
 use super::agenda::{Agenda, Event, ms, us};
 use super::inbox::{Inbox, Sender};
 use super::network::{Host, SocketId};
+use super::operator::STRAY;
 use super::plan::{self, BLOCK, TICK};
 use super::server::{Machine, Stop};
 use super::tally::Path;
@@ -294,7 +295,9 @@ impl Process {
             "a txn does not fit the tree"
         );
         // A follower finds out by its next write, and a leader from its followers.
-        machine.wrong_at.take_if(|_| zab.is_diverged());
+        machine
+            .wrong_at
+            .take_if(|_| zab.is_diverged() || state.tree.find(STRAY).is_none());
         let is_excused = machine
             .wrong_at
             .is_some_and(|at| at >= state.last_write() || zab.leads());
