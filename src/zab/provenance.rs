@@ -31,7 +31,11 @@ impl Member {
             last,
             last_write,
             doubt: hard.doubt,
-            overruled_before: self.digests_after.epoch(),
+            overruled_before: match self.is_diverged() {
+                // It leads only if a quorum has its tree.
+                true => hard.accepted_epoch,
+                false => self.digests_after.epoch(),
+            },
             is_trusted: hard.is_trusted,
             was_alone: is_lone_data
                 || (last > Zxid::ZERO

@@ -118,13 +118,15 @@ impl Election {
             return Some(self.conclude(member));
         }
         let vote = member.vote;
-        let agrees = |id| {
-            id == member.id
-                || self
-                    .tally
-                    .get(&id)
-                    .is_some_and(|theirs| backs(theirs, vote, member.id))
+        // A member that has settled counts only towards a leader that is waiting for this round's
+        // votes. Any other leader that it names may be long gone.
+        let has_won = |theirs: &Notification| theirs.standing == Standing::Leading;
+        let is_waiting =
+            vote.leader == member.id || self.tally.get(&vote.leader).is_some_and(has_won);
+        let backs = |theirs: &Notification| {
+            theirs.vote == vote && (theirs.standing == Standing::Looking || is_waiting)
         };
+        let agrees = |id| id == member.id || self.tally.get(&id).is_some_and(backs);
         if member.is_voter(vote.leader) && member.is_quorum(agrees) {
             // No better vote will come from a member whose process has gone. After a start, one
             // that is not there yet may be starting too.
@@ -326,12 +328,6 @@ impl Election {
         }
         terms
     }
-}
-
-/// A member that has settled counts only towards our own leadership, which it is waiting for.
-/// Any other leader that it names may be long gone.
-fn backs(theirs: &Notification, vote: Vote, me: ServerId) -> bool {
-    theirs.vote == vote && (theirs.standing == Standing::Looking || vote.leader == me)
 }
 
 fn looking(member: &Member) -> Notification {

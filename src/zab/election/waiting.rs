@@ -1,7 +1,7 @@
 //! Why an election does not end, in one line for an operator.
 
-use super::Election;
 use super::roster::Entry;
+use super::{Election, FINALIZE_WAIT};
 use crate::hard_state::Doubt;
 use crate::zab::member::Member;
 use crate::zab::mesh::Mesh;
@@ -24,7 +24,7 @@ impl Election {
                 } else if let Some(doubt) = claim.doubt.filter(|_| !claim.is_guess) {
                     findings.push(format!("member {id} {}", cause(doubt)));
                 }
-            } else {
+            } else if mesh.is_gone(id) || member.now.elapsed >= self.since + FINALIZE_WAIT {
                 let address = member.election_address(id).expect("a voter has a line");
                 unreached.push(format!("member {id} at {address}"));
             }

@@ -2,6 +2,7 @@
 
 use super::script::{Script, Site, contents};
 use crate::sim::SimDisk;
+use crate::sim::ensemble::agenda::ms;
 use crate::sim::ensemble::plan;
 use crate::sim::ensemble::tally::Path;
 
@@ -26,13 +27,23 @@ pub fn start_alone(victim: usize, site: &mut Site<'_>) -> Script {
             (contents(&site.machine(victim).disk).state.zxid).max(site.world.history.end());
         let files = site.machine(victim).config.ensemble.take();
         site.world.away.insert(victim);
+        let untouched = site.machine(victim).disk.clone();
         let script = Script::default().start(victim);
         let script = match writes {
             true => script.visit(victim..victim + 1),
             false => script.pause(),
         };
-        let script = script.stop(victim).until_written_after(left_at);
+        let has_gone_on = move |site: &Site<'_>| site.world.history.state.last_write() > left_at;
+        let is_late =
+            |site: &Site<'_>| site.world.agenda.now > site.world.plan.faults_end + ms(5000);
+        let script = script
+            .stop(victim)
+            .until(move |site| has_gone_on(site) || is_late(site));
         let script = script.then(move |site| {
+            // The others may need it for a quorum, and its own write would then rightly win.
+            if !has_gone_on(site) {
+                site.machine(victim).disk = untouched;
+            }
             site.machine(victim).config.ensemble = files;
             site.world.away.remove(&victim);
         });
