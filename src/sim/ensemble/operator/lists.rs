@@ -42,7 +42,7 @@ pub fn start_alone(victim: usize, site: &mut Site<'_>) -> Script {
         let script = script.then(move |site| {
             // The others may need it for a quorum, and its own write would then rightly win.
             if !has_gone_on(site) {
-                site.machine(victim).disk = untouched;
+                site.put_back(victim, untouched);
             }
             site.machine(victim).config.ensemble = files;
             site.world.away.remove(&victim);

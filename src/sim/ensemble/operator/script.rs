@@ -59,6 +59,12 @@ impl Site<'_> {
         image
     }
 
+    /// For a disk that has been out of its machine, where a full one would have got its room back.
+    pub fn put_back(&mut self, server: usize, disk: SimDisk) {
+        disk.set_capacity(None);
+        self.machine(server).disk = disk;
+    }
+
     /// Returns whether it is down.
     pub fn stop(&mut self, server: usize) -> bool {
         let machine = self.machine(server);

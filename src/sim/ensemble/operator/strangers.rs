@@ -39,8 +39,10 @@ pub fn copy_from_other(victim: usize, site: &mut Site<'_>) -> Script {
         let foreign = site.machine(source).disk.clone();
         *site.shelf = Some(std::mem::replace(&mut site.machine(victim).disk, foreign));
     };
-    let put_back =
-        move |site: &mut Site<'_>| site.machine(victim).disk = site.shelf.take().unwrap();
+    let put_back = move |site: &mut Site<'_>| {
+        let own = site.shelf.take().unwrap();
+        site.put_back(victim, own)
+    };
     // A power cut could still take the write from a member that has only applied it.
     let is_durable = move |site: &mut Site<'_>| {
         site.zab(source)
