@@ -9,6 +9,7 @@ use super::server::socket::{CLIENT, ELECTION, LEADER, LEARNER, MASK};
 use super::server::{Server, THEN_HANG_UP, THEN_PAUSE};
 use crate::acl::Identities;
 use crate::config::{Config, Ensemble, Membership};
+use crate::hard_state::{Doubt, Lineage};
 use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
 use crate::txn::{Change, Txn};
@@ -87,10 +88,20 @@ pub fn election(leader: ServerId, standing: Standing) -> Pieces {
         vote: Vote::new(leader, Epoch(0), Zxid::ZERO),
         round: 1,
     };
+    // One that leads is ZooKeeper, which makes no claim.
+    let mut claim = Vec::new();
+    if standing == Standing::Looking {
+        claim.raw(b"RKCL").sized(|out| {
+            Lineage::default().encode(out.long(from.0));
+            out.u64(Lineage::ALL.0).raw(&[0; 24]);
+            Doubt::encode(Some(Doubt::Empty), out);
+            out.raw(&[0; 7]);
+        });
+    }
     let mut seed = Pieces::default();
     seed.write(ELECTION | THEN_PAUSE, |out| {
         Greeting { from, address }.encode(out);
-        let (membership, claim) = (MEMBERS.as_bytes(), &b""[..]);
+        let (membership, claim) = (MEMBERS.as_bytes(), &claim[..]);
         notification.encode(Sender { membership, claim }, out);
     });
     seed

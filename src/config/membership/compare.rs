@@ -44,3 +44,32 @@ impl Membership {
 fn is_wildcard(address: &Address) -> bool {
     (address.host.parse()).is_ok_and(|ip: IpAddr| ip.is_unspecified())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether member 1 with the first hosts takes member 2 with the second for its peer.
+    fn is_alike(ours: &str, theirs: &str) -> bool {
+        let [ours, theirs] = [ours, theirs].map(|hosts| {
+            let lines = (1..).zip(hosts.split(' '));
+            let lines = lines.map(|(id, host)| format!("server.{id}={host}:2888:3888\n"));
+            Membership::parse(String::from_iter(lines).as_bytes()).unwrap()
+        });
+        ours.is_alike(ServerId(1), ServerId(2), &theirs)
+    }
+
+    #[test]
+    fn own_lines_and_a_change_that_is_being_rolled_out_may_differ() {
+        assert!(is_alike("0.0.0.0 b c", "a 0.0.0.0 C"));
+        assert!(is_alike("10.0.0.1 b c", "a 10.0.0.2 c"));
+        assert!(is_alike("a b new", "a b c"));
+        assert!(is_alike("a b c d e", "a b c"));
+    }
+
+    #[test]
+    fn one_crossed_address_does_not_make_two_ensembles_one() {
+        assert!(!is_alike("a y c", "x y z"));
+        assert!(!is_alike("0.0.0.0 y c", "x 0.0.0.0 z"));
+    }
+}

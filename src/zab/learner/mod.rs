@@ -10,6 +10,7 @@
 //! NEWLEADER only after a ping or a txn of the new epoch. No leader sends either before a quorum
 //! has established it.
 
+mod discovery;
 mod history;
 mod lineage;
 #[cfg(test)]
@@ -21,7 +22,6 @@ use std::time::Duration;
 use bytes::Buf;
 
 use self::history::Incoming;
-use super::claim::{Claim, Kinship};
 use super::election::Terms;
 use super::member::Member;
 use super::position::{Phase, Position};
@@ -32,12 +32,8 @@ use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::store::snapshot::Decoder;
 use crate::transport::Port;
-use crate::wire::jute::{DecodeError, Reader, Writer};
+use crate::wire::jute::{DecodeError, Reader};
 use crate::wire::quorum::{self, ToLeader, ToLearner};
-
-/// A Java leader opens its port only once it has finished its own election.
-const DIAL_PATIENCE: Duration = Duration::from_secs(2);
-const DIAL_GAP: Duration = Duration::from_millis(50);
 
 pub struct Learner {
     pub leader: ServerId,
@@ -216,57 +212,6 @@ impl Learner {
         )
     }
 
-    /// The link, once it is open.
-    fn connect(&mut self, member: &mut Member) -> Result<Option<ConnId>, Leave> {
-        let (Stage::Dialing { at }, now) = (&mut self.stage, member.now.elapsed) else {
-            return Ok(self.link);
-        };
-        let is_settled = member.is_settled();
-        match self.link.map(|conn| (conn, member.links.get(conn))) {
-            Some((conn, link)) if link.is_open => {
-                let (id, observer, accepted) =
-                    (member.id, self.is_observer, member.hard.accepted_epoch);
-                let mut claim = member.claim().encode();
-                claim.bytes(member.membership().text().as_bytes());
-                self.send(
-                    ToLeader::Info {
-                        id,
-                        observer,
-                        accepted,
-                        membership_version: member.membership().version,
-                        claim: &claim,
-                    },
-                    member,
-                );
-                (self.stage, self.heard_at) = (Stage::AwaitingEpoch, now);
-                return Ok(Some(conn));
-            }
-            Some((conn, link)) if link.has_ended => {
-                member.links.abort(conn);
-                (self.link, *at) = (None, now + DIAL_GAP);
-                if now - self.heard_at > DIAL_PATIENCE.min(member.ensemble.init_limit) {
-                    return Err(Leave::because(format!(
-                        "it cannot reach the quorum port of leader {}",
-                        self.leader
-                    )));
-                }
-            }
-            // A promise from an earlier role may still be on its way to the disk.
-            None if now >= *at && is_settled => {
-                let line = member.line_of(self.leader).ok_or_else(|| {
-                    Leave::because("its leader is in no membership that it knows")
-                })?;
-                self.link = Some(
-                    member
-                        .links
-                        .dial(Port::Quorum, line.quorum.clone(), Vec::new()),
-                );
-            }
-            _ => {}
-        }
-        Ok(None)
-    }
-
     /// Takes in packets until there are none. Returns whether it stopped for the disk instead.
     fn read(
         &mut self,
@@ -441,36 +386,6 @@ impl Learner {
                 .extend(self.syncs.pop_front().map(Event::Synced)),
             _ => return Err(Leave::because("its leader sent a packet out of order")),
         }
-        Ok(())
-    }
-
-    fn accept_epoch(
-        &mut self,
-        epoch: Epoch,
-        claim: Option<Claim>,
-        member: &mut Member,
-    ) -> Result<(), Leave> {
-        if epoch < member.hard.accepted_epoch || epoch > Epoch::MAX {
-            return Err(Leave::because(format!(
-                "its leader offers epoch {}, and it has accepted {}",
-                epoch.0, member.hard.accepted_epoch.0
-            )));
-        }
-        self.plan_sync(epoch, claim, member)?;
-        let is_new = epoch > member.hard.accepted_epoch;
-        if is_new {
-            member.save_epochs(epoch, member.hard.current_epoch);
-        }
-        // The epoch of another history, or of one that it gives up, means nothing to this leader.
-        let is_void =
-            self.terms.kinship != Kinship::Same || (self.wants_snap && member.hard.doubt.is_some());
-        let current = if is_void {
-            Epoch(0)
-        } else {
-            member.hard.current_epoch
-        };
-        let current = (is_new && self.terms.may_promise).then_some(current);
-        self.stage = Stage::SavingAcceptedEpoch { current };
         Ok(())
     }
 
