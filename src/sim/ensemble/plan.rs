@@ -180,7 +180,11 @@ impl Plan {
 
     pub fn config(&self, server: usize) -> Config {
         if let Some(place) = server.checked_sub(self.servers) {
-            return self.config_with(place, parse(&other_lines()));
+            // A spent zxid counter would pass for a disturbance.
+            return Config {
+                initial_counter: 0,
+                ..self.config_with(place, parse(&other_lines()))
+            };
         }
         let mut membership = self.membership();
         let joiner = || line(server, true);

@@ -63,6 +63,27 @@ fn an_election_does_not_wait_for_the_vote_of_a_leader_that_is_stopping() {
 }
 
 #[test]
+fn a_follower_that_has_not_noticed_its_leaders_new_disk_is_not_outvoted() {
+    for seed in 0..5 {
+        let mut world = World::new(seed, Plan::quiet);
+        run_for(&mut world, ms(1000));
+        let leader = find(&world, Mode::Leader, None).expect("a leader");
+        let [holder, laggard] = [1, 2].map(|step| (leader + step) % 3);
+        world.servers[laggard].machine.is_held_down = true;
+        world.servers[laggard].stop(Stop::Kill, &mut world.shared);
+        run_for(&mut world, ms(300));
+        world.servers[leader].stop(Stop::PowerCut, &mut world.shared);
+        world.servers[leader].machine.disk = world.servers[laggard].machine.disk.clone();
+        for server in [leader, laggard] {
+            world.servers[server].machine.is_held_down = false;
+            world.servers[server].boot(&mut world.shared);
+        }
+        let new = world.run_until(ms(5000), |world| find(world, Mode::Leader, None));
+        assert_eq!(new, holder);
+    }
+}
+
+#[test]
 fn a_reconfig_outlives_a_leader_with_which_only_the_newcomer_has_synced() {
     const NEWCOMER: usize = 3;
     let mut world = World::new(0, |agenda| {

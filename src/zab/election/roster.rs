@@ -115,10 +115,15 @@ impl<'a> Reading<'a> {
             .unwrap_or_default()
     }
 
-    /// Whether it is `leader`, or follows it.
+    /// Whether it is `leader`, or follows it. Unless `leader` says that it leads, a follower has
+    /// only not yet noticed that it has restarted, perhaps with other files.
     fn is_with(&self, claim: &Claim, leader: ServerId) -> bool {
-        let follows = self.roster.get(&claim.id).and_then(|entry| entry.follows);
-        claim.id == leader || follows == Some(leader)
+        let is_under = |id| {
+            self.roster
+                .get(&id)
+                .is_some_and(|it| it.follows == Some(leader))
+        };
+        claim.id == leader || (is_under(leader) && is_under(claim.id))
     }
 
     /// ZAB's own rule, for a member that remembers all that it has acknowledged.

@@ -17,8 +17,8 @@ fn start_other(site: &mut Site<'_>) -> Script {
         site.start(server);
     }
     let script = Script::default().visit(others.clone());
-    let script = script.until(move |site| other_states(site).is_some());
-    script.until_written_after(Zxid::ZERO)
+    let script = script.until_written_after(Zxid::ZERO);
+    script.until(move |site| other_states(site).is_some())
 }
 
 /// The second ensemble's epoch and digest, if all its members serve and agree.
