@@ -289,7 +289,7 @@ impl Election {
             let follows = |id| match (self.settled.get(&id), self.roster.get(&id)) {
                 (Some(theirs), known) => {
                     (theirs.vote.leader, theirs.vote.epoch) == (vote.leader, vote.epoch)
-                        && known.is_none_or(|it| it.claim.kinship(&entry.claim).is_related())
+                        && known.is_none_or(|it| it.may_follow(entry))
                 }
                 (None, _) => id == member.id && is_known && self.may_back(vote, member),
             };

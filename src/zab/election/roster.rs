@@ -32,6 +32,22 @@ pub struct Entry {
     pub has_same_voters: bool,
 }
 
+impl Entry {
+    /// Whether the leader that it names can be `leader`. Copies of an ensemble use the same server
+    /// ids and epochs, so where the address is in question, only a settled member of that very
+    /// history shows it.
+    pub fn may_follow(&self, leader: &Entry) -> bool {
+        let kinship = self.claim.kinship(&leader.claim);
+        match leader.trust {
+            Trust::Proven => kinship.is_related(),
+            _ => {
+                kinship == Kinship::Same
+                    && (!self.claim.has_moved || self.claim.id == leader.claim.id)
+            }
+        }
+    }
+}
+
 /// The roster as this member reads it at one moment.
 pub struct Reading<'a> {
     pub own: Claim,
