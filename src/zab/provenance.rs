@@ -4,9 +4,12 @@ use rand::RngExt;
 
 use super::claim::Claim;
 use super::member::Member;
+use super::trust::Trust;
+use crate::config::Membership;
 use crate::hard_state::{Doubt, Lineage, Seat};
 use crate::id::{Epoch, HistoryId, ServerId, Zxid};
 use crate::wire::election::Notification;
+use crate::wire::jute::{Decoded, Reader, Writer};
 
 impl Member {
     pub fn claim(&self) -> Claim {
@@ -49,6 +52,34 @@ impl Member {
             has_moved: self.has_moved(),
             is_guess: false,
         }
+    }
+
+    /// For the first packet on the quorum port, in either direction: its claim, then its list.
+    pub fn introduction(&self) -> Vec<u8> {
+        let mut bytes = self.claim().encode();
+        bytes.bytes(self.membership().text().as_bytes());
+        bytes
+    }
+
+    /// The claim in a peer's [`Member::introduction`], if it made one, and what that makes the peer.
+    pub fn judge_introduction(
+        &self,
+        peer: ServerId,
+        bytes: &[u8],
+    ) -> Decoded<Option<(Claim, Trust)>> {
+        let mut input = Reader::new(bytes);
+        Ok(Claim::decode(&mut input)?.map(|theirs| {
+            let list = input
+                .bytes()
+                .ok()
+                .and_then(|text| Membership::parse(text).ok());
+            let trust = Trust::judge(
+                (&self.claim(), self.membership()),
+                peer,
+                (&theirs, list.as_ref()),
+            );
+            (theirs, trust)
+        }))
     }
 
     /// For a peer that makes no claim. It is taken to hold the history that this member last shared.

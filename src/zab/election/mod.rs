@@ -32,6 +32,8 @@ pub struct Terms {
     /// Its tree is right although it has diverged, since a quorum has the same one.
     pub is_vindicated: bool,
     pub kinship: Kinship,
+    /// The leader has another server list, and is followed because a quorum does.
+    pub is_doubtful: bool,
 }
 
 impl Terms {
@@ -42,6 +44,7 @@ impl Terms {
             may_promise: member.hard.doubt.is_none(),
             is_vindicated: false,
             kinship: Kinship::Same,
+            is_doubtful: false,
         }
     }
 }
@@ -318,6 +321,7 @@ impl Election {
             may_promise: is_backed || reading.own.doubt.is_none(),
             is_vindicated: is_backed && reading.is_vindicated(),
             kinship: reading.own.kinship(theirs),
+            is_doubtful: (self.roster.get(&leader)).is_some_and(|it| it.trust == Trust::Doubtful),
         };
         if is_backed && reading.own.doubt.is_some() {
             // Once its leader has an epoch, a first boot that is cut short no longer looks like one.

@@ -50,7 +50,7 @@ impl Leader {
                     )));
                 }
                 Stage::Registered if phase >= Phase::AwaitingPromises => {
-                    let claim = peer.claim.as_ref().map(|_| member.claim().encode());
+                    let claim = peer.claim.as_ref().map(|_| member.introduction());
                     ToLearner::LeaderInfo(epoch, &claim.unwrap_or_default())
                         .encode(peer.output(&mut member.links));
                     peer.stage = Stage::Told;

@@ -2,10 +2,8 @@
 
 use super::peer::Stage;
 use super::{Fault, Leader};
-use crate::config::Membership;
 use crate::hard_state::{Doubt, Lineage};
 use crate::id::{Epoch, ServerId};
-use crate::wire::jute::Reader;
 use crate::wire::quorum::ToLearner;
 use crate::zab::Leave;
 use crate::zab::claim::{Claim, Kinship};
@@ -18,8 +16,9 @@ const ROUNDS_BEFORE_REPAIR: u64 = 2;
 impl Leader {
     /// At a learner's first packet, before it can take another's place or raise the epoch.
     pub(super) fn vet(&mut self, at: usize, bytes: &[u8], member: &Member) -> Result<(), Fault> {
-        let (mut input, id) = (Reader::new(bytes), self.peers[at].id);
-        let Some(theirs) = Claim::decode(&mut input).map_err(|error| error.to_string())? else {
+        let id = self.peers[at].id;
+        let judged = member.judge_introduction(id, bytes);
+        let Some((theirs, trust)) = judged.map_err(|error| error.to_string())? else {
             // No such server has had this history, so its epoch is another's.
             let is_foreign = self.is_serving()
                 && !member.hard.lineage.is_open()
@@ -31,12 +30,7 @@ impl Leader {
                 false => Ok(()),
             };
         };
-        let list = input
-            .bytes()
-            .ok()
-            .and_then(|text| Membership::parse(text).ok());
         let own = member.claim();
-        let trust = Trust::judge((&own, member.membership()), id, (&theirs, list.as_ref()));
         let is_taken = self
             .peers
             .iter()

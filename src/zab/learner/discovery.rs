@@ -5,10 +5,9 @@ use std::time::Duration;
 use super::{Learner, Stage};
 use crate::id::{ConnId, Epoch};
 use crate::transport::Port;
-use crate::wire::jute::Writer;
 use crate::wire::quorum::ToLeader;
 use crate::zab::Leave;
-use crate::zab::claim::{Claim, Kinship};
+use crate::zab::claim::Kinship;
 use crate::zab::member::Member;
 
 /// A Java leader opens its port only once it has finished its own election.
@@ -26,8 +25,7 @@ impl Learner {
             Some((conn, link)) if link.is_open => {
                 let (id, observer, accepted) =
                     (member.id, self.is_observer, member.hard.accepted_epoch);
-                let mut claim = member.claim().encode();
-                claim.bytes(member.membership().text().as_bytes());
+                let claim = member.introduction();
                 self.send(
                     ToLeader::Info {
                         id,
@@ -70,7 +68,7 @@ impl Learner {
     pub(super) fn accept_epoch(
         &mut self,
         epoch: Epoch,
-        claim: Option<Claim>,
+        claim: &[u8],
         member: &mut Member,
     ) -> Result<(), Leave> {
         if epoch < member.hard.accepted_epoch || epoch > Epoch::MAX {

@@ -6,14 +6,14 @@ use super::{Learner, Stage};
 use crate::hard_state::{Doubt, Lineage, Seat};
 use crate::id::Epoch;
 use crate::state::State;
-use crate::wire::jute::Reader;
+use crate::wire::jute::{DecodeError, Reader};
 use crate::zab::Leave;
 use crate::zab::claim::{Claim, Kinship};
 use crate::zab::member::Member;
+use crate::zab::trust::Trust;
 
-pub fn read_claim(bytes: &[u8]) -> Result<Option<Claim>, Leave> {
-    Claim::decode(&mut Reader::new(bytes))
-        .map_err(|error| Leave::because(format!("of what its leader sent, {error}")))
+fn unreadable(error: DecodeError) -> Leave {
+    Leave::because(format!("of what its leader sent, {error}"))
 }
 
 impl Learner {
@@ -21,12 +21,24 @@ impl Learner {
     pub(super) fn plan_sync(
         &mut self,
         epoch: Epoch,
-        claim: Option<Claim>,
+        introduction: &[u8],
         member: &mut Member,
     ) -> Result<(), Leave> {
-        if let Some(claim) = &claim {
+        let judged = member
+            .judge_introduction(self.leader, introduction)
+            .map_err(unreadable)?;
+        if let Some((claim, trust)) = &judged {
+            // The server that it elected may have dialed in, while the address leads to another.
+            let is_expected = *trust == Trust::Doubtful && self.terms.is_doubtful;
+            if let Some(why) = trust.objection().filter(|_| !is_expected) {
+                let leader = self.leader;
+                return Err(Leave::because(format!(
+                    "it will not join the server at the quorum address of member {leader}: {why}"
+                )));
+            }
             self.terms.kinship = self.check(claim, member)?;
         }
+        let claim = judged.map(|(claim, _)| claim);
         self.wants_snap = self.terms.kinship != Kinship::Same
             || member.needs_snap_in == Some(epoch)
             || match member.hard.doubt {
@@ -44,8 +56,9 @@ impl Learner {
     }
 
     pub(super) fn hear_claim(&mut self, bytes: &[u8], member: &mut Member) -> Result<(), Leave> {
-        let claim =
-            read_claim(bytes)?.ok_or_else(|| Leave::because("its leader sent an empty claim"))?;
+        let claim = Claim::decode(&mut Reader::new(bytes))
+            .map_err(unreadable)?
+            .ok_or_else(|| Leave::because("its leader sent an empty claim"))?;
         // The leader may have forked since LEADERINFO, at a txn before this member's last.
         if matches!(self.stage, Stage::AwaitingSync) {
             self.check(&claim, member)?;
@@ -57,12 +70,7 @@ impl Learner {
 
     fn check(&self, leader: &Claim, member: &Member) -> Result<Kinship, Leave> {
         let kinship = member.claim().kinship(leader);
-        if leader.id != self.leader {
-            let (expected, found) = (self.leader, leader.id);
-            Err(Leave::because(format!(
-                "the quorum address of member {expected} leads to server {found}"
-            )))
-        } else if kinship.would_lose_writes() {
+        if kinship.would_lose_writes() {
             Err(Leave::because(
                 "its leader has another history, which lacks writes that this member has",
             ))

@@ -332,7 +332,7 @@ impl Learner {
                 self.commit(zxid, leader, member)?;
             }
             (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch, claim)) => {
-                self.accept_epoch(epoch, lineage::read_claim(claim)?, member)?
+                self.accept_epoch(epoch, claim, member)?
             }
             (stage, ToLearner::Claim(claim))
                 if takes_txns || matches!(stage, Stage::AwaitingSync) =>
