@@ -7,13 +7,19 @@ use std::time::{Duration, SystemTime};
 
 use super::{names_in, small, store_dir};
 use crate::moving::{assert_has, run};
-use crate::support::{Cluster, Port, Program, Request, Seat, Server, SyncKind, wait_until};
+use crate::support::{
+    Cluster, Port, Program, Request, Seat, Server, SyncKind, digest_id, wait_until,
+};
 
 #[test]
 fn a_restore_over_http_sets_the_old_state_aside_for_a_week() {
     let port = Port::reserve(Ipv4Addr::LOCALHOST.into());
     let mut server = small()
         .key("dataLogDir", "log")
+        .key(
+            "DigestAuthenticationProvider.superDigest",
+            digest_id("root:secret"),
+        )
         .key("admin.enableServer", true)
         .key("admin.serverAddress", port.address.ip())
         .key("admin.serverPort", port.address.port())
