@@ -18,6 +18,11 @@ fn expect_list(site: &mut Site<'_>, lines: &[String]) {
     *known = list;
 }
 
+/// Whether the faults ended so long ago that waiting will change nothing.
+fn is_late(site: &Site<'_>) -> bool {
+    site.world.agenda.now > site.world.plan.faults_end + ms(5000)
+}
+
 /// The ensemble goes on meanwhile.
 pub fn start_alone(victim: usize, site: &mut Site<'_>) -> Script {
     let writes = !site.world.agenda.one_in(3);
@@ -34,8 +39,6 @@ pub fn start_alone(victim: usize, site: &mut Site<'_>) -> Script {
             false => script.pause(),
         };
         let has_gone_on = move |site: &Site<'_>| site.world.history.state.last_write() > left_at;
-        let is_late =
-            |site: &Site<'_>| site.world.agenda.now > site.world.plan.faults_end + ms(5000);
         let script = script
             .stop(victim)
             .until(move |site| has_gone_on(site) || is_late(site));
@@ -127,7 +130,8 @@ pub fn rename(site: &mut Site<'_>) -> Script {
         for server in members.clone() {
             let lines = lines.clone();
             script = script.restart_with(server, move |site| relist(site, server, &lines));
-            script = script.until(move |site| site.machine(server).has_served);
+            // If another member is in doubt, all wait until their lists agree, and say so.
+            script = script.until(move |site| site.machine(server).has_served || is_late(site));
         }
     }
     script.note(Path::Renamed)
