@@ -2,7 +2,6 @@
 
 use super::script::{Script, Site, contents};
 use crate::sim::SimDisk;
-use crate::sim::ensemble::agenda::ms;
 use crate::sim::ensemble::plan;
 use crate::sim::ensemble::tally::Path;
 
@@ -16,11 +15,6 @@ fn expect_list(site: &mut Site<'_>, lines: &[String]) {
     let mut list = plan::parse(lines);
     list.version = known.version;
     *known = list;
-}
-
-/// Whether the faults ended so long ago that waiting will change nothing.
-fn is_late(site: &Site<'_>) -> bool {
-    site.world.agenda.now > site.world.plan.faults_end + ms(5000)
 }
 
 /// The ensemble goes on meanwhile.
@@ -41,7 +35,7 @@ pub fn start_alone(victim: usize, site: &mut Site<'_>) -> Script {
         let has_gone_on = move |site: &Site<'_>| site.world.history.state.last_write() > left_at;
         let script = script
             .stop(victim)
-            .until(move |site| has_gone_on(site) || is_late(site));
+            .until(move |site| has_gone_on(site) || site.is_late());
         let script = script.then(move |site| {
             // The others may need it for a quorum, and its own write would then rightly win.
             if !has_gone_on(site) {
@@ -131,7 +125,7 @@ pub fn rename(site: &mut Site<'_>) -> Script {
             let lines = lines.clone();
             script = script.restart_with(server, move |site| relist(site, server, &lines));
             // If another member is in doubt, all wait until their lists agree, and say so.
-            script = script.until(move |site| site.machine(server).has_served || is_late(site));
+            script = script.until(move |site| site.machine(server).has_served || site.is_late());
         }
     }
     script.note(Path::Renamed)

@@ -16,6 +16,7 @@ use self::visitor::Visitor;
 use super::server::Server;
 use super::world::Shared;
 use crate::sim::SimDisk;
+use crate::zab::Zab;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mistake {
@@ -73,6 +74,8 @@ impl Mistake {
 #[derive(Default)]
 pub struct Operator {
     script: Script,
+    /// Help for a member whose tree has gone wrong too often, whatever else is under way.
+    rescue: Script,
     pub visitor: Visitor,
     /// A disk that has been taken out, to be put back.
     shelf: Option<SimDisk>,
@@ -101,6 +104,18 @@ impl Operator {
             tracing::info!("{mistake:?}, on server {}", victim + 1);
             world.is_mistaken = true;
             self.script = mistake.script(victim, site);
+        }
+        if !self.rescue.advance(site) {
+            return;
+        }
+        let has_given_up = |&server: &usize| {
+            let trouble = site.zab(server).and_then(Zab::trouble);
+            trouble.is_some_and(|it| it.contains("repairs have not cured"))
+        };
+        if site.is_late()
+            && let Some(server) = site.members().find(has_given_up)
+        {
+            self.rescue = Script::default().follow_advice(server);
         }
         if self.script.advance(site) && site.have_served(site.members()) {
             (site.world.is_mistaken, site.world.is_careful) = (false, false);

@@ -46,6 +46,11 @@ impl Site<'_> {
         servers.all(|server| self.servers[server].machine.has_served)
     }
 
+    /// Whether the faults ended so long ago that waiting will change nothing.
+    pub fn is_late(&self) -> bool {
+        self.world.agenda.now > self.world.plan.faults_end + ms(5000)
+    }
+
     pub fn is_serving(&self, server: usize) -> bool {
         self.zab(server).is_some_and(|zab| zab.mode().is_some())
     }
