@@ -48,7 +48,7 @@ impl Site<'_> {
 
     /// Whether the faults ended so long ago that waiting will change nothing.
     pub fn is_late(&self) -> bool {
-        self.world.agenda.now > self.world.plan.faults_end + ms(5000)
+        self.world.agenda.now > self.world.plan.faults_end.saturating_add(ms(5000))
     }
 
     pub fn is_serving(&self, server: usize) -> bool {

@@ -117,6 +117,13 @@ pub fn staging_copy(site: &mut Site<'_>) -> Script {
         (machine.disk, machine.config) = (image, config);
         site.start(server);
     }
-    let script = Script::default().visit(others.clone()).pause();
+    // If one copy has a wrong tree, the quorum needs the member with the stale line.
+    let may_wait = stale < OTHER_SERVERS && site.world.history.distrusts_digests;
+    let copies = others.clone();
+    let script = Script::default()
+        .until(move |site| {
+            (may_wait && site.is_late()) || site.visitor.write(copies.clone(), site.world)
+        })
+        .pause();
     script.stop_all(others).note(Path::Staged)
 }
