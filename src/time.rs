@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+/// The first multiple of `period` that is later than `time`.
+pub fn next_multiple(time: Duration, period: Duration) -> Duration {
+    time - Duration::from_nanos_u128(time.as_nanos() % period.as_nanos()) + period
+}
+
 /// One reading of both clocks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {

@@ -41,12 +41,20 @@ pub fn run(args: &Args) -> Outcome {
         snapshot_dir: resolve(&target.snapshot_dir),
         log_dir: resolve(&target.log_dir),
     };
-    let Exported { snapshot, last } = export::export(&Stored::open(&disk, &source)?, &resolved)?;
+    let stored = Stored::open(&disk, &source)?;
+    let Exported { snapshot, last } = export::export(&stored, &resolved)?;
     disk.clear();
     say(format_args!(
         "exported snapshot {snapshot} to {:?}, and the log through txn {last} to {:?}",
         target.snapshot_dir, target.log_dir
     ));
+    if stored.has_secret_passwords() && !stored.is_backup() {
+        say(format_args!(
+            "ZooKeeper cannot check this server's session passwords. Sessions survive if it joins a \
+             running ensemble. Otherwise, to keep them, first serve with \
+             ringkeeper.publicSessionPasswords=true until the log says that ZooKeeper accepts every password"
+        ));
+    }
     Ok(())
 }
 

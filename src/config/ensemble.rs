@@ -26,6 +26,10 @@ pub struct Ensemble {
     pub connect_timeout: Duration,
     /// `ringkeeper.holdTimeMs`: how long clients may wait for a leader before they are let go.
     pub hold_time: Duration,
+    /// For the simulator: it makes and reads no claim on the quorum port, and answers a learner's
+    /// sync without asking a quorum.
+    #[cfg(test)]
+    pub imitates_zookeeper: bool,
     /// `reconfigEnabled`
     pub reconfig: bool,
     pub standalone_enabled: bool,
@@ -55,6 +59,8 @@ impl Ensemble {
             sync_limit: tick * SYNC_TICKS,
             connect_timeout: Duration::from_secs(5),
             hold_time: Duration::from_secs(3),
+            #[cfg(test)]
+            imitates_zookeeper: false,
             reconfig: false,
             standalone_enabled: true,
             listen_on_all_ips: false,

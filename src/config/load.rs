@@ -179,6 +179,10 @@ impl Loader<'_> {
         config.tick = self
             .millis("tickTime", POSITIVE_INT)?
             .unwrap_or(config.tick);
+        self.switch(
+            "ringkeeper.publicSessionPasswords",
+            &mut config.public_passwords,
+        )?;
         // The handshake carries a timeout as an int.
         let ticks =
             |count| (config.tick * count).min(Duration::from_millis(INT_MAX.unsigned_abs()));

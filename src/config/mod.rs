@@ -63,6 +63,8 @@ pub struct Config {
     pub tick: Duration,
     pub session_timeout_min: Duration,
     pub session_timeout_max: Duration,
+    /// `ringkeeper.publicSessionPasswords`: hand out only passwords that ZooKeeper can check.
+    pub public_passwords: bool,
     /// `maxClientCnxns`; `None` is unlimited.
     pub connections_per_address_max: Option<usize>,
     /// `maxCnxns`; `None` is unlimited.
@@ -132,6 +134,7 @@ impl Config {
             tick,
             session_timeout_min: tick * SESSION_TICKS_MIN,
             session_timeout_max: tick * SESSION_TICKS_MAX,
+            public_passwords: false,
             connections_per_address_max: Some(60),
             connections_max: None,
             handshake_timeout: Duration::from_secs(10),
@@ -185,6 +188,7 @@ impl fmt::Debug for Config {
             .field("tick", &self.tick)
             .field("session_timeout_min", &self.session_timeout_min)
             .field("session_timeout_max", &self.session_timeout_max)
+            .field("public_passwords", &self.public_passwords)
             .field(
                 "connections_per_address_max",
                 &self.connections_per_address_max,

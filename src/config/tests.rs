@@ -104,6 +104,7 @@ fn every_key_reaches_its_field() {
         maxBatchSize=0 forceSync=no fsync.warningthresholdms=17 autopurge.snapRetainCount=18 \
         ringkeeper.history.hours=19 ringkeeper.history.sizeLimitInKb=20 \
         ringkeeper.history.volumePercent=21 ringkeeper.scrubIntervalMs=22 snapshot.trust.empty=true \
+        ringkeeper.publicSessionPasswords=true \
         autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 testingonly.initialZxid=4294967280";
     let (config, warnings) = with(&lines.replace(' ', "\n"), &[("/d/myid", "5\n")]).unwrap();
     let ms = Duration::from_millis;
@@ -120,6 +121,7 @@ fn every_key_reaches_its_field() {
         tick: ms(100),
         session_timeout_min: ms(200),
         session_timeout_max: ms(900),
+        public_passwords: true,
         connections_per_address_max: None,
         connections_max: Some(8),
         handshake_timeout: ms(11),
@@ -500,6 +502,7 @@ fn every_ensemble_key_reaches_its_field() {
         sync_limit: ms(30),
         connect_timeout: ms(900),
         hold_time: ms(5),
+        imitates_zookeeper: false,
         reconfig: true,
         standalone_enabled: false,
         listen_on_all_ips: true,

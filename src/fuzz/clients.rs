@@ -171,7 +171,7 @@ fn quotas(seed: &mut Pieces) {
 }
 
 fn resumption(seed: &mut Pieces) {
-    let session = SessionIds::new(ServerId(1), START).next();
+    let session = SessionIds::new(ServerId(1), START).next(|_| false);
     seed.add(THEN_HANG_UP, request(op::CREATE, create("/e", "", 1)))
         .add(OTHER_CLIENT, handshake(session))
         .add(OTHER_CLIENT | THEN_HANG_UP, request(op::PING, []))
@@ -187,7 +187,8 @@ impl Pieces {
 pub fn handshake(session: SessionId) -> Vec<u8> {
     let mut out = Vec::new();
     out.int(0).long(0).int(6000).u64(session.0);
-    out.bytes(&session::password(session)).bool(false);
+    out.bytes(&session::password(Some(&Default::default()), session))
+        .bool(false);
     out
 }
 

@@ -1,9 +1,11 @@
 //! What a server must remember beside its txns, in order to vote safely. The manifest holds it.
 
 mod lineage;
+mod passwords;
 mod seat;
 
 pub use self::lineage::Lineage;
+pub use self::passwords::{Passwords, Secret};
 pub use self::seat::Seat;
 use crate::id::{Epoch, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
@@ -21,6 +23,10 @@ pub struct HardState {
     pub is_trusted: bool,
     /// Repairs of a diverged tree, since it last served for long without one.
     pub repairs: u32,
+    /// A quorum has found that the tree of a leader before this epoch was wrong, and so are the
+    /// digests in its txns.
+    pub overruled_before: Epoch,
+    pub passwords: Passwords,
     /// Absent until a server has run on this store.
     pub seat: Option<Seat>,
 }
@@ -71,6 +77,11 @@ impl HardState {
         self.doubt == Some(Doubt::Damaged)
     }
 
+    /// Whether a mismatch says anything about this member's own tree.
+    pub fn counts(&self, mismatch: &Mismatch) -> bool {
+        mismatch.zxid.epoch() >= self.overruled_before
+    }
+
     /// For a new store that holds this one's history through a txn.
     pub fn restored(&self, through: Zxid) -> HardState {
         let through = match self.doubt {
@@ -80,6 +91,7 @@ impl HardState {
         HardState {
             lineage: self.lineage.clone(),
             doubt: Some(Doubt::Restored { through }),
+            passwords: self.passwords,
             ..HardState::default()
         }
     }
@@ -109,6 +121,7 @@ impl HardState {
         self.lineage.encode(out);
         Doubt::encode(self.doubt, out);
         out.bool(self.is_trusted).u32(self.repairs);
+        self.passwords.encode(out.u32(self.overruled_before.0));
         out.bool(self.seat.is_some());
         self.seat.iter().for_each(|seat| seat.encode(out));
     }
@@ -121,6 +134,8 @@ impl HardState {
             doubt: Doubt::decode(input)?,
             is_trusted: input.bool()?,
             repairs: input.u32()?,
+            overruled_before: Epoch(input.u32()?),
+            passwords: Passwords::decode(input)?,
             seat: input.bool()?.then(|| Seat::decode(input)).transpose()?,
         })
     }

@@ -1,6 +1,6 @@
 //! Committed txns change the tree, then fire watches, then answer their client.
 
-use super::client::{Phase, Queued, Slot};
+use super::client::{Join, Phase, Queued, Slot};
 use super::clients::Clients;
 use super::load::Load;
 use super::{Core, Processor};
@@ -13,7 +13,7 @@ use crate::time::warn_throttled;
 use crate::tree::{Meta, Node, NodeId};
 use crate::txn::{self, Change, Multi, Txn, Txns};
 use crate::watch::Watches;
-use crate::wire::codes::{Code, EventKind, op};
+use crate::wire::codes::{Code, EventKind, op, xid};
 use crate::wire::jute::Writer;
 use crate::wire::records::{AclList, Stat};
 use crate::wire::reply;
@@ -101,8 +101,10 @@ impl Processor {
         let closes = matches!(txn.change, Change::CloseSession { .. });
         // No write that is held was sent to a later leader.
         let is_later = (core.hold.as_ref()).is_some_and(|hold| zxid.epoch() > hold.epoch);
+        let is_move = txn.header.cxid == xid::NO_OP && matches!(txn.change, Change::Error(_));
         let is_answer = |slot: &Slot| {
             !is_later
+                && !is_move
                 && matches!(slot.request, Queued::Write { cxid, .. } if cxid == txn.header.cxid)
         };
         let (is_own, is_moved) = (
@@ -110,12 +112,27 @@ impl Processor {
             has_moved(&txn.change),
         );
         let before = client.pipeline.len();
-        match (client.phase, txn.change) {
-            (Phase::Joining { .. }, Change::CreateSession { .. }) => {
-                return self.joining.push_back((zxid, client.conn));
+        if let Phase::Joining { step, .. } = &mut client.phase {
+            match (*step, txn.change) {
+                (Join::Creating, Change::CreateSession { .. }) => {
+                    self.joining.push_back((zxid, client.conn))
+                }
+                (Join::Moving, _) if is_move && !is_moved => {
+                    *step = Join::Moved;
+                    self.joining.push_back((zxid, client.conn))
+                }
+                // The id is taken, or the session has moved on already. The client will try again.
+                (Join::Creating, _) => clients.close_session(txn.header.session),
+                (Join::Moving | Join::Moved, _) if is_move => {
+                    clients.close_session(txn.header.session)
+                }
+                // A handshake that is waiting will be told if its session has gone.
+                _ => {}
             }
-            // A handshake that is waiting will be told if its session has gone.
-            (Phase::Joining { .. } | Phase::Done, _) | (_, Change::CreateSession { .. }) => return,
+            return;
+        }
+        match (client.phase, txn.change) {
+            (Phase::Done, _) | (_, Change::CreateSession { .. }) => return,
             // As in ZooKeeper, the client is left to find its session's new home by itself. That
             // home applies this txn too, and has no such request.
             _ if is_moved && !is_own && client.held.is_none() => return,

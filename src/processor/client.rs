@@ -40,9 +40,10 @@ pub struct Client {
     pub queued_syncs: usize,
     pub outbox: Outbox,
     pub held: Option<Box<Held>>,
-    /// After a SNAP, which may hide that its session has moved, it may not write until it has been
-    /// heard from for a whole timeout. This is when it was first heard, or `MAX` before that.
-    pub doubted_since: Option<Duration>,
+    /// Its session may have moved without this member seeing a txn for that, so it may not write.
+    pub may_have_moved: bool,
+    /// When its client last showed that it is alive and has the handshake's reply.
+    pub heard_at: Option<Duration>,
     pub activity: Activity,
     pub opened_ms: i64,
     /// Whether the connection is in the queue for a turn.
@@ -60,13 +61,27 @@ pub enum Phase {
     /// The handshake awaits a commit. `read_only` is the byte that its reply must have or lack.
     Joining {
         read_only: Option<bool>,
-        is_new: bool,
+        step: Join,
     },
     Open,
     /// The client has closed its session, and nothing after that request counts.
     Leaving,
     /// To be closed once what is in the outbox is sent.
     Done,
+}
+
+/// How far a handshake has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Join {
+    /// A new session. A global one waits for its txn.
+    Creating,
+    /// A wrong password. It waits for a sync, since the ensemble's passwords may just have changed.
+    Refusing,
+    /// It waits for the leader's verdict, and for the txns that the last connection may have sent.
+    Resuming,
+    /// It waits for the txn that tells every member of the move.
+    Moving,
+    Moved,
 }
 
 /// A connection that waits for its member to have a leader again.
@@ -115,14 +130,6 @@ pub enum Queued {
 }
 
 impl Client {
-    #[inline]
-    pub fn note_heard(&mut self, now: Duration) {
-        if let Some(since) = self.doubted_since {
-            let since = since.min(now);
-            self.doubted_since = (now - since < self.timeout).then_some(since);
-        }
-    }
-
     pub fn writes_in_flight(&self) -> usize {
         self.pipeline.len() - self.queued_reads - self.queued_syncs
     }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::client::Phase;
+use super::client::{Join, Phase};
 use super::{Core, Processor};
 use crate::id::{ConnId, SessionId, Zxid};
 use crate::metrics::{Answered, Mode};
-use crate::session::{self, Owner};
+use crate::session::Owner;
 use crate::wire::codes::op;
 use crate::wire::handshake::{ConnectReply, ConnectRequest};
 use crate::wire::jute::Reader;
+use crate::wire::quorum::Forwarded;
 
 impl Processor {
     /// Handles a connection's first frame, if it has come.
@@ -51,48 +52,51 @@ impl Processor {
             return core.refuse(client, queues, format_args!("{why}"));
         }
         let is_new = request.session == SessionId::NONE;
-        let session = if is_new {
-            core.session_ids.next()
-        } else {
-            request.session
+        let is_live = |id| core.state.sessions.contains_key(&id) || core.local_sessions.is_live(id);
+        let (session, step) = match request.password.unwrap_or_default() {
+            _ if is_new => (core.session_ids.next(is_live), Join::Creating),
+            password if core.passwords.accepts(request.session, password) => {
+                (request.session, Join::Resuming)
+            }
+            _ => (SessionId::NONE, Join::Refusing),
         };
-        let is_proven = is_new || request.password == Some(&session::password(session));
         let read_only = request.read_only.map(|_| core.mode == Some(Mode::ReadOnly));
-        (client.phase, client.timeout) = (Phase::Joining { read_only, is_new }, timeout);
-        client.session = if is_proven { session } else { SessionId::NONE };
-        client.is_local = if is_new {
-            core.zab.ensemble().local_sessions
-        } else {
-            core.local_sessions.is_live(client.session)
+        client.phase = Phase::Joining { read_only, step };
+        (client.session, client.timeout) = (session, timeout);
+        if step == Join::Refusing {
+            return match core.is_connected() {
+                true => core.zab.sync(conn, Forwarded::sync()),
+                false => self.joining.push_back((Zxid::ZERO, conn)),
+            };
+        }
+        if is_new || request.password == Some(&core.passwords.issue(session)) {
+            client.heard_at = Some(core.now.elapsed);
+        }
+        client.is_local = match is_new {
+            true => core.zab.ensemble().local_sessions,
+            false => core.local_sessions.is_live(session),
         };
-
-        // A resumed session waits for the txns in flight: its last connection may have sent some.
-        let mut wait_for = Some(if core.is_connected() {
-            core.zab.journal().last
-        } else {
-            Zxid::ZERO
-        });
         if client.is_local {
             core.local_sessions
                 .track(session, timeout, Owner::Here, core.now);
+            // Its last connection may have sent writes that are still in flight.
+            let in_flight = match core.is_connected() {
+                true => core.zab.journal().last,
+                false => Zxid::ZERO,
+            };
+            self.joining.push_back((in_flight, conn));
         } else if is_new {
             core.submit_session(session, timeout.as_millis() as i32);
-            wait_for = None;
-        } else if is_proven {
+        } else {
             if core.zab.leads() {
                 core.expiry
                     .renew(session, timeout, Some(Owner::Here), core.now);
             }
             core.zab.revalidate(session, timeout);
             *self.revalidations.entry(session).or_default() += 1;
-            wait_for = None;
         }
-        // As in ZooKeeper, even a wrong password displaces the session's older connection.
         self.clients.close_session(session);
-        if is_proven {
-            self.clients.by_session.insert(session, conn);
-        }
-        self.joining.extend(wait_for.map(|zxid| (zxid, conn)));
+        self.clients.by_session.insert(session, conn);
     }
 
     /// The leader has said whether a session may resume here.
@@ -122,33 +126,47 @@ impl Processor {
     /// Answers the handshakes whose wait is over.
     pub(super) fn finish_joins(&mut self) {
         let core = &mut self.core;
-        while let Some((_, conn)) = self
+        while let Some((after, conn)) = self
             .joining
             .pop_front_if(|(after, _)| *after <= core.state.zxid)
         {
             let Some(client) = self.clients.all.get_mut(&conn) else {
                 continue;
             };
-            let Phase::Joining { read_only, is_new } = client.phase else {
+            let Phase::Joining { read_only, step } = client.phase else {
                 continue;
             };
-            client.handshake = Default::default();
             let (session, timeout) = (client.session, client.timeout);
-            let reply = if client.is_local || core.state.sessions.contains_key(&session) {
+            let is_global = core.state.sessions.contains_key(&session);
+            // The txn closes the session's older connection on any member, whatever elections come.
+            if step == Join::Resuming && is_global && core.mode != Some(Mode::Standalone) {
+                if !core.zab.has_room() {
+                    return self.joining.push_front((after, conn));
+                }
+                let step = Join::Moving;
+                client.phase = Phase::Joining { read_only, step };
+                core.submit_no_op(session);
+                continue;
+            }
+            client.handshake = Default::default();
+            let reply = if client.is_local || is_global {
                 client.phase = Phase::Open;
-                // The client could not ping while it waited.
-                core.touch(client);
+                // The client could not ping while it waited. But a touch also says that the client
+                // has its password, which this reply may be the first to bring.
+                if client.heard_at.is_some() {
+                    core.touch(client);
+                }
                 self.clients.queues.schedule(client);
                 ConnectReply {
                     timeout,
                     session,
-                    password: session::password(session),
+                    password: core.passwords.issue(session),
                 }
             } else {
                 self.clients.queues.close(client);
                 // It expired while this member stood still. Its client never had it, and may ask
                 // again, whereas one that is told of an expiry gives up.
-                if is_new {
+                if step == Join::Creating {
                     continue;
                 }
                 ConnectReply::EXPIRED

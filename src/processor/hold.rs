@@ -103,6 +103,8 @@ impl Processor {
                         requests: VecDeque::new(),
                     }));
                     client.outbox.progress_at = core.now.elapsed;
+                    // ZooKeeper's members make no txn when a session moves.
+                    client.may_have_moved |= core.follows_zookeeper && !client.is_local;
                     queues.schedule(client);
                 }
                 _ => queues.close(client),
@@ -119,8 +121,8 @@ impl Processor {
     pub(super) fn touch_held(&mut self) {
         let core = &mut self.core;
         for client in self.clients.all.values().filter(|it| it.held.is_some()) {
-            let answered_at = client.activity.last.map_or(Duration::ZERO, |last| last.at);
-            if !client.is_local && answered_at + client.timeout > core.now.elapsed {
+            let is_recent = |at| at + client.timeout > core.now.elapsed;
+            if !client.is_local && client.heard_at.is_some_and(is_recent) {
                 core.zab.touch(client.session, client.timeout);
             }
         }
@@ -171,7 +173,7 @@ impl Processor {
             {
                 return queues.close(client);
             }
-            client.doubted_since = Some(Duration::MAX);
+            client.may_have_moved = true;
             for (path, modes) in watched {
                 let [was, is] = [old, state].map(|it| it.tree.find(&path).map(|id| &it.tree[id]));
                 for mode in [Modes::DATA, Modes::CHILD]
@@ -204,10 +206,13 @@ impl Processor {
             .next()
             .map(|(zxid, _)| zxid.epoch());
         let are_unanswered_void = first_open.unwrap_or(core.zab.epoch()) > hold.epoch;
+        let may_have_missed_zookeeper =
+            core.zab.hard_state().lineage.is_open() && core.zab.epoch().0 > hold.epoch.0 + 1;
         self.clients.each_in_order(|client, queues| {
             if client.held.is_none() {
                 return;
             }
+            client.may_have_moved |= may_have_missed_zookeeper && !client.is_local;
             let (writes, counts) = (client.writes_in_flight(), &mut core.metrics.counts);
             let is_live = client.is_local || core.state.sessions.contains_key(&client.session);
             if !is_live || (writes > 0 && !are_unanswered_void) {

@@ -46,7 +46,7 @@ use crate::config::Config;
 use crate::id::{ConnId, SessionId, Zxid};
 use crate::limits::{IN_FLIGHT_BYTES_MAX, PASS_WORK_MAX, TURN_WORK_MAX, WORK_BYTES};
 use crate::metrics::{Metrics, Mode, Scrubbed};
-use crate::session::{Expiry, SessionIds};
+use crate::session::{Expiry, PasswordCheck, SessionIds};
 use crate::state::State;
 use crate::store::keeper::{Part, Report};
 use crate::store::log::Durable;
@@ -56,7 +56,7 @@ use crate::transport::{Inbound, LinkEvent};
 use crate::watch::Watches;
 use crate::wire::records::Stat;
 pub use crate::zab::Effect;
-use crate::zab::Zab;
+use crate::zab::{RequestKind, Zab};
 
 pub enum Input {
     Client(ConnId, Inbound),
@@ -133,7 +133,13 @@ struct Core {
     pending: Pending,
     expiry: Expiry,
     local_sessions: Expiry,
+    /// A tick has passed since this time, so whatever clients had sent by then has been read.
+    sockets_read_through: Duration,
     session_ids: SessionIds,
+    passwords: PasswordCheck,
+    passwords_followed_at: Duration,
+    /// Of the leader under which this member last served.
+    follows_zookeeper: bool,
     closing: VecDeque<Closing>,
     reaper: Reaper,
     sasl: Option<crate::sasl::Server>,
@@ -162,12 +168,18 @@ impl Core {
     }
 
     /// The client has shown that it is alive.
-    fn touch(&mut self, client: &Client) {
-        match client.phase {
-            Phase::Open if client.is_local => self.local_sessions.touch(client.session, self.now),
-            Phase::Open if self.zab.leads() => self.expiry.touch(client.session, self.now),
-            Phase::Open => self.zab.touch(client.session, client.timeout),
-            _ => {}
+    fn touch(&mut self, client: &mut Client) {
+        if client.phase != Phase::Open {
+            return;
+        }
+        client.heard_at = Some(self.now.elapsed);
+        self.passwords.note_current(client.session);
+        if client.is_local {
+            self.local_sessions.touch(client.session, self.now)
+        } else if self.zab.leads() {
+            self.expiry.touch(client.session, self.now)
+        } else {
+            self.zab.touch(client.session, client.timeout)
         }
     }
 }
@@ -187,6 +199,10 @@ impl Processor {
             now,
             watches: Watches::default(),
             session_ids: SessionIds::new(zab.id(), now),
+            sockets_read_through: now.elapsed,
+            passwords: PasswordCheck::default(),
+            passwords_followed_at: now.elapsed,
+            follows_zookeeper: false,
             zab,
             mode: None,
             hold: None,
@@ -296,10 +312,28 @@ impl Processor {
         let mut work = 0;
         while work < PASS_WORK_MAX
             && !self.core.holds_back_learners()
-            && let Some((learner, request)) = self.core.zab.next_request()
+            && let Some(request) = self.core.zab.next_request()
         {
-            self.core.propose_forwarded(learner, &request);
-            work += 1 + request.body.len() / WORK_BYTES;
+            let (core, learner, is_zookeeper) =
+                (&mut self.core, request.learner, request.is_zookeeper);
+            work += 1;
+            match request.kind {
+                RequestKind::Write(write) => {
+                    core.propose_forwarded(learner, is_zookeeper, &write);
+                    work += write.body.len() / WORK_BYTES;
+                }
+                RequestKind::Resume {
+                    link,
+                    session,
+                    timeout,
+                } => {
+                    let valid = core.resume_on(learner, is_zookeeper, session, timeout);
+                    core.zab.revalidated(link, session, valid);
+                    if valid {
+                        self.clients.close_session(session);
+                    }
+                }
+            }
         }
         work >= PASS_WORK_MAX
     }
@@ -339,8 +373,11 @@ impl Processor {
             Input::Query(ticket, query) => self.take_query(ticket, *query),
             Input::Answer(conn, text) => self.answer_word(conn, text),
             Input::Tick => {
-                core.reap(now.elapsed - std::mem::replace(&mut self.ticked_at, now.elapsed));
-                while let Some(session) = core.local_sessions.pop_expired(now) {
+                let last_tick = std::mem::replace(&mut self.ticked_at, now.elapsed);
+                core.sockets_read_through = last_tick;
+                core.reap(now.elapsed - last_tick);
+                core.settle_passwords();
+                while let Some(session) = core.local_sessions.pop_expired(now, |_| last_tick) {
                     core.metrics.counts.sessions_expired += 1;
                     self.clients.close_session(session);
                 }
@@ -363,7 +400,6 @@ impl Processor {
             (Inbound::Secured(subject), Some(client)) => core.certify(client, subject),
             (Inbound::Frames(frames), Some(client)) => {
                 core.touch(client);
-                client.note_heard(now.elapsed);
                 core.metrics.counts.bytes_received += frames.len() as u64;
                 client.backlog.push_back((frames, now.elapsed));
                 self.clients.queues.schedule(client);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::client::Phase;
 use super::pending::Pending;
 use super::{Audit, Processor};
 use crate::metrics::Mode;
@@ -25,25 +26,39 @@ impl Processor {
                     self.apply_committed();
                     self.finish_sync(conn);
                 }
-                Event::Touched(session, timeout) => core.expiry.renew(session, timeout, None, now),
-                Event::Revalidate {
-                    link,
-                    learner,
+                Event::Touched {
                     session,
                     timeout,
+                    has_current_password,
                 } => {
-                    core.expiry
-                        .renew(session, timeout, Some(Owner::Learner(learner)), now);
-                    // One whose close is only proposed still exists: that close may never commit.
-                    let valid =
-                        core.expiry.is_live(session) || core.state.sessions.contains_key(&session);
-                    core.zab.revalidated(link, session, valid);
-                    if valid {
-                        self.clients.close_session(session);
+                    core.expiry.renew(session, timeout, None, now);
+                    if has_current_password {
+                        core.passwords.note_current(session);
                     }
                 }
+                Event::LearnerLost(learner) => core.expiry.extend_for(learner, now),
                 Event::Revalidated { session, valid } => self.revalidated(session, valid),
             }
+        }
+        let core = &self.core;
+        if core.is_connected() && *core.passwords.passwords() != core.zab.hard_state().passwords {
+            self.apply_committed();
+            self.follow_passwords();
+        }
+    }
+
+    fn follow_passwords(&mut self) {
+        let core = &mut self.core;
+        let (global, local) = (core.state.sessions.keys(), core.local_sessions.sessions());
+        let passwords = core.zab.hard_state().passwords;
+        core.passwords_followed_at = core.now.elapsed;
+        if core.passwords.follow(passwords, global.copied(), local) {
+            if !self.clients.by_session.is_empty() {
+                tracing::info!("session passwords change, so every client must connect again");
+            }
+            core.expiry.touch_all(core.now);
+            core.local_sessions.touch_all(core.now);
+            (self.clients).close_all(|client| !matches!(client.phase, Phase::Greeting { .. }));
         }
     }
 
@@ -77,8 +92,7 @@ impl Processor {
             let gap = core.now.elapsed - since;
             core.metrics.unavailable_ms.record(gap.as_millis() as u64);
         }
-        core.session_ids
-            .skip_past(core.state.sessions.keys().copied());
+        core.follows_zookeeper = core.zab.follows_zookeeper();
         if core.zab.leads() {
             core.pending = Pending::new(&core.state.tree);
             // Nobody knows how long each has been silent, so each gets its whole timeout.
@@ -90,6 +104,7 @@ impl Processor {
         core.audit.iter_mut().for_each(Audit::confirm);
         // A tree that a quorum has shown to be right stays.
         core.has_diverged &= core.mode == Some(Mode::Standalone);
+        self.follow_passwords();
         self.end_hold();
     }
 

@@ -104,14 +104,14 @@ impl Processor {
 
     /// The connection's oldest sync is confirmed, and all that was committed by then is applied.
     pub(super) fn finish_sync(&mut self, conn: ConnId) {
-        let Some(client) = self
-            .clients
-            .all
-            .get_mut(&conn)
-            .filter(|client| client.phase == Phase::Open)
-        else {
+        let Some(client) = self.clients.all.get_mut(&conn) else {
             return;
         };
+        match client.phase {
+            Phase::Open => {}
+            Phase::Joining { .. } => return self.joining.push_back((Zxid::ZERO, conn)),
+            _ => return,
+        }
         let (core, queues, before) = (
             &mut self.core,
             &mut self.clients.queues,
@@ -239,8 +239,8 @@ impl Core {
     /// Why a write ends its connection instead of becoming a txn.
     #[inline]
     fn bars_write(&self, client: &Client, update: &Update<'_>) -> Option<&'static str> {
-        if client.doubted_since.is_some() {
-            Some("it writes after a SNAP, which may hide that its session has moved")
+        if client.may_have_moved {
+            Some("it writes after an election in which its session may have moved unseen")
         } else if self.zab.is_disk_full() && !update.only_removes() {
             Some("the disk is full, and its write is not a delete; free some space")
         } else {

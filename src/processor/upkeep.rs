@@ -9,10 +9,10 @@ use super::writes::Origin;
 use crate::config::Config;
 use crate::id::{SessionId, Zxid};
 use crate::limits::{PASS_WORK_MAX, txn_bytes_max};
-use crate::path;
 use crate::time::Now;
 use crate::tree::{Meta, NodeId, Owner, Tree};
 use crate::txn::Txn;
+use crate::{path, session};
 
 /// A path's length, and the type and length of the multi entry around it.
 const DELETE_OVERHEAD_BYTES: usize = 12;
@@ -112,7 +112,7 @@ impl Core {
                 .pop_front_if(|closing| closing.after <= self.state.zxid)
             {
                 Some(closing) => (closing.origin, closing.is_forwarded),
-                None => match self.expiry.pop_expired(self.now) {
+                None => match self.pop_expired() {
                     Some(session) => {
                         tracing::debug!("session {session} has expired");
                         self.metrics.counts.sessions_expired += 1;
@@ -130,6 +130,37 @@ impl Core {
             self.close_session(origin, is_forwarded);
         }
         false
+    }
+
+    /// A session expires only once its member has had the chance to report it since its deadline.
+    /// The leader itself may have been the one that stood still.
+    fn pop_expired(&mut self) -> Option<SessionId> {
+        self.expiry.pop_expired(self.now, |owner| {
+            self.sockets_read_through.min(match owner {
+                session::Owner::Here => Duration::MAX,
+                session::Owner::Learner(id) => self.zab.reported_through(Some(id)),
+                session::Owner::Unclaimed => self.zab.reported_through(None),
+            })
+        })
+    }
+
+    /// Ends a change of passwords once every client has its new one.
+    pub(super) fn settle_passwords(&mut self) {
+        if !self.passwords.passwords().are_changing() || !self.can_propose() {
+            return;
+        }
+        // A client that is silent for one timeout has expired. One that goes on shaking hands and
+        // says nothing else must not keep the change open.
+        let is_overdue =
+            self.now.elapsed > self.passwords_followed_at + 2 * self.config.session_timeout_max;
+        let is_open = |session| self.state.sessions.contains_key(&session);
+        if is_overdue || !self.passwords.awaits(is_open) {
+            match self.passwords.passwords().secret_in_use() {
+                Some(_) => tracing::info!("every session has a secret password"),
+                None => tracing::info!("every session has a password that ZooKeeper accepts"),
+            }
+            self.zab.settle_passwords();
+        }
     }
 
     pub(super) fn reap(&mut self, since_last_tick: Duration) {

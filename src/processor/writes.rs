@@ -1,5 +1,7 @@
 //! Where a write goes: into a txn on a leader, and to the leader from anywhere else.
 
+use std::time::Duration;
+
 use super::Core;
 use super::prepare::{Author, Prepare};
 use crate::acl::Identities;
@@ -7,7 +9,7 @@ use crate::id::{ServerId, SessionId};
 use crate::session::Owner;
 use crate::time::warn_throttled;
 use crate::txn::TxnHeader;
-use crate::wire::codes::{Code, op};
+use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::Reader;
 use crate::wire::quorum::{Forwarded, ToLeader};
 use crate::wire::request::Update;
@@ -92,6 +94,23 @@ impl Core {
         }
     }
 
+    /// Asks for a txn of this session that changes nothing.
+    pub(super) fn submit_no_op(&mut self, session: SessionId) {
+        match self.zab.leads() {
+            true => self.propose_no_op(session, Owner::Here),
+            false => (self.zab).tell_leader(ToLeader::Request(Forwarded::no_op(session))),
+        }
+    }
+
+    /// The txn is the one that [`Forwarded::no_op`] would become.
+    fn propose_no_op(&mut self, session: SessionId, owner: Owner) {
+        let code = self.expiry.claim(session, owner).err();
+        let cxid = xid::NO_OP;
+        self.propose(Origin { session, cxid }, |prepare| {
+            prepare.fail(code.unwrap_or(Code::NO_NODE))
+        });
+    }
+
     fn forward(
         &mut self,
         Origin { session, cxid }: Origin,
@@ -108,11 +127,30 @@ impl Core {
         }));
     }
 
+    /// Decides whether a session may resume on a learner, and returns that.
+    pub(super) fn resume_on(
+        &mut self,
+        learner: ServerId,
+        is_zookeeper: bool,
+        session: SessionId,
+        timeout: Duration,
+    ) -> bool {
+        let owner = Owner::Learner(learner);
+        self.expiry.renew(session, timeout, Some(owner), self.now);
+        // Any other learner asks for the txn of the move itself.
+        if is_zookeeper && self.expiry.is_live(session) {
+            self.propose_no_op(session, owner);
+        }
+        // One whose close is only proposed still exists: that close may never commit.
+        self.expiry.is_live(session) || self.state.sessions.contains_key(&session)
+    }
+
     /// Proposes what a learner has forwarded. Only a txn can answer it, so even
     /// a malformed request becomes one.
     pub(super) fn propose_forwarded(
         &mut self,
         learner: ServerId,
+        is_zookeeper: bool,
         request: &Forwarded<bytes::Bytes>,
     ) {
         let (origin, owner) = (
@@ -126,6 +164,10 @@ impl Core {
             && let Ok(timeout_ms) = Reader::new(&request.body).int()
         {
             return self.propose_session(origin, timeout_ms, owner);
+        }
+        // ZooKeeper forgets a session when its close has a txn, even if that txn is an error.
+        if request.op == op::CLOSE_SESSION && is_zookeeper && self.expiry.is_live(origin.session) {
+            return self.close_session(origin, true);
         }
         let fits = request.body.len() <= self.config.frame_bytes_max;
         let update = Update::decode(request.op, &request.body)
@@ -142,7 +184,12 @@ impl Core {
     }
 
     fn propose_session(&mut self, origin: Origin, timeout_ms: i32, owner: Owner) {
-        let timeout = std::time::Duration::from_millis(timeout_ms.max(0) as u64);
+        // This error makes a learner close the connection without a word, so its client asks again.
+        if self.expiry.is_live(origin.session) || self.state.sessions.contains_key(&origin.session)
+        {
+            return self.propose(origin, |prepare| prepare.fail(Code::SESSION_MOVED));
+        }
+        let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
         self.expiry.track(origin.session, timeout, owner, self.now);
         self.propose(origin, |prepare| prepare.create_session(timeout_ms));
     }
@@ -164,6 +211,10 @@ impl Core {
             global_session: global,
         };
         match update {
+            // Any other result could pass for that of a write with the same xid on the new connection.
+            _ if global == Err(Code::SESSION_MOVED) => {
+                self.propose(origin, |prepare| prepare.fail(Code::SESSION_MOVED))
+            }
             // Its close is under way already. Java needs a txn for each request that it forwards.
             Update::CloseSession
                 if global == Err(Code::SESSION_EXPIRED)

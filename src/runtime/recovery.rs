@@ -6,7 +6,7 @@ use super::ServeError;
 use super::files::Files;
 use super::read_ahead::ReadAhead;
 use crate::config::Config;
-use crate::hard_state::{Doubt, Seat};
+use crate::hard_state::{Doubt, Seat, Secret};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::store::recovery::{NewStore, Recovered};
 use crate::store::{Disk, Layout, StoreError, repair};
@@ -43,12 +43,15 @@ pub(super) fn recover(config: &Config, layout: &Layout) -> Result<(Recovered, St
         mismatch: recovered.mismatch,
         is_vouched_for: take_initialize(config).map_err(StoreError::from)?,
         seed: rand::random(),
+        fresh_secret: Secret(rand::random()),
     };
     // A crash may have come before the doubt was saved.
     let was_member = matches!(start.hard_state.seat, Some(Seat::Member { .. }));
     let mismatch = match start.hard_state.doubt {
         Some(Doubt::Diverged(mismatch)) => Some(mismatch),
-        _ => start.mismatch.filter(|_| was_member && config.txn_digests),
+        _ => start
+            .mismatch
+            .filter(|it| was_member && config.txn_digests && start.hard_state.counts(it)),
     };
     if let Some(mismatch) = mismatch.filter(|_| config.ensemble.is_none() && !start.is_vouched_for)
     {

@@ -117,6 +117,11 @@ impl<'a> Stored<'a> {
         self.manifest.hard_state.epochs()
     }
 
+    /// Whether a client may hold a session password that ZooKeeper would refuse.
+    pub fn has_secret_passwords(&self) -> bool {
+        self.manifest.hard_state.passwords.may_be_secret()
+    }
+
     pub fn is_backup(&self) -> bool {
         self.manifest.origin == Origin::Backup
     }

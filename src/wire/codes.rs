@@ -40,6 +40,9 @@ pub mod op {
 pub mod xid {
     pub const EVENT: i32 = -1;
     pub const PING: i32 = -2;
+    /// The cxid of a txn that a server asks for in order to change nothing. A client cannot use it,
+    /// since it would take the reply for an event.
+    pub const NO_OP: i32 = EVENT;
 }
 
 /// An error as a reply carries it. The set is open, since a stored txn may hold any number.

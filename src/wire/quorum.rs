@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::codes::{op, xid};
 use super::jute::{DecodeError, Decoded, Reader, Writer};
 use crate::id::{Epoch, ServerId, SessionId, Zxid};
 
@@ -37,7 +38,7 @@ mod kind {
 pub enum ToLearner<'a> {
     /// With the leader's claim, in trailing bytes that ZooKeeper neither sends nor reads.
     LeaderInfo(Epoch, &'a [u8]),
-    /// The leader's claim again: before a sync, and whenever its lineage changes.
+    /// The leader's claim again, and then the passwords: before a sync, and whenever either changes.
     Claim(&'a [u8]),
     Diff(Zxid),
     Trunc(Zxid),
@@ -102,6 +103,29 @@ pub struct Forwarded<B> {
     pub body: B,
     /// An encoded list of scheme and id.
     pub identities: B,
+}
+
+impl Forwarded<&'static [u8]> {
+    /// A write that every leader, ZooKeeper included, turns into an error txn: it deletes `/./.`,
+    /// whose parent cannot exist.
+    pub fn no_op(session: SessionId) -> Self {
+        Forwarded {
+            session,
+            cxid: xid::NO_OP,
+            op: op::DELETE,
+            body: b"\0\0\0\x04/./.\xff\xff\xff\xff",
+            identities: &[0xff; 4],
+        }
+    }
+
+    /// A sync that the server asks for itself.
+    pub fn sync() -> Self {
+        Forwarded {
+            op: op::SYNC,
+            body: b"\0\0\0\x01/",
+            ..Forwarded::no_op(SessionId::NONE)
+        }
+    }
 }
 
 struct Packet<'a> {

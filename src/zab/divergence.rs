@@ -27,7 +27,7 @@ impl Member {
     pub fn diverge(&mut self, mismatch: Mismatch) -> bool {
         // Nobody could repair a member that is a quorum by itself.
         let is_news = !self.is_diverged()
-            && mismatch.zxid > self.digests_after
+            && self.hard.counts(&mismatch)
             && !self.is_quorum(|id| id == self.id);
         if is_news {
             tracing::error!(

@@ -11,7 +11,7 @@ use super::restore::Restoring;
 use super::trouble::LOG_GAP;
 use super::{Effect, Event};
 use crate::config::{Address, Ensemble, Membership};
-use crate::hard_state::HardState;
+use crate::hard_state::{HardState, Secret};
 use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::metrics::SyncCounts;
 use crate::state::State;
@@ -36,10 +36,11 @@ pub struct Member {
     /// As it is, or is about to be, in the manifest.
     pub hard: HardState,
     pub history_ids: SmallRng,
+    /// It becomes the secret for session passwords if this member leads and there is none.
+    pub fresh_secret: Secret,
+    pub wants_public_passwords: bool,
     /// The last txn in the tree, and the last of them that is a write.
     pub applied: (Zxid, Zxid),
-    /// Earlier txns may carry the digests of a leader whose tree was wrong.
-    pub digests_after: Zxid,
     pub repaired_at: Duration,
     pub round: i64,
     pub vote: Vote,

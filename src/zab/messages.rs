@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use crate::config::{self, Address, Membership};
 use crate::id::{ConnId, ServerId, SessionId};
 use crate::state::State;
 use crate::store::keeper::{Request, Rewrite};
 use crate::transport::Outbound;
 use crate::txn::Txns;
+use crate::wire::quorum::Forwarded;
 
 /// What ZAB and the processor leave for other roles to carry out.
 pub enum Effect {
@@ -46,17 +49,35 @@ pub enum Event {
     Restored(Box<State>),
     Synced(ConnId),
     /// On a leader: a learner has heard from a session.
-    Touched(SessionId, Duration),
-    /// On a leader: a session wants to resume on the learner behind `link`.
-    Revalidate {
-        link: ConnId,
-        learner: ServerId,
+    Touched {
         session: SessionId,
         timeout: Duration,
+        /// Whether its connection is known to be newer than the last change of passwords.
+        has_current_password: bool,
     },
-    /// The leader's answer to that. To a leader's own client it says only that it still leads.
+    /// On a leader: a learner's link has broken, perhaps with a report of sessions on it.
+    LearnerLost(ServerId),
+    /// Whether a session may resume here. To a leader's own client it says only that it still leads.
     Revalidated {
         session: SessionId,
         valid: bool,
+    },
+}
+
+/// What a learner asks of its leader for a client. The leader has room for a txn when it gets one.
+pub struct LearnerRequest {
+    pub learner: ServerId,
+    /// Whether the learner has made no claim, as ZooKeeper and releases of format 1 do not.
+    pub is_zookeeper: bool,
+    pub kind: RequestKind,
+}
+
+pub enum RequestKind {
+    Write(Forwarded<Bytes>),
+    /// To be answered with [`super::Zab::revalidated`].
+    Resume {
+        link: ConnId,
+        session: SessionId,
+        timeout: Duration,
     },
 }

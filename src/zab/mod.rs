@@ -32,7 +32,7 @@ use self::leader::Leader;
 use self::learner::Learner;
 use self::member::Member;
 use self::mesh::Mesh;
-pub use self::messages::{Effect, Event};
+pub use self::messages::{Effect, Event, LearnerRequest, RequestKind};
 pub use self::position::Position;
 pub use self::start::Start;
 use self::trouble::Outage;
@@ -174,6 +174,12 @@ impl Zab {
     #[cfg(test)]
     pub fn counts(&self) -> crate::metrics::SyncCounts {
         self.member.counts
+    }
+
+    /// Whether its next report to a leader will name this session.
+    #[cfg(test)]
+    pub fn will_report(&self, session: crate::id::SessionId) -> bool {
+        self.member.touched.contains_key(&session)
     }
 
     pub fn journal(&self) -> &Journal {

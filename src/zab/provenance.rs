@@ -37,7 +37,7 @@ impl Member {
             overruled_before: match self.is_diverged() {
                 // It leads only if a quorum has its tree.
                 true => hard.accepted_epoch,
-                false => self.digests_after.epoch(),
+                false => hard.overruled_before,
             },
             is_trusted: hard.is_trusted,
             was_alone: is_lone_data
@@ -56,8 +56,19 @@ impl Member {
 
     /// For the first packet on the quorum port, in either direction: its claim, then its list.
     pub fn introduction(&self) -> Vec<u8> {
+        #[cfg(test)]
+        if self.ensemble.imitates_zookeeper {
+            return Vec::new();
+        }
         let mut bytes = self.claim().encode();
         bytes.bytes(self.membership().text().as_bytes());
+        bytes
+    }
+
+    /// What a leader tells a learner that has made a claim: its own claim, then the passwords.
+    pub fn announcement(&self) -> Vec<u8> {
+        let mut bytes = self.claim().encode();
+        self.hard.passwords.encode(&mut bytes);
         bytes
     }
 
@@ -67,6 +78,10 @@ impl Member {
         peer: ServerId,
         bytes: &[u8],
     ) -> Decoded<Option<(Claim, Trust)>> {
+        #[cfg(test)]
+        if self.ensemble.imitates_zookeeper {
+            return Ok(None);
+        }
         let mut input = Reader::new(bytes);
         Ok(Claim::decode(&mut input)?.map(|theirs| {
             let list = input
@@ -119,7 +134,7 @@ impl Member {
         let epoch = self.hard.accepted_epoch;
         if self.is_diverged() {
             // Its tree was right, so the digests of the leaders before were not.
-            self.digests_after = Zxid::new(epoch, 0);
+            self.hard.overruled_before = epoch;
         }
         (self.hard.doubt, self.hard.is_trusted) = (None, false);
         self.save_epochs(epoch, epoch);

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::{Event, Role, Zab};
+use super::{Event, LearnerRequest, Role, Zab};
 use crate::config::Membership;
 use crate::id::{ConnId, ServerId, SessionId, Zxid};
 use crate::wire::codes::{Code, op};
@@ -48,10 +46,7 @@ impl Zab {
         match &mut self.role {
             Role::Looking(_) | Role::Retired => {}
             Role::Leading(leader) => leader.confirm(Event::Synced(conn)),
-            Role::Learning(learner) => {
-                learner.note_sync(conn);
-                learner.send(ToLeader::Request(request), &mut self.member);
-            }
+            Role::Learning(learner) => learner.sync(conn, request, &mut self.member),
         }
     }
 
@@ -71,7 +66,27 @@ impl Zab {
         self.member.touched.insert(session, timeout);
     }
 
-    pub fn next_request(&mut self) -> Option<(ServerId, Forwarded<Bytes>)> {
+    /// On a leader: the time up to which a learner, or else every learner, has reported its clients.
+    pub fn reported_through(&self, learner: Option<ServerId>) -> Duration {
+        match &self.role {
+            Role::Leading(leader) => leader.reported_through(learner),
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Whether its leader has made no claim, as ZooKeeper and releases of format 1 do not.
+    pub fn follows_zookeeper(&self) -> bool {
+        matches!(&self.role, Role::Learning(learner) if learner.follows_zookeeper)
+    }
+
+    /// On a leader: every client has a password of the kind in use.
+    pub fn settle_passwords(&mut self) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.set_passwords(self.member.hard.passwords.settled(), &mut self.member);
+        }
+    }
+
+    pub fn next_request(&mut self) -> Option<LearnerRequest> {
         match (&mut self.role, &self.leaving) {
             (Role::Leading(leader), None) => leader.next_request(&mut self.member),
             _ => None,

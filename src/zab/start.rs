@@ -6,7 +6,7 @@ use rand::rngs::SmallRng;
 use super::journal::Journal;
 use super::member::Member;
 use crate::config::{Config, Ensemble, Membership};
-use crate::hard_state::{Doubt, HardState, Mismatch, Seat};
+use crate::hard_state::{Doubt, HardState, Mismatch, Seat, Secret};
 use crate::id::{Epoch, ServerId, Zxid};
 use crate::limits::{HISTORY_BYTES, txn_bytes_max};
 use crate::metrics::SyncCounts;
@@ -28,6 +28,8 @@ pub struct Start {
     pub is_vouched_for: bool,
     /// For history ids, so it must be random.
     pub seed: u64,
+    /// For session passwords, so nobody may be able to guess it.
+    pub fresh_secret: Secret,
 }
 
 impl Member {
@@ -51,8 +53,9 @@ impl Member {
             now,
             hard: start.hard_state.clone(),
             history_ids: SmallRng::seed_from_u64(start.seed),
+            fresh_secret: start.fresh_secret,
+            wants_public_passwords: config.public_passwords,
             applied: (state.zxid, state.last_write()),
-            digests_after: Zxid::ZERO,
             repaired_at: now.elapsed,
             round: 0,
             vote: Vote::NONE,
@@ -89,7 +92,7 @@ impl Member {
         }
         if let Some(mismatch) = start
             .mismatch
-            .filter(|_| config.txn_digests && !start.is_vouched_for)
+            .filter(|it| config.txn_digests && !start.is_vouched_for && member.hard.counts(it))
             && !member.diverge(mismatch)
         {
             tracing::error!(
@@ -105,6 +108,13 @@ impl Member {
         let (at, highest) = (self.fork(), self.highest_epoch());
         let hard = &mut self.hard;
         (hard.doubt, hard.is_trusted) = (None, false);
+        hard.passwords = match self.wants_public_passwords {
+            true => hard.passwords.made_public(),
+            false => hard.passwords.made_secret(self.fresh_secret),
+        };
+        if at == Zxid::ZERO {
+            hard.passwords = hard.passwords.settled();
+        }
         let was_member = matches!(hard.seat, Some(Seat::Member { .. }));
         if was_member {
             tracing::warn!(

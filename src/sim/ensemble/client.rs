@@ -15,6 +15,8 @@ use crate::session::password;
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{Reader, Writer};
 
+type Password = [u8; 16];
+
 const HANDSHAKE_PATIENCE: Duration = ms(500);
 const REPLY_PATIENCE: Duration = ms(1300);
 const PIPELINE_MAX: usize = 12;
@@ -22,8 +24,15 @@ const PIPELINE_MAX: usize = 12;
 pub struct Client {
     index: usize,
     pub session: SessionId,
+    password: Password,
     link: Option<Link>,
+    /// An earlier connection of this session, which it has left without closing it.
+    abandoned: Option<SocketId>,
+    /// A handshake for its session with ZooKeeper's password, and what has come back so far.
+    guess: Option<(SocketId, Vec<u8>)>,
+    /// It starts again on each connection, as kazoo's does.
     xid: i32,
+    pub connections_made: usize,
     seen: Zxid,
     /// Each with the point in history from which it must fire.
     watches: BTreeMap<Key, Zxid>,
@@ -33,6 +42,7 @@ pub struct Client {
 }
 
 struct Link {
+    server: usize,
     socket: SocketId,
     dialed_at: Duration,
     sent_at: Duration,
@@ -59,13 +69,29 @@ impl Client {
         Client {
             index,
             session: SessionId::NONE,
+            password: Password::default(),
             link: None,
+            abandoned: None,
+            guess: None,
             xid: 0,
+            connections_made: 0,
             seen: Zxid::ZERO,
             watches: BTreeMap::new(),
             silent_until: Duration::ZERO,
             has_progressed: false,
         }
+    }
+
+    /// Where it is connected.
+    pub fn server(&self) -> Option<usize> {
+        self.link
+            .as_ref()
+            .filter(|it| it.is_open)
+            .map(|it| it.server)
+    }
+
+    pub fn has_public_password(&self) -> bool {
+        self.password == password(None, self.session)
     }
 
     pub fn act(&mut self, world: &mut Shared) {
@@ -91,6 +117,11 @@ impl Client {
         let is_closing =
             matches!(link.pending.back(), Some(sent) if matches!(sent.request, Request::Close));
         let is_waiting = (link.pending.front()).is_some_and(|sent| now > sent.at + TICK / 2);
+        let is_quiet = if is_calm {
+            self.has_progressed
+        } else {
+            world.plan.are_idle
+        };
         if is_overdue {
             self.hang_up(world);
         } else if !is_open || is_closing {
@@ -98,7 +129,7 @@ impl Client {
             if now > link.sent_at + TICK {
                 self.send(Request::Ping, world);
             }
-        } else if (is_calm && self.has_progressed) || (is_waiting && agenda.one_in(2)) {
+        } else if is_quiet || (is_waiting && agenda.one_in(2)) {
             self.send(Request::Ping, world);
         } else if is_calm {
             self.send(Request::Edit(vec![self.draw_edit(world)]), world);
@@ -113,13 +144,67 @@ impl Client {
             self.send(request, world);
         }
         match world.agenda.below(200) {
-            0..8 => {
+            0..4 => {
                 self.hang_up(world);
                 self.dial(world);
             }
+            4..8 => self.move_on(world),
+            10..30 => self.write_on_abandoned(world),
+            30 if !self.has_public_password() => self.guess_password(world),
             8 => self.send(Request::Close, world),
             9 => self.silent_until = world.agenda.soon(ms(1000)..ms(3000)),
             _ => {}
+        }
+    }
+
+    /// Resumes its session on some server, and leaves the old socket open.
+    pub fn move_on(&mut self, world: &mut Shared) {
+        self.close_abandoned(world);
+        self.abandoned = self.link.take().map(|link| link.socket);
+        self.dial(world);
+    }
+
+    /// The write has the xid of the next request on the new connection, and must never apply.
+    pub fn write_on_abandoned(&mut self, world: &mut Shared) {
+        let Some(socket) = self.abandoned else { return };
+        let (mut frame, request) = (Vec::new(), Request::Edit(vec![self.draw_edit(world)]));
+        frame.sized(|out| request.encode(out.int(self.xid + 1)));
+        (world.network).send(socket, Packet::Data(frame.into()), &mut world.agenda);
+        world.agenda.tally.note(Path::StaleWrite);
+    }
+
+    fn close_abandoned(&mut self, world: &mut Shared) {
+        if let Some(socket) = self.abandoned.take() {
+            world.network.close(socket, &mut world.agenda);
+        }
+    }
+
+    /// As another client could, which has seen this session's id.
+    pub fn guess_password(&mut self, world: &mut Shared) {
+        let (agenda, host) = (&mut world.agenda, Host::Client(self.index));
+        let socket = (world.network).dial(host, agenda.below(world.plan.servers), None, agenda);
+        if let Some((earlier, _)) = self.guess.replace((socket, Vec::new())) {
+            world.network.close(earlier, agenda);
+        }
+    }
+
+    fn hear_of_guess(&mut self, packet: Packet, world: &mut Shared) {
+        let (socket, input) = self.guess.as_mut().expect("a closed socket hears nothing");
+        match packet {
+            Packet::Dialed(_) => unreachable!("clients do not listen"),
+            Packet::Answered if self.session == SessionId::NONE => {}
+            Packet::Answered => {
+                let frame = handshake(Zxid::ZERO, self.session, password(None, self.session));
+                world.network.send(*socket, frame, &mut world.agenda);
+            }
+            Packet::Data(bytes) => {
+                input.extend(bytes);
+                if let Ok(reply) = Reader::new(input).bytes() {
+                    assert_eq!(reply[8..16], [0; 8], "a guessed password is accepted");
+                    world.agenda.tally.note(Path::WrongPassword);
+                }
+            }
+            Packet::Ended => self.guess = None,
         }
     }
 
@@ -161,7 +246,9 @@ impl Client {
     fn dial(&mut self, world: &mut Shared) {
         let (agenda, host) = (&mut world.agenda, Host::Client(self.index));
         let server = agenda.below(world.plan.servers);
+        self.xid = 0;
         self.link = Some(Link {
+            server,
             socket: world.network.dial(host, server, None, agenda),
             dialed_at: agenda.now,
             sent_at: agenda.now,
@@ -182,11 +269,12 @@ impl Client {
 
     fn start_afresh(&mut self, world: &mut Shared) {
         self.hang_up(world);
+        self.close_abandoned(world);
         self.session = SessionId::NONE;
         self.watches.clear();
     }
 
-    fn send(&mut self, request: Request, world: &mut Shared) {
+    pub fn send(&mut self, request: Request, world: &mut Shared) {
         let link = self.link.as_mut().expect("it is connected");
         self.xid += 1;
         let xid = match request {
@@ -220,18 +308,19 @@ impl Client {
         });
     }
 
-    pub fn hear(&mut self, packet: Packet, world: &mut Shared) {
+    pub fn hear(&mut self, socket: SocketId, packet: Packet, world: &mut Shared) {
+        if self.abandoned == Some(socket) {
+            self.abandoned.take_if(|_| matches!(packet, Packet::Ended));
+            return;
+        } else if self.guess.as_ref().is_some_and(|guess| guess.0 == socket) {
+            return self.hear_of_guess(packet, world);
+        }
         let link = self.link.as_mut().expect("a closed socket hears nothing");
         match packet {
             Packet::Dialed(_) => unreachable!("clients do not listen"),
             Packet::Ended => self.link = None,
             Packet::Answered => {
-                let mut frame = Vec::new();
-                frame.sized(|out| {
-                    out.int(0).u64(self.seen.0).int(1).u64(self.session.0);
-                    out.bytes(&password(self.session)).bool(false);
-                });
-                let packet = Packet::Data(frame.into());
+                let packet = handshake(self.seen, self.session, self.password);
                 world.network.send(link.socket, packet, &mut world.agenda);
             }
             Packet::Data(fresh) => {
@@ -260,8 +349,17 @@ impl Client {
             return self.start_afresh(world);
         }
         assert!([SessionId::NONE, session].contains(&self.session));
+        let is_taken = self.session != session && world.history.sessions.contains_key(&session);
+        let record = world.history.sessions.entry(session).or_default();
+        assert!(!is_taken || record.is_expired, "{session} is given twice");
+        record.note_connected(link.dialed_at);
         (self.session, link.is_open) = (session, true);
-        world.history.sessions.entry(session).or_default().heard_at = link.dialed_at;
+        self.password = frame.bytes().unwrap().try_into().unwrap();
+        self.connections_made += 1;
+        assert!(
+            !self.has_public_password() || !world.plan.zookeepers.is_empty(),
+            "ringkeeper's members hand out a public password"
+        );
         if !self.watches.is_empty() {
             let keys = self.watches.keys().copied().collect();
             self.send(Request::SetWatches(self.seen, keys), world);
@@ -352,6 +450,15 @@ impl Client {
         assert!(changed > since, "an event tells of no committed change");
         world.agenda.tally.note(Path::Event);
     }
+}
+
+fn handshake(seen: Zxid, session: SessionId, password: Password) -> Packet {
+    let mut frame = Vec::new();
+    frame.sized(|out| {
+        out.int(0).u64(seen.0).int(1).u64(session.0);
+        out.bytes(&password).bool(false);
+    });
+    Packet::Data(frame.into())
 }
 
 /// A failed multi lists an error for each of its operations.

@@ -3,10 +3,11 @@
 use super::agenda::{Event, ms, us};
 use super::damage;
 use super::network::Host;
+use super::plan;
 use super::server::{Server, Stop};
 use super::tally::Path;
 use super::world::Shared;
-use crate::commands::Query;
+use crate::commands::{Need, Query};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -31,10 +32,12 @@ pub enum Fault {
     HandOver,
     /// An operator has a member fetch a SNAP.
     Refetch,
+    /// `crst`
+    ResetStatistics,
 }
 
 impl Fault {
-    pub const ALL: [Fault; 20] = [
+    pub const ALL: [Fault; 21] = [
         Fault::Stop(Stop::PowerCut),
         Fault::Stop(Stop::PowerCutInWrite),
         Fault::Stop(Stop::Kill),
@@ -55,6 +58,7 @@ impl Fault {
         Fault::Damage,
         Fault::HandOver,
         Fault::Refetch,
+        Fault::ResetStatistics,
     ];
 
     pub fn strike(self, servers: &mut [Server], world: &mut Shared) {
@@ -63,7 +67,10 @@ impl Fault {
         let leader = servers.iter().position(leads).filter(|_| agenda.one_in(2));
         let victim = leader.unwrap_or_else(|| agenda.below(servers.len()));
         let until = agenda.soon(ms(100)..ms(3000));
-        tracing::info!("{self:?}, aimed at server {}, until {until:?}", victim + 1);
+        tracing::info!(
+            "{self:?}, aimed at server {}, until {until:?}",
+            plan::id(victim)
+        );
         world.settled_at = world.settled_at.max(Shared::settled_after(until));
 
         let members = (0..servers.len()).map(Host::Server);
@@ -142,6 +149,9 @@ impl Fault {
             }
             Fault::HandOver => servers[victim].ask(Query::HandOver, agenda),
             Fault::Refetch => servers[victim].ask(Query::Repair, agenda),
+            Fault::ResetStatistics => {
+                servers[victim].ask(Query::Look(Need::ResetConnections), agenda)
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::config::{Ensemble, Membership};
 use crate::id::{Epoch, SessionId, Zxid};
 use crate::state::{Divergence, State};
 use crate::txn::{Change, Txn};
-use crate::wire::codes::Code;
+use crate::wire::codes::{Code, xid};
 
 /// A server, one of its starts, and how many times it had lost the lead by then.
 pub type Leader = (usize, u32, u32);
@@ -38,15 +38,24 @@ pub struct Write {
 
 #[derive(Default)]
 pub struct Session {
+    /// Those of its newest connection. No older one's may take effect.
     pub writes: BTreeMap<i32, Write>,
-    /// The last write that took effect.
+    /// The last of them that took effect.
     last_xid: i32,
     /// The leader is sure to have heard from it since then.
     pub heard_at: Duration,
     /// When its client last sent anything, and last did so later than a real client would have.
     pub sent_at: Duration,
     pub lapsed_at: Duration,
-    is_expired: bool,
+    pub is_expired: bool,
+}
+
+impl Session {
+    /// Its client has had the answer to a handshake that it sent at `dialed_at`.
+    pub fn note_connected(&mut self, dialed_at: Duration) {
+        (self.heard_at, self.last_xid) = (dialed_at, 0);
+        self.writes.clear();
+    }
 }
 
 pub struct History {
@@ -202,25 +211,37 @@ impl History {
             return agenda.tally.note(Path::Expiry);
         }
 
+        // These name no connection, and a reply never carries them as a result.
+        let code = code_of(txn.change);
+        match code {
+            _ if xid == xid::NO_OP => {
+                assert!(matches!(txn.change, Change::Error(_)), "{zxid} is no no-op");
+                return agenda.tally.note(Path::Move);
+            }
+            Code::SESSION_MOVED => {
+                assert!(xid != 0, "{zxid} refuses a session id that was given twice");
+                return agenda.tally.note(Path::Moved);
+            }
+            Code::SESSION_EXPIRED => return assert!(!was_open, "{zxid} refuses a live session"),
+            _ => {}
+        }
+
         let session = self.sessions.get_mut(&id).expect("a client's session");
-        let (write, code) = (&session.writes[&xid], code_of(txn.change));
+        let write = (session.writes.get(&xid)).filter(|it| it.request.may_become(txn.change));
+        let write =
+            write.unwrap_or_else(|| panic!("{zxid} is from a connection that {id} has left"));
         assert!(write.outcome.is_none(), "{zxid} repeats a write");
         assert!(write.floor < zxid, "{zxid} is ordered before it was sent");
         let is_done = |xid| session.writes[&xid].outcome.is_some();
         assert!(write.after.is_none_or(is_done), "{zxid} overtakes a write");
-        match (code, &write.request) {
-            (Code::SESSION_MOVED, _) => agenda.tally.note(Path::Moved),
-            (Code::SESSION_EXPIRED, _) => assert!(!was_open, "{zxid} refuses a live session"),
-            (_, Request::Edit(edits)) => {
-                assert!(was_open, "{zxid} is by a closed session");
-                assert!(
-                    session.last_xid < xid,
-                    "{zxid} is out of its client's order"
-                );
-                session.last_xid = xid;
-                assert_eq!(code, self.model.edit(edits, id, zxid), "{zxid}'s result");
-            }
-            _ => {}
+        if let Request::Edit(edits) = &write.request {
+            assert!(was_open, "{zxid} is by a closed session");
+            assert!(
+                session.last_xid < xid,
+                "{zxid} is out of its client's order"
+            );
+            session.last_xid = xid;
+            assert_eq!(code, self.model.edit(edits, id, zxid), "{zxid}'s result");
         }
         let write = session.writes.get_mut(&xid).expect("it was just read");
         write.outcome = Some((zxid, code));

@@ -145,9 +145,14 @@ impl Network {
 
     /// Resets the far end of each link between `server` and another, and tells `server` nothing.
     pub fn sever(&mut self, server: Host, agenda: &mut Agenda) {
+        self.sever_but(server, server, agenda);
+    }
+
+    pub fn sever_but(&mut self, server: Host, spared: Host, agenda: &mut Agenda) {
         for end in (0..self.sockets.len()).map(SocketId) {
             let (far, near) = (&self.sockets[end.0], &self.sockets[end.peer().0]);
             if near.host == server
+                && far.host != spared
                 && matches!((far.host, far.status), (Host::Server(_), Status::Open))
             {
                 self.lose_tail(end, agenda);

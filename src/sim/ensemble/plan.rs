@@ -39,6 +39,10 @@ pub struct Plan {
     pub clients: usize,
     /// Those of the clients that write nothing until the faults end.
     pub readers: usize,
+    /// Whether clients only ping until the faults end, and stay where they are.
+    pub are_idle: bool,
+    /// Servers that imitate ZooKeeper.
+    pub zookeepers: Range<usize>,
     /// The longest that a client rests between bursts.
     pub think: Duration,
     pub faults: Vec<Fault>,
@@ -77,7 +81,12 @@ impl Plan {
         let listed = voters + observers;
         let mut members = Vec::from_iter((0..listed).map(|server| line(server, server >= voters)));
         if voters == 5 && agenda.one_in(4) {
-            let groups = ["group.1=1:2:3", "group.2=4", "group.3=5", "weight.1=2"];
+            let groups = [
+                "group.1=1:257:513",
+                "group.2=769",
+                "group.3=1025",
+                "weight.1=2",
+            ];
             members.extend(groups.map(String::from));
         }
         let mut faults = Vec::from_iter(Fault::ALL.into_iter().filter(|_| agenda.one_in(2)));
@@ -92,6 +101,8 @@ impl Plan {
             keeps_three_voters: has_operator || agenda.one_in(3),
             clients: readers + 1 + agenda.below(3),
             readers,
+            are_idle: false,
+            zookeepers: 0..0,
             think: ms(agenda.pick(&[30, 100, 300, 600])),
             hold_time: ms(agenda.pick(&[0, 3000, 3000, 3000])),
             scrubs: faults
@@ -171,7 +182,7 @@ impl Plan {
     pub fn resolve(&self, address: &Address) -> Option<(usize, Port)> {
         let (name, id) = address.host.split_at(1);
         let first = if name == "o" { self.servers } else { 0 };
-        let server = first + id.parse::<usize>().ok()? - 1;
+        let server = first + id.parse::<usize>().ok()? / 256;
         match address.port {
             QUORUM_PORT => Some((server, Port::Quorum)),
             _ => Some((server, Port::Election)),
@@ -200,6 +211,7 @@ impl Plan {
             sync_limit: self.sync_limit,
             reconfig: self.reconfig,
             hold_time: self.hold_time,
+            imitates_zookeeper: self.zookeepers.contains(&server),
             ..Ensemble::new(id(server), membership, TICK)
         };
         let defaults = Config::new("/data".into());
@@ -209,6 +221,7 @@ impl Plan {
             tick: TICK,
             session_timeout_min: SESSION_TIMEOUT,
             frame_bytes_max: 224 + 2 * self.paddings.iter().max().unwrap(),
+            public_passwords: self.zookeepers.contains(&server),
             skip_acl: true,
             snap_count: self.snap_count,
             history: History {
@@ -228,8 +241,9 @@ pub fn layout() -> Layout {
     Layout::new(Path::new("/data"), Path::new("/log"))
 }
 
+/// 1, 257, 513 and so on, which all have the same byte in their session ids.
 pub fn id(server: usize) -> ServerId {
-    ServerId(server as i64 + 1)
+    ServerId(256 * server as i64 + 1)
 }
 
 pub fn line(server: usize, is_observer: bool) -> String {

@@ -1,6 +1,7 @@
 //! What clients ask, and its bytes.
 
 use crate::id::Zxid;
+use crate::txn::Change;
 use crate::wire::codes::op;
 use crate::wire::jute::Writer;
 use crate::wire::records::AclList;
@@ -77,6 +78,35 @@ impl Request {
             self,
             Request::Edit(_) | Request::Reconfig(_) | Request::Close
         )
+    }
+
+    /// Whether a txn can be this write's. An error says too little to tell.
+    pub fn may_become(&self, change: Change<'_>) -> bool {
+        let is_made_by = |change: Change<'_>, &(key, edit): &(Key, Edit)| {
+            let (path, data, value) = match (change, edit) {
+                (Change::Create { path, data, .. }, Edit::Create { value, .. })
+                | (Change::SetData { path, data, .. }, Edit::Set { value, .. }) => {
+                    (path, data, Some(value.bytes()))
+                }
+                (Change::Delete { path, .. }, Edit::Delete { .. }) => (path, None, None),
+                _ => return matches!(change, Change::Error(_)),
+            };
+            path == PATHS[key].as_bytes() && data == value.as_deref()
+        };
+        match (self, change) {
+            (_, Change::Error(_))
+            | (Request::Close, Change::CloseSession { .. })
+            | (Request::Reconfig(_), Change::Reconfig { .. }) => true,
+            (Request::Edit(edits), Change::Multi(multi)) => {
+                multi.changes().count() == edits.len()
+                    && multi
+                        .changes()
+                        .zip(edits)
+                        .all(|(it, edit)| is_made_by(it, edit))
+            }
+            (Request::Edit(edits), _) => edits.len() == 1 && is_made_by(change, &edits[0]),
+            _ => false,
+        }
     }
 
     /// All that follows the xid.

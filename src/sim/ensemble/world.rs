@@ -62,7 +62,7 @@ impl Shared {
 pub struct World {
     pub shared: Shared,
     pub servers: Vec<Server>,
-    clients: Vec<Client>,
+    pub clients: Vec<Client>,
     pub operator: Operator,
 }
 
@@ -152,13 +152,14 @@ impl World {
     fn handle(&mut self, event: Event) {
         let (world, servers) = (&mut self.shared, &mut self.servers);
         let now = world.agenda.now;
-        let on = |server: usize| tracing::info_span!("", ?now, server = server + 1).entered();
+        let on =
+            |server: usize| tracing::info_span!("", ?now, server = %plan::id(server)).entered();
         match event {
             Event::Arrive(socket) => {
                 while let Some((host, packet)) = world.network.receive(socket, &mut world.agenda) {
                     match host {
                         Host::Server(server) => servers[server].hear(socket, packet, world),
-                        Host::Client(client) => self.clients[client].hear(packet, world),
+                        Host::Client(client) => self.clients[client].hear(socket, packet, world),
                         Host::Visitor => self.operator.visitor.hear(packet, world),
                     }
                 }

@@ -1,16 +1,14 @@
 //! Proposals, commits and syncs, once the leader is serving.
 
-use bytes::Bytes;
-
 use super::Leader;
 use super::peer::{Ask, Peer, Stage};
 use crate::config::Membership;
-use crate::id::{ServerId, Zxid};
+use crate::id::Zxid;
 use crate::limits::IN_FLIGHT_BYTES_MAX;
-use crate::txn;
-use crate::wire::quorum::{Forwarded, ToLearner};
+use crate::wire::quorum::ToLearner;
 use crate::zab::member::Member;
-use crate::zab::{Event, Leave};
+use crate::zab::{Event, LearnerRequest, Leave, RequestKind};
+use crate::{time, txn};
 
 impl Leader {
     /// Nothing is proposed behind a reconfig, so each txn is committed under the membership that
@@ -193,7 +191,8 @@ impl Leader {
             return;
         }
         self.round_sent += 1;
-        self.ping_at = now + member.tick / 2;
+        // Sessions' deadlines fall on ticks, and each needs a report from after it.
+        self.ping_at = time::next_multiple(now, member.tick / 2);
         self.probe.get_or_insert((self.round_sent, now));
         for peer in self
             .peers
@@ -205,7 +204,7 @@ impl Leader {
                 (zxid, peer.round_vouched) = (self.numbered, self.round_sent);
                 peer.vouches = peer.vouches.saturating_add(1);
             }
-            peer.pings.push_back(self.round_sent);
+            peer.pings.push_back((self.round_sent, now));
             ToLearner::Ping(zxid).encode(peer.output(&mut member.links));
         }
     }
@@ -217,34 +216,40 @@ impl Leader {
             .is_some_and(|(round, _)| *round <= self.round_confirmed(member))
     }
 
-    /// The next write that a learner has forwarded, with its id. A sync holds back what is
-    /// behind it on its link until it is confirmed.
-    pub fn next_request(&mut self, member: &mut Member) -> Option<(ServerId, Forwarded<Bytes>)> {
+    /// The next thing that a learner has asked for. A sync holds back what is behind it on its link
+    /// until it is confirmed.
+    pub fn next_request(&mut self, member: &mut Member) -> Option<LearnerRequest> {
         let mut idle = 0;
         while idle < self.peers.len() {
             self.turn = (self.turn + 1) % self.peers.len();
+            let is_confirmed = |round| round <= self.round_confirmed(member);
             let is_ready = match self.peers[self.turn].asks.front() {
                 Some(Ask::Write(_)) => self.has_room(member),
-                Some(Ask::Sync(round) | Ask::Revalidate(round, ..)) => {
-                    *round <= self.round_confirmed(member)
-                }
+                Some(&Ask::Sync(round)) => is_confirmed(round),
+                Some(&Ask::Revalidate(round, ..)) => is_confirmed(round) && self.has_room(member),
                 None => false,
             };
             idle = if is_ready { 0 } else { idle + 1 };
             let peer = &mut self.peers[self.turn];
-            match is_ready.then(|| peer.pop_ask()).flatten() {
-                Some(Ask::Write(request)) => return Some((peer.id, request)),
-                Some(Ask::Sync(_)) => peer.answer(ToLearner::Sync, member),
-                Some(Ask::Revalidate(_, session, timeout)) => {
-                    member.events.push(Event::Revalidate {
-                        link: peer.conn,
-                        learner: peer.id,
-                        session,
-                        timeout,
-                    })
+            let (learner, is_zookeeper) = (peer.id, peer.claim.is_none());
+            let kind = match is_ready.then(|| peer.pop_ask()).flatten() {
+                Some(Ask::Write(request)) => RequestKind::Write(request),
+                Some(Ask::Revalidate(_, session, timeout)) => RequestKind::Resume {
+                    link: peer.conn,
+                    session,
+                    timeout,
+                },
+                Some(Ask::Sync(_)) => {
+                    peer.answer(ToLearner::Sync, member);
+                    continue;
                 }
-                None => {}
-            }
+                None => continue,
+            };
+            return Some(LearnerRequest {
+                learner,
+                is_zookeeper,
+                kind,
+            });
         }
         None
     }

@@ -32,6 +32,11 @@ impl Leader {
             self.phase = next;
         }
         let (phase, epoch) = (self.phase, member.hard.accepted_epoch);
+        if phase >= Phase::Syncing {
+            self.review_passwords(member);
+        }
+        let is_zookeeper = |peer: &Peer| peer.stage == Stage::Promised && peer.claim.is_none();
+        let holds_off = self.peers.iter().any(is_zookeeper) && self.holds_off_zookeeper(member);
         let is_waited_for = self.peers.iter().any(|peer| peer.awaits_round.is_some());
         let confirmed = (is_waited_for && self.is_serving()).then(|| self.round_confirmed(member));
         let mut has_newcomer = false;
@@ -55,6 +60,7 @@ impl Leader {
                         .encode(peer.output(&mut member.links));
                     peer.stage = Stage::Told;
                 }
+                Stage::Promised if holds_off && is_zookeeper(peer) => {}
                 Stage::Promised if phase >= Phase::Syncing && peer.awaits_round <= confirmed => {
                     peer.awaits_round = None;
                     start_sync(peer, phase, state, member)
@@ -224,7 +230,7 @@ fn is_backed(learners: impl Iterator<Item = (ServerId, bool)> + Clone, member: &
 
 /// Sends a learner what it lacks, NEWLEADER and the open proposals. From then on it gets all that is new.
 fn start_sync(peer: &mut Peer, phase: Phase, state: &State, member: &mut Member) {
-    let (theirs, ours, claim) = (peer.acked, state.zxid, member.claim().encode());
+    let (theirs, ours, claim) = (peer.acked, state.zxid, member.announcement());
     let out = &mut member.links.get(peer.conn).output;
     if peer.claim.is_some() {
         ToLearner::Claim(&claim).encode(out);

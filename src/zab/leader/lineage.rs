@@ -136,12 +136,17 @@ impl Leader {
             member.hard.lineage = before.closed();
         }
         if member.hard.lineage != before {
-            member.save();
-            let claim = member.claim().encode();
-            for peer in &mut self.peers {
-                if peer.stage >= Stage::Syncing && peer.claim.is_some() {
-                    ToLearner::Claim(&claim).encode(peer.output(&mut member.links));
-                }
+            self.announce(member);
+        }
+    }
+
+    /// Saves a new lineage or new passwords, and tells the learners that understand them.
+    pub(super) fn announce(&mut self, member: &mut Member) {
+        member.save();
+        let announcement = member.announcement();
+        for peer in &mut self.peers {
+            if peer.stage >= Stage::Syncing && peer.claim.is_some() {
+                ToLearner::Claim(&announcement).encode(peer.output(&mut member.links));
             }
         }
     }

@@ -7,6 +7,7 @@ mod broadcast;
 mod census;
 mod establish;
 mod lineage;
+mod passwords;
 mod peer;
 mod yielding;
 
@@ -43,6 +44,8 @@ pub struct Leader {
     reach: Zxid,
     /// The last round of pings before its history had an id.
     named_in_round: u64,
+    /// The last round of pings before the passwords changed.
+    passwords_round: u64,
     peers: Vec<Peer>,
     /// Those that accepted this epoch for the first time, with a history no newer than ours,
     /// and whether each is an observer.
@@ -96,6 +99,7 @@ impl Leader {
             is_outdated: false,
             reach: member.alone_since().unwrap_or(member.claim().reach),
             named_in_round: 0,
+            passwords_round: 0,
             peers: Vec::new(),
             promised: BTreeSet::new(),
             numbered: member.journal.last,
@@ -203,6 +207,14 @@ impl Leader {
         if let Some(peer) = self.peers.iter_mut().find(|peer| peer.conn == conn) {
             peer.answer(ToLearner::Revalidated { session, valid }, member);
         }
+    }
+
+    /// The time up to which a learner, or else every learner, has reported the clients that it heard.
+    pub fn reported_through(&self, learner: Option<ServerId>) -> Duration {
+        let serving = self.peers.iter().filter(|it| it.stage == Stage::Serving);
+        let asked = serving.filter(|peer| learner.is_none_or(|id| id == peer.id));
+        let times = asked.map(|peer| peer.reported_through);
+        times.min().unwrap_or(Duration::MAX)
     }
 
     fn follower(&self, id: ServerId, stage: Stage) -> Option<&Peer> {
@@ -318,15 +330,27 @@ impl Leader {
                 peer.acked = peer.acked.max(zxid)
             }
             (Stage::Serving, ToLeader::Ping(touches)) => {
-                peer.round_answered = peer.pings.pop_front().unwrap_or(peer.round_answered);
-                member.events.extend(
-                    quorum::touches(touches)
-                        .map(|(session, timeout)| Event::Touched(session, timeout)),
-                );
+                // A learner closes its connections for new passwords before it answers a later ping.
+                let has_current_password = peer.round_answered > self.passwords_round;
+                if let Some((round, sent_at)) = peer.pings.pop_front() {
+                    (peer.round_answered, peer.reported_through) = (round, sent_at);
+                }
+                let touched = |(session, timeout)| Event::Touched {
+                    session,
+                    timeout,
+                    has_current_password,
+                };
+                member.events.extend(quorum::touches(touches).map(touched));
             }
             (Stage::Serving, ToLeader::Revalidate { session, timeout }) => {
                 self.round_wanted = self.round_sent + 1;
                 peer.push_ask(Ask::Revalidate(self.round_wanted, session, timeout));
+            }
+            #[cfg(test)]
+            (Stage::Serving, ToLeader::Request(Forwarded { op: op::SYNC, .. }))
+                if member.ensemble.imitates_zookeeper =>
+            {
+                peer.push_ask(Ask::Sync(0))
             }
             (Stage::Serving, ToLeader::Request(Forwarded { op: op::SYNC, .. })) => {
                 self.round_wanted = self.round_sent + 1;
@@ -407,6 +431,11 @@ impl Leader {
             _ => tracing::warn!("dropping learner {}: {fault}", peer.id),
         }
         member.links.abort(peer.conn);
+        // One that has been silent for this long has had its chance to report.
+        let was_silent = member.now.elapsed - peer.heard_at > member.ensemble.sync_limit;
+        if peer.stage == Stage::Serving && !was_silent {
+            member.events.push(Event::LearnerLost(peer.id));
+        }
         if peer.feed.is_some() {
             member
                 .effects

@@ -46,9 +46,11 @@ pub struct Peer {
     pub ask_bytes: usize,
     /// Each is sent after the commit of its txn.
     pub answers: VecDeque<(Zxid, ToLearner<'static>)>,
-    /// The round of each ping that it has not answered.
-    pub pings: VecDeque<u64>,
+    /// The round of each ping that it has not answered, and when that was sent.
+    pub pings: VecDeque<(u64, Duration)>,
     pub round_answered: u64,
+    /// When the last ping that it answered was sent.
+    pub reported_through: Duration,
     /// The last round whose ping vouched to it, and how many have.
     pub round_vouched: u64,
     pub vouches: u8,
@@ -123,6 +125,7 @@ impl Peer {
             answers: VecDeque::new(),
             pings: VecDeque::new(),
             round_answered: 0,
+            reported_through: Duration::ZERO,
             round_vouched: 0,
             vouches: 0,
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Learner, Stage};
 use crate::config::Membership;
-use crate::id::{ServerId, Zxid};
+use crate::id::{Epoch, ServerId, Zxid};
 use crate::state::State;
 use crate::store::keeper::Rewrite;
 use crate::txn::{Change, Txn};
@@ -164,7 +164,8 @@ impl Learner {
             return Err(Leave::because("its leader's SNAP is from a later epoch"));
         }
         state.tree.recount_quotas();
-        (member.needs_snap_in, member.digests_after) = (None, Zxid::ZERO);
+        member.needs_snap_in = None;
+        member.hard.overruled_before = Epoch(0);
         member.journal.restart(state.zxid);
         self.adopt_snapshot(&state, member);
         member.install(&state);

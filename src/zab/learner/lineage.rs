@@ -3,7 +3,7 @@
 //! A lineage is durable before the first txn that it describes, and changes in one step with a SNAP.
 
 use super::{Learner, Stage};
-use crate::hard_state::{Doubt, Lineage, Seat};
+use crate::hard_state::{Doubt, Lineage, Passwords, Seat};
 use crate::id::Epoch;
 use crate::state::State;
 use crate::wire::jute::{DecodeError, Reader};
@@ -49,16 +49,20 @@ impl Learner {
                 _ => (claim.as_ref())
                     .is_some_and(|it| member.hard.current_epoch < it.overruled_before),
             };
-        if claim.is_none() {
+        self.follows_zookeeper = claim.is_none();
+        if self.follows_zookeeper {
+            self.passwords = self.passwords.made_public().settled();
             self.adopt(&Lineage::default(), member);
         }
         Ok(())
     }
 
     pub(super) fn hear_claim(&mut self, bytes: &[u8], member: &mut Member) -> Result<(), Leave> {
-        let claim = Claim::decode(&mut Reader::new(bytes))
+        let mut input = Reader::new(bytes);
+        let claim = Claim::decode(&mut input)
             .map_err(unreadable)?
             .ok_or_else(|| Leave::because("its leader sent an empty claim"))?;
+        self.passwords = Passwords::decode(&mut input).map_err(unreadable)?;
         // The leader may have forked since LEADERINFO, at a txn before this member's last.
         if matches!(self.stage, Stage::AwaitingSync) {
             self.check(&claim, member)?;
@@ -116,6 +120,7 @@ impl Learner {
 
     fn join_history(&self, member: &mut Member) {
         member.hard.lineage = self.lineage.clone();
+        member.hard.passwords = self.passwords;
         if let Some(Doubt::Restored { .. }) = member.hard.doubt {
             member.hard.doubt = Some(Doubt::Empty);
         }

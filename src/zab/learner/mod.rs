@@ -27,22 +27,24 @@ use super::member::Member;
 use super::position::{Phase, Position};
 use super::{Event, Leave};
 use crate::config::Membership;
-use crate::hard_state::{Doubt, Lineage};
-use crate::id::{ConnId, Epoch, ServerId, Zxid};
+use crate::hard_state::{Doubt, Lineage, Passwords};
+use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::store::snapshot::Decoder;
 use crate::transport::Port;
 use crate::wire::jute::{DecodeError, Reader};
-use crate::wire::quorum::{self, ToLeader, ToLearner};
+use crate::wire::quorum::{self, Forwarded, ToLeader, ToLearner};
 
 pub struct Learner {
     pub leader: ServerId,
     pub is_observer: bool,
+    pub follows_zookeeper: bool,
     terms: Terms,
     /// Whether it tells its leader that it has no history.
     wants_snap: bool,
-    /// What its lineage becomes with the leader's history.
+    /// What its lineage and passwords become with the leader's history.
     lineage: Lineage,
+    passwords: Passwords,
     /// No packet is read meanwhile, so the answer to a later ping shows that it is durable.
     is_saving_lineage: bool,
     /// From NEWLEADER.
@@ -60,6 +62,8 @@ pub struct Learner {
     vouched_at: Option<Duration>,
     /// The leader answers syncs in order, and does not name them.
     syncs: VecDeque<ConnId>,
+    /// Whether it has sent a no-op for the syncs of this pass.
+    has_sent_no_op: bool,
 }
 
 enum Stage {
@@ -92,6 +96,9 @@ impl Learner {
             terms,
             wants_snap: false,
             lineage: member.hard.lineage.clone(),
+            passwords: member.hard.passwords,
+            follows_zookeeper: false,
+            has_sent_no_op: false,
             is_saving_lineage: false,
             leaders_list: None,
             is_observer: member.is_observer(),
@@ -141,11 +148,18 @@ impl Learner {
         );
     }
 
-    pub fn note_sync(&mut self, conn: ConnId) {
+    /// ZooKeeper's leader answers a sync without asking anyone whether it still leads, but only after
+    /// the writes before it have committed. So a no-op goes first, which takes a quorum.
+    pub fn sync(&mut self, conn: ConnId, request: Forwarded<&[u8]>, member: &mut Member) {
+        if self.follows_zookeeper && !std::mem::replace(&mut self.has_sent_no_op, true) {
+            self.send(ToLeader::Request(Forwarded::no_op(SessionId::NONE)), member);
+        }
         self.syncs.push_back(conn);
+        self.send(ToLeader::Request(request), member);
     }
 
     pub fn advance(&mut self, applied: Zxid, member: &mut Member) -> Result<(), Leave> {
+        self.has_sent_no_op = false;
         // Those who dial a learner are mistaken about who leads.
         for stray in member
             .links

@@ -101,7 +101,7 @@ impl Operator {
         {
             let mistake = world.agenda.pick(&world.plan.mistakes);
             let victim = world.agenda.below(world.plan.servers);
-            tracing::info!("{mistake:?}, on server {}", victim + 1);
+            tracing::info!("{mistake:?}, on server {}", super::plan::id(victim));
             world.is_mistaken = true;
             self.script = mistake.script(victim, site);
         }

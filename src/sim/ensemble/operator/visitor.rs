@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::id::SessionId;
-use crate::session::password;
 use crate::sim::ensemble::agenda::ms;
 use crate::sim::ensemble::network::{Host, Packet, SocketId};
 use crate::sim::ensemble::world::Shared;
@@ -55,7 +54,7 @@ impl Visitor {
                 let mut frames = Vec::new();
                 frames.sized(|out| {
                     out.int(0).u64(0).int(1).u64(SessionId::NONE.0);
-                    out.bytes(&password(SessionId::NONE)).bool(false);
+                    out.bytes(&[0; 16]).bool(false);
                 });
                 frames.sized(|out| {
                     out.int(1).int(op::CREATE).bytes(b"/visit").bytes(b"");

@@ -19,6 +19,7 @@ use super::server::{Machine, Stop};
 use super::tally::Path;
 use super::world::Shared;
 use crate::config::Membership;
+use crate::hard_state::Secret;
 use crate::id::{ConnId, StoreId};
 use crate::limits::txn_bytes_max;
 use crate::metrics::{Metrics, Mode};
@@ -131,6 +132,7 @@ impl Process {
             mismatch: recovered.mismatch,
             is_vouched_for: false,
             seed: agenda.rng.random(),
+            fresh_secret: Secret(agenda.rng.random()),
         };
         let zab = Zab::new(config, &state, start, now);
         let mut process = Process {

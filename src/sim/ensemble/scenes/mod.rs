@@ -1,5 +1,7 @@
 //! Faults that random plans are too small or too short to show.
 
+mod sessions;
+
 use std::ops::Range;
 use std::time::Duration;
 
