@@ -7,6 +7,7 @@ use super::server::socket::{CLIENT, MASK, OTHER_CLIENT};
 use super::server::{PIPELINED, START, Server, THEN_HANG_UP, THEN_WAIT, UNFRAMED};
 use crate::config::Config;
 use crate::config::security::Providers;
+use crate::hard_state::Secret;
 use crate::id::{ServerId, SessionId};
 use crate::session::{self, SessionIds};
 use crate::state::State;
@@ -50,7 +51,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let scenes = [writes, reads, watches, multis, acls, quotas, resumption];
     let seed = |scene: fn(&mut Pieces)| {
         let mut seed = Pieces::default();
-        scene(seed.add(CLIENT, handshake(SessionId::NONE)));
+        scene(seed.add(CLIENT, handshake(SessionId::NONE, None)));
         seed.bytes()
     };
     scenes.map(seed).into()
@@ -173,7 +174,7 @@ fn quotas(seed: &mut Pieces) {
 fn resumption(seed: &mut Pieces) {
     let session = SessionIds::new(ServerId(1), START).next(|_| false);
     seed.add(THEN_HANG_UP, request(op::CREATE, create("/e", "", 1)))
-        .add(OTHER_CLIENT, handshake(session))
+        .add(OTHER_CLIENT, handshake(session, Some(&Secret::default())))
         .add(OTHER_CLIENT | THEN_HANG_UP, request(op::PING, []))
         .add(UNFRAMED | THEN_HANG_UP | THEN_WAIT, "srvr");
 }
@@ -184,11 +185,10 @@ impl Pieces {
     }
 }
 
-pub fn handshake(session: SessionId) -> Vec<u8> {
+pub fn handshake(session: SessionId, secret: Option<&Secret>) -> Vec<u8> {
     let mut out = Vec::new();
     out.int(0).long(0).int(6000).u64(session.0);
-    out.bytes(&session::password(Some(&Default::default()), session))
-        .bool(false);
+    out.bytes(&session::password(secret, session)).bool(false);
     out
 }
 

@@ -224,7 +224,7 @@ fn following(history: &[Vec<u8>], by_snap: bool) -> Pieces {
     tell(seed, ToLearner::NewLeader { epoch, membership });
     tell(seed, ToLearner::UpToDate);
     let (session, valid) = (header.session, true);
-    seed.add(CLIENT, handshake(session));
+    seed.add(CLIENT, handshake(session, None));
     tell(seed, ToLearner::Revalidated { session, valid });
     seed.add(CLIENT, request(op::SYNC, b"\0\0\0\x01/"));
     tell(seed, ToLearner::Sync);

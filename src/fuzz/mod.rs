@@ -77,7 +77,7 @@ fn check_serves(state: &State, hard_state: HardState) -> [usize; 2] {
         };
         let mut server = Server::resume(config, check_reloads(state), hard_state.clone());
         let write = clients::request(op::CREATE, clients::create("/a/", "", 2));
-        server.play(CLIENT, &clients::handshake(SessionId::NONE));
+        server.play(CLIENT, &clients::handshake(SessionId::NONE, None));
         server.play(CLIENT | THEN_WAIT, &write);
         server.log.len()
     })

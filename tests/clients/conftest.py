@@ -15,8 +15,10 @@ from kazoo.client import KazooClient
 from harness import servers
 from harness.certificates import Authority
 from harness.ensemble import Ensemble
-from programs import PATIENCE, QUICK_JVM
+from programs import PATIENCE, QUICK_JVM, SOURCES, run
 
+# Comes after ZOOKEEPER_CLASSPATH, so a Curator there wins. Its manifest names the other jars.
+DEBIAN_CURATOR = "/usr/share/java/curator-recipes.jar"
 # A short tick lets sessions expire quickly; the high ceiling keeps the others safe under load.
 SETTINGS = {"tickTime": 200, "maxSessionTimeout": 60_000, "enforceQuota": "true"}
 
@@ -43,6 +45,23 @@ def new_server(binary, tmp_path_factory):
 def shared_server(new_server):
     with new_server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def c_scenarios(tmp_path_factory):
+    path = tmp_path_factory.mktemp("c") / "scenarios"
+    flags = ["-Wall", "-Wextra", "-DTHREADED", "-pthread"]
+    run("gcc", *flags, "-o", path, SOURCES / "scenarios.c", "-lzookeeper_mt")
+    return path
+
+
+@pytest.fixture(scope="session")
+def java(tmp_path_factory):
+    """Makes the command for a class of the Java sources here."""
+    classes = tmp_path_factory.mktemp("java")
+    classpath = servers.classpath(DEBIAN_CURATOR, str(classes))
+    run("javac", "-cp", classpath, "-d", classes, SOURCES / "Recipes.java", SOURCES / "Latch.java")
+    return lambda main: servers.java(main, QUICK_JVM, [DEBIAN_CURATOR, str(classes)])
 
 
 @pytest.fixture(scope="session")

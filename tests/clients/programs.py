@@ -70,3 +70,12 @@ def java_shell(server, *commands, flags=(), jars=(), address=None):
 def c_shell(server, command):
     """What cli_mt prints for one command."""
     return run("/usr/lib/zookeeper/bin/cli_mt", "--host", server.address, "--cmd", command).stdout
+
+
+def ask_holders(process):
+    """The next report of Latch.java, or of the C scenario `lease`."""
+    print(file=process.stdin, flush=True)
+    for line in process.stdout:
+        if line.startswith("holders"):
+            return line.strip()
+        print(line, end="")

@@ -155,11 +155,33 @@ static void ephemeral(zhandle_t *zk, zhandle_t *other) {
     await_event(box, ZOO_DELETED_EVENT, name);
 }
 
+/* Says for each line of input that its ephemeral is still there. */
+static void lease(zhandle_t *zk, zhandle_t *other) {
+    struct Stat stat;
+    char line[16];
+
+    OK(zookeeper_close(other));
+    alarm(0);
+    OK(create(zk, "/c-lease", ZOO_EPHEMERAL));
+    while (fgets(line, sizeof line, stdin) != NULL) {
+        int result;
+        alarm(PATIENCE_SECONDS);
+        do {
+            result = zoo_exists(zk, "/c-lease", 0, &stat);
+        } while (result == ZCONNECTIONLOSS);
+        OK(result);
+        alarm(0);
+        puts("holders [c]");
+        fflush(stdout);
+    }
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(zhandle_t *, zhandle_t *);
-    } scenarios[] = {{"multi", multi}, {"watches", watches}, {"acl", acl}, {"ephemeral", ephemeral}};
+    } scenarios[] = {{"multi", multi},         {"watches", watches}, {"acl", acl},
+                     {"ephemeral", ephemeral}, {"lease", lease}};
 
     EXPECT(argc, 4);
     alarm(PATIENCE_SECONDS);

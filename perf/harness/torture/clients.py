@@ -53,6 +53,7 @@ class Client(threading.Thread):
         self._is_connected = False
         self._home_due = 0.0
         self._is_away = False
+        self._is_on_java = False
         self._key_left = ""
 
     def run(self) -> None:
@@ -86,6 +87,7 @@ class Client(threading.Thread):
             return self._session
         member = self._home if is_home_due else self._random.choice(self._members)
         self._is_away, self._is_connected = member is not self._home, False
+        self._is_on_java = member.name == "ZooKeeper"
         try:
             if self._session is None:
                 self._session = self._open(member)
@@ -132,7 +134,8 @@ class Client(threading.Thread):
         operation = Operation(self.name, key, time.monotonic_ns(), None, "recall")
         if sync:
             session.call(client.sync(key))
-            operation.verb, operation.zxid_synced = "read", session.zxid_seen
+            operation.verb = "read"
+            operation.zxid_synced = session.zxid_seen if self._is_on_java else None
         body = _call(session, client.get_data(key, watch=watch), client.NO_NODE)
         operation.answered, operation.zxid = time.monotonic_ns(), session.zxid_seen
         operation.numbers = register_numbers(body)

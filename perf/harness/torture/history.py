@@ -19,7 +19,7 @@ class Operation:
     numbers: tuple[int, ...] = ()
     # The highest that the client had seen by the answer.
     zxid: int = 0
-    # For a read that followed a sync, the same by the sync's answer.
+    # For a read that followed a sync through a Java member, the same by the sync's answer.
     zxid_synced: int | None = None
     # For a read that sets a watch, the key's events since the last such read.
     events: int | None = None

@@ -44,8 +44,9 @@ pub struct Leader {
     reach: Zxid,
     /// The last round of pings before its history had an id.
     named_in_round: u64,
-    /// The last round of pings before the passwords changed.
+    /// The last round of pings before the passwords changed, and when they did.
     passwords_round: u64,
+    passwords_since: Duration,
     peers: Vec<Peer>,
     /// Those that accepted this epoch for the first time, with a history no newer than ours,
     /// and whether each is an observer.
@@ -100,6 +101,7 @@ impl Leader {
             reach: member.alone_since().unwrap_or(member.claim().reach),
             named_in_round: 0,
             passwords_round: 0,
+            passwords_since: member.now.elapsed,
             peers: Vec::new(),
             promised: BTreeSet::new(),
             numbered: member.journal.last,

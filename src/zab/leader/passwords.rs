@@ -33,18 +33,21 @@ impl Leader {
         if member.hard.passwords != passwords {
             member.hard.passwords = passwords;
             self.passwords_round = self.round_sent;
+            self.passwords_since = member.now.elapsed;
             self.announce(member);
         }
     }
 
     /// ZooKeeper would tell a client with a secret password that its session has expired. So such a
     /// learner gets no history until all clients have public ones, unless the quorum needs it.
+    /// A client that has not come back within initLimit is taken to be gone.
     pub(super) fn holds_off_zookeeper(&self, member: &Member) -> bool {
         let backs = |id| {
             let follower = self.follower(id, Stage::Promised);
             follower.is_some_and(|peer| peer.claim.is_some() && peer.awaits_round.is_none())
         };
         member.hard.passwords.may_be_secret()
+            && member.now.elapsed < self.passwords_since + member.ensemble.init_limit
             && member.is_quorum(|id| id == member.id || backs(id))
             && member.meets_old_quorums(backs)
     }

@@ -1,6 +1,7 @@
 //! Members that stop without closing their links.
 
 use super::load::Load;
+use super::{Mix, in_mixes};
 use crate::support::{Client, Cluster, Program, Request, Seat, flag, wait_until};
 
 #[test]
@@ -36,12 +37,13 @@ fn a_leader_with_frozen_followers_answers_for_no_session() {
     assert!(Client::try_connect(cluster[2].address(), &resume).is_none());
 }
 
+in_mixes!(a_sync_through_a_learner_needs_a_live_quorum: ours_only, java_leading_ours);
+
 /// The leader and its learner could be a minority that a newer leader has left behind.
-#[test]
-fn a_sync_through_a_learner_needs_a_live_quorum() {
+fn a_sync_through_a_learner_needs_a_live_quorum(mix: Mix) {
     let ours = Program::Ringkeeper;
-    let mut seats = vec![Seat::voter(&ours); 4];
-    seats.push(Seat::observer(&ours));
+    let mut seats = vec![Seat::voter(&ours); 3];
+    seats.extend([Seat::voter(&mix.leader), Seat::observer(&ours)]);
     let mut cluster = Cluster::new(seats, |setup| setup.key("syncLimit", 10)).formed();
     let mut clients = [1, 5].map(|id| cluster[id].synced_client());
     cluster[2].freeze();

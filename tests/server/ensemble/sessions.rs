@@ -1,11 +1,12 @@
 //! Sessions that move, expire and outlive a leader.
 
+use std::collections::BTreeSet;
 use std::thread;
 
 use super::{Mix, in_mixes};
 use crate::support::{
-    Client, Cluster, Connection, Handshake, Member, Request, Seat, Session, err, flag, op,
-    wait_until,
+    Client, Cluster, Connection, Handshake, Member, Program, Request, Seat, Session, Setup, err,
+    flag, op, wait_until,
 };
 
 const TIMEOUT_MS: i32 = 4000;
@@ -171,6 +172,38 @@ fn a_new_leader_adopts_sessions_and_expires_the_abandoned() {
     });
     assert_eq!(client.stat("/kept").unwrap().ephemeral_owner, kept.id);
     assert_expired(&cluster[2], &abandoned);
+}
+
+#[test]
+fn members_whose_ids_share_a_byte_never_give_the_same_session_id() {
+    let seats = [10, 266, 522].map(|id| (id, Seat::voter(&Program::Ringkeeper)));
+    let mut cluster = Cluster::with_ids(seats, |setup| setup).formed();
+    let mut given = BTreeSet::new();
+    for _ in 0..3 {
+        for id in cluster.ids() {
+            let session = cluster[id].session(&Handshake::default()).session;
+            assert!(given.insert(session.id) && session.id >> 56 == 10);
+        }
+        let leader = cluster.leader();
+        cluster.restart(&[leader]);
+    }
+}
+
+#[test]
+fn a_leader_that_stood_still_expires_no_session_whose_pings_were_answered() {
+    let seats = vec![Seat::voter(&Program::Ringkeeper); 3];
+    let cluster = Cluster::new(seats, |setup| setup.key("syncLimit", 150)).formed();
+    let mut client = owner(&cluster[1], "/lock", TIMEOUT_MS);
+    // Its expiry on a lone server measures out a longer time than the other's timeout.
+    let clock = Setup::new(Program::Ringkeeper).key("tickTime", 500).start();
+    clock.connect(&Handshake::with_timeout(TIMEOUT_MS + 1500));
+    cluster[3].freeze();
+    wait_until("the timeout has passed", || {
+        client.ok(Request::Bare(op::PING));
+        clock.mntr("global_sessions") == 0
+    });
+    cluster[3].thaw();
+    client.ok(Request::set_data("/lock", "still mine"));
 }
 
 fn owner(member: &Member, path: &str, timeout_ms: i32) -> Client {

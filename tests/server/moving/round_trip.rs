@@ -74,7 +74,12 @@ fn round_trip(setup: Setup, readers: &[Program]) {
 
     let export = "export zoo.cfg --to data --log-to log";
     assert_has(&run(&server, export, 3), "is never overwritten");
+    let key = "ringkeeper.publicSessionPasswords";
+    server.setup = server.setup.clone().property(key, true);
     server.restart();
+    for written in &mut written {
+        written.session.password = server.connect(&written.session).session.password;
+    }
     // A snapshot of its own, so that the export is not only ZooKeeper's log again.
     server
         .client()

@@ -48,44 +48,52 @@ fn timeout_is_clamped_to_between_2_and_20_ticks() {
 }
 
 #[test]
-fn password_is_derived_from_the_id_as_every_member_does() {
-    const MULTIPLIER: u64 = 0x5_DEEC_E66D;
-    let server = Setup::subject().start();
-    let session = server.client().session;
-    let mut state = session.id as u64 ^ 0xB341_5C00 ^ MULTIPLIER;
-    let mut password = Vec::new();
-    for _ in 0..4 {
-        state = state.wrapping_mul(MULTIPLIER).wrapping_add(11);
-        password.extend(((state >> 16) as u32).to_le_bytes());
-    }
-    assert_eq!(session.password.bytes(), password);
-    assert_eq!(session.id >> 56, 1);
-}
+fn a_password_cannot_be_computed_from_the_id_or_learned_from_another_server() {
+    let [mut server, other] = [(); 2].map(|()| Setup::new(Program::Ringkeeper).start());
+    let mut owner = server.client();
+    owner.ok(Request::create("/mine", "", flag::EPHEMERAL));
+    let id = owner.session.id;
+    assert_eq!((id >> 56, server.client().session.id), (1, id + 1));
 
-#[test]
-fn wrong_password_is_told_expired_and_the_session_survives() {
-    let server = Setup::subject().start();
-    let mut client = server.client();
-    client.ok(Request::create("/mine", "", flag::EPHEMERAL));
-    let resume = Handshake::resume(&client.session);
-
+    assert_told_expired(&server, &Handshake::guess(id));
+    let password = other.client().session.password;
     assert_told_expired(
         &server,
         &Handshake {
-            password: [7; 16].into(),
-            ..resume.clone()
+            password,
+            ..Handshake::guess(id)
         },
     );
-    // The older connection goes before the password is looked at.
-    client.connection.expect_closed();
-    assert_eq!(
+    assert_eq!(owner.stat("/mine").unwrap().ephemeral_owner, id);
+
+    server.restart();
+    assert_told_expired(&server, &Handshake::guess(id));
+    assert!(
         server
-            .connect(&resume)
+            .connect(&Handshake::resume(&owner.session))
             .stat("/mine")
-            .unwrap()
-            .ephemeral_owner,
-        client.session.id
+            .is_some()
     );
+}
+
+#[test]
+fn a_public_password_is_good_until_its_client_has_the_secret_one() {
+    let key = "ringkeeper.publicSessionPasswords";
+    let mut server = Setup::new(Program::Ringkeeper).property(key, true).start();
+    let [back, away] = [(); 2].map(|()| server.client().session);
+    assert_eq!(back.password, Handshake::guess(back.id).password);
+    server.setup = server.setup.clone().property(key, false);
+    server.restart();
+
+    assert_told_expired(&server, &Handshake::guess(server.client().session.id));
+    let mut client = server.connect(&Handshake::resume(&back));
+    assert_ne!(client.session.password, back.password);
+    client.ok(Request::Bare(op::PING));
+    assert_told_expired(&server, &Handshake::resume(&back));
+    server.connect(&Handshake::resume(&away)).close();
+    wait_until("the change has ended", || {
+        server.log().contains("every session has a secret password")
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::turn::Turn;
 use super::{Id, Member, Program, Role, Seat, Setup, Tree, wait_until};
 
-/// Members are numbered from 1. If the test is failing, each prints the end of its log.
+/// Members are numbered from 1 by default. If the test is failing, each prints the end of its log.
 pub struct Cluster {
     members: Vec<Member>,
     /// Last, so that the members are gone before the next test starts.
@@ -17,9 +17,17 @@ pub struct Cluster {
 impl Cluster {
     /// Configures each member with the whole membership, and starts none.
     pub fn new(seats: impl IntoIterator<Item = Seat>, tune: impl Fn(Setup) -> Setup) -> Cluster {
+        Cluster::with_ids((1..).zip(seats), tune)
+    }
+
+    /// The ids must rise.
+    pub fn with_ids(
+        seats: impl IntoIterator<Item = (Id, Seat)>,
+        tune: impl Fn(Setup) -> Setup,
+    ) -> Cluster {
         let _turn = Turn::take();
-        let members = (1..)
-            .zip(seats)
+        let members = seats
+            .into_iter()
             .map(|(id, seat)| Member::new(id, &seat, tune(seat.setup())))
             .collect();
         let cluster = Cluster { members, _turn };
@@ -65,7 +73,7 @@ impl Cluster {
     }
 
     pub fn ids(&self) -> Vec<Id> {
-        (1..=self.members.len()).collect()
+        self.members.iter().map(|member| member.id).collect()
     }
 
     pub fn running(&self) -> Vec<Id> {
@@ -203,12 +211,12 @@ impl Index<Id> for Cluster {
     type Output = Member;
 
     fn index(&self, id: Id) -> &Member {
-        &self.members[id - 1]
+        self.members.iter().find(|it| it.id == id).unwrap()
     }
 }
 
 impl IndexMut<Id> for Cluster {
     fn index_mut(&mut self, id: Id) -> &mut Member {
-        &mut self.members[id - 1]
+        self.members.iter_mut().find(|it| it.id == id).unwrap()
     }
 }

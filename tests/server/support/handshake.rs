@@ -41,6 +41,21 @@ impl Handshake {
         }
     }
 
+    /// With the password that ZooKeeper derives from the id, as anyone can.
+    pub fn guess(session_id: i64) -> Handshake {
+        const MULTIPLIER: u64 = 0x5_DEEC_E66D;
+        let (mut state, mut password) = (session_id as u64 ^ 0xB341_5C00 ^ MULTIPLIER, Vec::new());
+        for _ in 0..4 {
+            state = state.wrapping_mul(MULTIPLIER).wrapping_add(11);
+            password.extend(((state >> 16) as u32).to_le_bytes());
+        }
+        Handshake {
+            session_id,
+            password: password.into(),
+            ..Handshake::default()
+        }
+    }
+
     /// The whole frame, with its length.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Writer::default();

@@ -34,7 +34,9 @@ fn find(world: &World, mode: Mode, except: Option<usize>) -> Option<usize> {
 
 fn run_for(world: &mut World, time: Duration) {
     let end = world.shared.agenda.now + time;
-    world.run_until(2 * time, |it| (it.shared.agenda.now > end).then_some(()));
+    world.run_until(time + 2 * TICK, |it| {
+        (it.shared.agenda.now > end).then_some(())
+    });
 }
 
 #[test]

@@ -157,7 +157,11 @@ fn a_sync_under_a_zookeeper_that_has_been_replaced_is_not_stale() {
                 shared.network.cut(Host::Server(other), cut_off, FOR_EVER);
             }
         }
-        (shared.network).sever_but(Host::Server(old), Host::Server(follower), &mut shared.agenda);
+        (shared.network).sever_but(
+            Host::Server(old),
+            Host::Server(follower),
+            &mut shared.agenda,
+        );
         shared.settled_at = FOR_EVER;
         let epoch = shared.history.end().epoch();
         let has_gone_on = |world: &World| world.shared.history.end().epoch() > epoch;
@@ -165,7 +169,9 @@ fn a_sync_under_a_zookeeper_that_has_been_replaced_is_not_stale() {
         assert_eq!(zab(&world, follower).mode(), Some(Mode::Follower));
         let mut clients = world.clients.iter_mut();
         let client = clients.find(|it| it.server() == Some(follower));
-        client.expect("a client").send(Request::Sync, &mut world.shared);
+        client
+            .expect("a client")
+            .send(Request::Sync, &mut world.shared);
         run_for(&mut world, ms(500));
     }
 }
