@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod config;
 mod connection;
+mod frontend;
 #[cfg(any(test, feature = "unstable-internals"))]
 mod fuzz;
 mod hard_state;
@@ -18,11 +19,13 @@ pub mod internals;
 mod interop;
 mod limits;
 mod metrics;
+mod mode;
 mod pages;
 mod path;
 mod processor;
 mod runtime;
 mod sasl;
+mod sequencer;
 mod session;
 #[cfg(test)]
 mod sim;

@@ -201,27 +201,6 @@ impl Distribution {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Standalone,
-    Leader,
-    Follower,
-    Observer,
-    ReadOnly,
-}
-
-impl Mode {
-    pub fn name(self) -> &'static str {
-        match self {
-            Mode::Standalone => "standalone",
-            Mode::Leader => "leader",
-            Mode::Follower => "follower",
-            Mode::Observer => "observer",
-            Mode::ReadOnly => "read-only",
-        }
-    }
-}
-
 /// How a leader has brought learners up to date.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SyncCounts {

@@ -33,21 +33,15 @@ pub struct FrozenState {
 }
 
 /// Hears what a txn does, as it does it.
-pub trait Observer {
+pub trait ApplyHooks {
     /// `acl` decides who may hear of the event.
     fn event(&mut self, _kind: EventKind, _path: &[u8], _acl: AclList<'_>) {}
 
     /// A node has been made, or given new data or a new ACL.
     fn changed(&mut self, _node: &Node) {}
-
-    /// For a lone setData that this server has prepared: its node, and what that becomes. This
-    /// spares a search and the checksums, which are a tenth of a write's time.
-    fn foreseen(&self) -> Option<(NodeId, Meta)> {
-        None
-    }
 }
 
-impl Observer for () {}
+impl ApplyHooks for () {}
 
 /// The state is not the one that a txn was prepared against.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -102,7 +96,19 @@ impl State {
     }
 
     #[inline]
-    pub fn apply(&mut self, txn: &Txn<'_>, observer: &mut impl Observer) -> Result<(), Divergence> {
+    pub fn apply(&mut self, txn: &Txn<'_>, hooks: &mut impl ApplyHooks) -> Result<(), Divergence> {
+        self.apply_foreseen(txn, None, hooks)
+    }
+
+    /// `foreseen` is for a lone setData that this server has prepared: its node, and what that
+    /// becomes. This spares a search and the checksums, which are a tenth of a write's time.
+    #[inline]
+    pub fn apply_foreseen(
+        &mut self,
+        txn: &Txn<'_>,
+        foreseen: Option<(NodeId, Meta)>,
+        hooks: &mut impl ApplyHooks,
+    ) -> Result<(), Divergence> {
         let header = &txn.header;
         self.unwritten_since = (!is_write(txn)).then(|| self.last_write());
         self.zxid = header.zxid;
@@ -112,16 +118,27 @@ impl State {
                 // As in ZooKeeper, an entry that does not fit does not stop the rest.
                 let results = multi
                     .changes()
-                    .map(|change| self.change(header, &change, observer));
+                    .map(|change| self.change(header, &change, hooks));
                 results.fold(Ok(()), Result::and)
             }
             // A leader that writes format 1 takes some ephemerals for TTL nodes, and keeps them.
             // Its digest shows that, and its later txns count on those nodes.
             Change::CloseSession { .. } if txn.digest == Some(self.tree.digest()) => {
                 self.tree.release_ttl_lookalikes(header.session);
-                self.change(header, &txn.change, observer)
+                self.change(header, &txn.change, hooks)
             }
-            ref change => self.change(header, change, observer),
+            Change::SetData {
+                path,
+                data,
+                version,
+            } if let Some((id, meta)) = foreseen => {
+                debug_assert_eq!(self.tree.find(path), Some(id));
+                debug_assert!(self.tree[id].meta.with_data(path, data, version, header) == meta);
+                put_data(&mut self.tree, id, path, data, meta, hooks);
+                hooks.changed(&self.tree[id]);
+                Ok(())
+            }
+            ref change => self.change(header, change, hooks),
         };
         result.map_err(|code| Divergence::Rejected(header.zxid, code))?;
         match txn.digest {
@@ -223,7 +240,7 @@ impl State {
         &mut self,
         by: &TxnHeader,
         change: &Change<'_>,
-        observer: &mut impl Observer,
+        hooks: &mut impl ApplyHooks,
     ) -> Result<(), Code> {
         let tree = &mut self.tree;
         let changed = match *change {
@@ -244,11 +261,11 @@ impl State {
                     },
                     parent_cversion,
                 )?;
-                announce(tree, &tree[id], EventKind::Created, path, observer);
+                announce(tree, &tree[id], EventKind::Created, path, hooks);
                 Some(id)
             }
             Change::Delete { path, .. } => {
-                delete(tree, path, by.zxid, observer)?;
+                delete(tree, path, by.zxid, hooks)?;
                 None
             }
             Change::SetData {
@@ -256,14 +273,9 @@ impl State {
                 data,
                 version,
             } => {
-                let work_out = || {
-                    let id = tree.find(path)?;
-                    Some((id, tree[id].meta.with_data(path, data, version, by)))
-                };
-                debug_assert!(observer.foreseen().is_none_or(|it| Some(it) == work_out()));
-                let (id, meta) = observer.foreseen().or_else(work_out).ok_or(Code::NO_NODE)?;
-                tree.put_data(id, path, data, meta);
-                observer.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
+                let id = tree.find(path).ok_or(Code::NO_NODE)?;
+                let meta = tree[id].meta.with_data(path, data, version, by);
+                put_data(tree, id, path, data, meta, hooks);
                 Some(id)
             }
             Change::Reconfig { membership } => {
@@ -272,7 +284,7 @@ impl State {
                     data: Some(membership),
                     version: -1,
                 };
-                return self.change(by, &set, observer);
+                return self.change(by, &set, hooks);
             }
             Change::SetAcl { path, acl, version } => {
                 let id = tree.find(path).ok_or(Code::NO_NODE)?;
@@ -292,20 +304,20 @@ impl State {
                 // A Java leader's list may name a node that is gone, or miss one.
                 ephemerals
                     .iter()
-                    .for_each(|path| _ = delete(tree, path, by.zxid, observer));
+                    .for_each(|path| _ = delete(tree, path, by.zxid, hooks));
                 let missed = tree
                     .ephemerals(by.session)
                     .filter(|id| !parents.contains(id));
                 let missed = missed.map(|id| tree.path(id));
                 for path in Vec::from_iter(missed.filter(|path| !path::is_built_in(path))) {
-                    delete(tree, &path, by.zxid, observer)?;
+                    delete(tree, &path, by.zxid, hooks)?;
                 }
                 None
             }
             Change::Check { .. } | Change::Error(_) | Change::Multi(_) => None,
         };
         if let Some(id) = changed {
-            observer.changed(&tree[id]);
+            hooks.changed(&tree[id]);
         }
         Ok(())
     }
@@ -324,26 +336,39 @@ fn is_write(txn: &Txn<'_>) -> bool {
     }
 }
 
+#[inline]
+fn put_data(
+    tree: &mut Tree,
+    id: NodeId,
+    path: &[u8],
+    data: Option<&[u8]>,
+    meta: Meta,
+    hooks: &mut impl ApplyHooks,
+) {
+    tree.put_data(id, path, data, meta);
+    hooks.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
+}
+
 fn delete(
     tree: &mut Tree,
     path: &[u8],
     zxid: Zxid,
-    observer: &mut impl Observer,
+    hooks: &mut impl ApplyHooks,
 ) -> Result<(), Code> {
     let Some(id) = tree.find(path) else {
         tree.note_missed_delete(path, zxid);
         return Err(Code::NO_NODE);
     };
     // First, while the node's ACL is still there to decide who hears.
-    announce(tree, &tree[id], EventKind::Deleted, path, observer);
+    announce(tree, &tree[id], EventKind::Deleted, path, hooks);
     tree.delete(id, path, zxid)
 }
 
 /// Tells of a node that comes or goes, and then of its parent's changed children.
-fn announce(tree: &Tree, node: &Node, kind: EventKind, path: &[u8], observer: &mut impl Observer) {
-    observer.event(kind, path, tree.acl(node));
+fn announce(tree: &Tree, node: &Node, kind: EventKind, path: &[u8], hooks: &mut impl ApplyHooks) {
+    hooks.event(kind, path, tree.acl(node));
     if let Some((parent, _)) = path::split(path) {
-        observer.event(
+        hooks.event(
             EventKind::ChildrenChanged,
             parent,
             tree.acl(tree.parent(node)),

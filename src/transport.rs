@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 
+use crate::id::ConnId;
+
 /// What a shard tells the processor.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Inbound {
@@ -50,4 +52,13 @@ pub enum Outbound {
     Close,
     /// At once.
     Abort,
+}
+
+/// How the processor reaches its clients' sockets.
+pub trait Sockets {
+    /// If the connection's shard runs on this core: takes `credit`, writes as much as the socket
+    /// takes, and returns how much that is. This spares a copy, and [`Inbound::Sent`].
+    fn write_now(&mut self, conn: ConnId, bytes: &[u8], credit: usize) -> Option<usize>;
+
+    fn send(&mut self, conn: ConnId, outbound: Outbound);
 }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 /// Top-level modules, lowest first. A module may use its own layer and those below.
 const LAYERS: [&[&str]; 6] = [
-    &["id", "index", "limits", "pages", "path", "text", "time"],
+    &[
+        "id", "index", "limits", "mode", "pages", "path", "text", "time",
+    ],
     &[
         "config",
         "hard_state",
@@ -17,7 +19,13 @@ const LAYERS: [&[&str]; 6] = [
     &[
         "acl", "interop", "sasl", "session", "state", "store", "tree", "watch", "zab",
     ],
-    &["commands", "connection", "processor"],
+    &[
+        "commands",
+        "connection",
+        "frontend",
+        "processor",
+        "sequencer",
+    ],
     &["http", "runtime", "sim", "tls"],
     &["bench", "cli", "fuzz", "internals", "lib", "main"],
 ];

@@ -5,10 +5,16 @@ use serde_json::{Value, json};
 use super::View;
 use crate::config::{Address, ClientAddress, Member};
 use crate::id::ServerId;
-use crate::metrics::Mode;
+use crate::mode::Mode;
 
 fn line<'a>(view: &View<'a>, id: ServerId) -> Option<&'a Member> {
-    view.facts.status.position.membership.members.get(&id)
+    view.facts
+        .status
+        .sequencer
+        .position
+        .membership
+        .members
+        .get(&id)
 }
 
 fn client_address(view: &View<'_>, id: ServerId) -> Option<String> {
@@ -16,7 +22,7 @@ fn client_address(view: &View<'_>, id: ServerId) -> Option<String> {
         .config
         .client_address
         .as_ref()
-        .filter(|_| id == view.status().position.id);
+        .filter(|_| id == view.status().sequencer.position.id);
     let ClientAddress { host, port } = line(view, id)?.client.as_ref().or(keyed)?.clone();
     let host = host.unwrap_or_else(|| "0.0.0.0".into());
     Some(Address { host, port }.to_string())
@@ -26,16 +32,16 @@ pub fn leader(view: &View<'_>) -> Value {
     if view.config.ensemble.is_none() {
         return json!({ "error": "server is not initialized" });
     }
-    let leader = view.status().position.leader;
+    let leader = view.status().sequencer.position.leader;
     json!({
-        "is_leader": view.status().mode == Some(Mode::Leader),
+        "is_leader": view.status().sequencer.mode == Some(Mode::Leader),
         "leader_id": leader.map_or(-1, |id| id.0),
         "leader_ip": leader.and_then(|id| line(view, id)).map_or("", |it| &it.quorum.host),
     })
 }
 
 pub fn observers(view: &View<'_>) -> Value {
-    let learners = view.status().position.learners.iter();
+    let learners = view.status().sequencer.position.learners.iter();
     let observers = learners.filter(|it| it.is_observer && it.is_serving).map(|it| {
         json!({ "sid": it.id.0, "queued_packets_size": it.queued_bytes, "last_zxid": it.zxid.0 })
     });
@@ -44,7 +50,7 @@ pub fn observers(view: &View<'_>) -> Value {
 }
 
 pub fn voting_view(view: &View<'_>) -> Value {
-    let members = view.status().position.membership.members.iter();
+    let members = view.status().sequencer.position.membership.members.iter();
     let voters = members.filter(|(_, line)| view.config.ensemble.is_some() && !line.observer);
     let voters = voters.map(|(&id, line)| {
         let fields = json!({
@@ -62,11 +68,11 @@ pub fn zabstate(view: &View<'_>) -> Value {
     if view.config.ensemble.is_none() {
         return json!({ "voting": false, "zabstate": "" });
     }
-    let (status, position) = (view.status(), &view.status().position);
+    let (status, position) = (view.status(), &view.status().sequencer.position);
     let own = line(view, position.id);
     json!({
         "myid": position.id.0,
-        "is_leader": status.mode == Some(Mode::Leader),
+        "is_leader": status.sequencer.mode == Some(Mode::Leader),
         "quorum_address": own.map(|line| addresses(&line.quorum)),
         "election_address": own.map(|line| addresses(&line.election)),
         "client_address": client_address(view, position.id),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::config::Config;
 use crate::id::{Epoch, SessionId, Zxid};
-use crate::metrics::{Activity, Counts, Metrics, Mode};
+use crate::metrics::{Activity, Counts, Metrics};
+use crate::mode::Mode;
 use crate::state::{FrozenState, State};
 use crate::time::Now;
 use crate::zab::Position;
@@ -63,8 +64,24 @@ pub struct Facts {
 /// The server at one moment.
 pub struct Status {
     pub now: Now,
+    pub sequencer: SequencerStatus,
+    pub clients: ClientCounts,
+    pub counts: Counts,
+    pub zxid: Zxid,
+    pub uptime: Duration,
+    pub sessions: usize,
+    pub local_sessions: usize,
+    pub nodes: usize,
+    pub ephemerals: usize,
+    pub watches: usize,
+    pub data_bytes: u64,
+    pub trace_mask: i64,
+}
+
+pub struct SequencerStatus {
     /// `None` while the server is not serving.
     pub mode: Option<Mode>,
+    pub time_in_mode: Duration,
     /// Why a write sent now would not commit.
     pub hindrance: Option<String>,
     /// A hindrance that an operator must know of, with its remedy.
@@ -72,27 +89,19 @@ pub struct Status {
     pub is_repairing: bool,
     pub is_disk_full: bool,
     pub has_diverged: bool,
-    pub holds_dropped: u64,
     pub position: Position,
-    pub counts: Counts,
-    pub zxid: Zxid,
-    pub uptime: Duration,
-    pub time_in_mode: Duration,
+    pub undurable_bytes: usize,
+    pub unapplied_bytes: usize,
+}
+
+pub struct ClientCounts {
     pub connections: usize,
     pub connections_refused: u64,
     pub handshakes_missed: u64,
+    pub holds_dropped: u64,
     pub outstanding: usize,
-    pub sessions: usize,
-    pub local_sessions: usize,
-    pub nodes: usize,
-    pub ephemerals: usize,
-    pub watches: usize,
-    pub data_bytes: u64,
-    pub undurable_bytes: usize,
-    pub unapplied_bytes: usize,
     pub unsent_bytes: usize,
     pub waiting_connections: usize,
-    pub trace_mask: i64,
 }
 
 /// Samples of a few seconds' load.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{View, connections};
 use crate::id::SessionId;
-use crate::metrics::Mode;
+use crate::mode::Mode;
 use crate::text::is_active;
 use crate::txn::DIGEST_VERSION;
 
@@ -92,7 +92,10 @@ fn by_deadline(view: &View<'_>) -> impl Iterator<Item = (Duration, SessionId)> {
 pub fn dump(view: &View<'_>, out: &mut String) -> fmt::Result {
     let listing = &view.facts.listing;
     writeln!(out, "SessionTracker dump:")?;
-    if matches!(view.status().mode, Some(Mode::Leader | Mode::Standalone)) {
+    if matches!(
+        view.status().sequencer.mode,
+        Some(Mode::Leader | Mode::Standalone)
+    ) {
         expiry_sets("Session", by_deadline(view), view, out)?;
     } else {
         writeln!(out, "Global Sessions({}):", listing.sessions.len())?;

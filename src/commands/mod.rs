@@ -17,8 +17,8 @@ use std::fmt::{self, Write};
 use serde_json::{Value, json};
 
 pub use self::facts::{
-    ConnectionFacts, CoreUse, Directory, Facts, Host, Listing, Need, Part, Query, Sample, Samples,
-    SessionFacts, Source, Status, Ticket, View, Window,
+    ClientCounts, ConnectionFacts, CoreUse, Directory, Facts, Host, Listing, Need, Part, Query,
+    Sample, Samples, SequencerStatus, SessionFacts, Source, Status, Ticket, View, Window,
 };
 pub use self::json::reply;
 
@@ -144,7 +144,8 @@ impl Command {
     /// The answer to its word.
     pub fn text(&self, view: &View<'_>) -> String {
         let mut out = String::new();
-        let runs = view.status().mode.is_some() || WORDS_WHEN_IDLE.contains(&self.short_name());
+        let runs =
+            view.status().sequencer.mode.is_some() || WORDS_WHEN_IDLE.contains(&self.short_name());
         let written = match self.text.filter(|_| runs) {
             Some(text) => text(view, &mut out),
             None => writeln!(out, "{NOT_SERVING}")
@@ -156,7 +157,8 @@ impl Command {
 
     /// The fields of the AdminServer's answer.
     pub fn json(&self, view: &View<'_>) -> Value {
-        match view.status().mode.is_some() || NAMES_WHEN_IDLE.contains(&self.short_name()) {
+        match view.status().sequencer.mode.is_some() || NAMES_WHEN_IDLE.contains(&self.short_name())
+        {
             true => (self.json)(view),
             false => json!({ "error": NOT_SERVING }),
         }

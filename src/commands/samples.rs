@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{VERSION, View, server};
 use crate::id::Zxid;
-use crate::metrics::{Distribution, Metrics, Mode};
+use crate::metrics::{Distribution, Metrics};
+use crate::mode::Mode;
 use crate::store::retention::Policy;
 
 pub struct Sample {
@@ -55,7 +56,7 @@ pub fn samples(view: &View<'_>) -> Vec<Sample> {
     machine(view, &mut all);
     lifetimes(view, &mut all);
     replication(view, &mut all);
-    if view.status().mode == Some(Mode::Leader) {
+    if view.status().sequencer.mode == Some(Mode::Leader) {
         leadership(view, &mut all);
     }
     all.0
@@ -66,7 +67,7 @@ pub fn samples(view: &View<'_>) -> Vec<Sample> {
 pub fn labels(view: &View<'_>) -> Vec<Sample> {
     let (mut all, version) = (Samples::default(), VERSION.split(',').next().unwrap_or(VERSION));
     all.gauge("build_info", 1.0, "Always 1, with the version").label = Some(("version", version.into()));
-    let role = view.status().mode.map_or("none", Mode::name);
+    let role = view.status().sequencer.mode.map_or("none", Mode::name);
     all.gauge("role", 1.0, "Always 1, with the mode that this member serves in").label = Some(("role", role.into()));
     all.0
 }
@@ -81,8 +82,8 @@ fn clients(view: &View<'_>, all: &mut Samples) {
     all.gauge("max_latency", max as f64, "Greatest time from a request to its reply, in ms");
     all.gauge("packets_received", traffic.packets_received as f64, "Requests taken in");
     all.gauge("packets_sent", traffic.packets_sent as f64, "Replies and events");
-    all.gauge("num_alive_connections", status.connections as f64, "Open client connections");
-    all.gauge("outstanding_requests", status.outstanding as f64, "Requests that await a commit");
+    all.gauge("num_alive_connections", status.clients.connections as f64, "Open client connections");
+    all.gauge("outstanding_requests", status.clients.outstanding as f64, "Requests that await a commit");
     all.gauge("auth_failed_count", traffic.auth_failures as f64, "Failed authentications");
     let [last, min, max] = traffic.reply_bytes.sizes();
     all.gauge("last_client_response_size", last as f64, "Bytes in the last reply");
@@ -92,11 +93,11 @@ fn clients(view: &View<'_>, all: &mut Samples) {
     all.counter("response_bytes", counts.bytes_sent, "Bytes sent to clients");
     all.counter("connection_request_count", counts.handshakes, "Handshakes received");
     all.counter("connection_drop_count", counts.hang_ups, "Connections that their client ended");
-    all.counter("connection_rejected", status.connections_refused, "Connections over a limit");
-    all.counter("sessionless_connections_expired", status.handshakes_missed, "Connections that never shook hands");
+    all.counter("connection_rejected", status.clients.connections_refused, "Connections over a limit");
+    all.counter("sessionless_connections_expired", status.clients.handshakes_missed, "Connections that never shook hands");
     all.counter("stale_sessions_expired", counts.sessions_expired, "Sessions that this member has expired");
-    all.gauge("waiting_connections", status.waiting_connections as f64, "Connections held back by a full queue");
-    all.gauge("unsent_bytes", status.unsent_bytes as f64, "Replies and events that no socket has taken");
+    all.gauge("waiting_connections", status.clients.waiting_connections as f64, "Connections held back by a full queue");
+    all.gauge("unsent_bytes", status.clients.unsent_bytes as f64, "Replies and events that no socket has taken");
 }
 
 #[rustfmt::skip]
@@ -108,12 +109,12 @@ fn data(view: &View<'_>, all: &mut Samples) {
     all.gauge("approximate_data_size", status.data_bytes as f64, "Bytes of paths and data");
     all.gauge("global_sessions", status.sessions as f64, "Sessions that every member knows");
     all.gauge("local_sessions", status.local_sessions as f64, "Sessions that only this member knows");
-    all.gauge("log_queue_bytes", status.undurable_bytes as f64, "Txns that the log has not made durable");
-    all.gauge("apply_queue_bytes", status.unapplied_bytes as f64, "Txns that are not applied");
+    all.gauge("log_queue_bytes", status.sequencer.undurable_bytes as f64, "Txns that the log has not made durable");
+    all.gauge("apply_queue_bytes", status.sequencer.unapplied_bytes as f64, "Txns that are not applied");
     all.counter("digest_mismatches_count", counts.digest_mismatches, "Txns after which the tree was not the leader's");
-    all.gauge("diverged", f64::from(status.has_diverged), "1 from such a txn until the tree is replaced");
-    all.gauge("repairing", f64::from(status.is_repairing), "1 until a leader has confirmed or replaced the history of this member");
-    all.gauge("disk_full", f64::from(status.is_disk_full), "1 while only sessions and deletes commit");
+    all.gauge("diverged", f64::from(status.sequencer.has_diverged), "1 from such a txn until the tree is replaced");
+    all.gauge("repairing", f64::from(status.sequencer.is_repairing), "1 until a leader has confirmed or replaced the history of this member");
+    all.gauge("disk_full", f64::from(status.sequencer.is_disk_full), "1 while only sessions and deletes commit");
     all.counter("writes_refused", counts.writes_refused, "Writes that closed their connection and took no txn");
     all.counter("scrub_passes", counts.scrubbed.passes, "Times that all files have been read again");
     all.counter("scrub_damage_found", counts.scrubbed.finds, "Damaged files that this has found");
@@ -160,8 +161,8 @@ fn lifetimes(view: &View<'_>, all: &mut Samples) {
 
 #[rustfmt::skip]
 fn replication(view: &View<'_>, all: &mut Samples) {
-    let (status, counts, syncs) = (view.status(), &view.status().counts, &view.status().position.syncs);
-    all.gauge("ready", f64::from(status.hindrance.is_none()), "1 while writes can commit");
+    let (status, counts, syncs) = (view.status(), &view.status().counts, &view.status().sequencer.position.syncs);
+    all.gauge("ready", f64::from(status.sequencer.hindrance.is_none()), "1 while writes can commit");
     // A whole zxid can have more digits than a sample holds.
     all.gauge("zxid_epoch", status.zxid.epoch().0.into(), "The high half of the last zxid applied");
     all.gauge("zxid_in_epoch", status.zxid.counter().into(), "The low half of the last zxid applied");
@@ -174,16 +175,16 @@ fn replication(view: &View<'_>, all: &mut Samples) {
     all.counter("snap_count", syncs.snaps, "Learners synced by SNAP");
     all.counter("handover_count", syncs.handovers, "Times that this member has yielded the lead");
     all.counter("holds_ridden", counts.holds_ridden, "Connections kept through an election");
-    all.counter("holds_dropped", status.holds_dropped, "Connections closed while they waited for a leader");
+    all.counter("holds_dropped", status.clients.holds_dropped, "Connections closed while they waited for a leader");
     all.counter("writes_resent", counts.writes_resent, "Writes sent again since a new history lacked them");
     if view.config.ensemble.is_some() {
-        all.gauge("quorum_size", status.position.membership.voters().count() as f64, "Voters");
+        all.gauge("quorum_size", status.sequencer.position.membership.voters().count() as f64, "Voters");
     }
 }
 
 #[rustfmt::skip]
 fn leadership(view: &View<'_>, all: &mut Samples) {
-    let (status, position) = (view.status(), &view.status().position);
+    let (status, position) = (view.status(), &view.status().sequencer.position);
     let serving = || position.learners.iter().filter(|it| it.is_serving);
     let followers = || serving().filter(|it| !it.is_observer);
     let voteless = followers().filter(|it| !position.membership.is_voter(it.id));
@@ -192,7 +193,7 @@ fn leadership(view: &View<'_>, all: &mut Samples) {
     all.gauge("synced_non_voting_followers", voteless.count() as f64, "Those of them that have no vote");
     all.gauge("synced_observers", serving().filter(|it| it.is_observer).count() as f64, "Observers that serve");
     all.gauge("pending_syncs", position.pending_syncs as f64, "Syncs that await a quorum");
-    all.gauge("leader_uptime", status.time_in_mode.as_millis() as f64, "Time as leader, in ms");
+    all.gauge("leader_uptime", status.sequencer.time_in_mode.as_millis() as f64, "Time as leader, in ms");
     let [last, min, max] = status.counts.traffic.proposal_bytes.sizes();
     all.gauge("last_proposal_size", last as f64, "Bytes in the last txn");
     all.gauge("min_proposal_size", min as f64, "Bytes in the smallest txn");
@@ -244,8 +245,8 @@ pub fn mntr_json(view: &View<'_>) -> Value {
 }
 
 fn flat(view: &View<'_>) -> Vec<(String, Value)> {
-    let (status, position) = (view.status(), &view.status().position);
-    let state = status.mode.map_or(position.role, Mode::name);
+    let (status, position) = (view.status(), &view.status().sequencer.position);
+    let state = status.sequencer.mode.map_or(position.role, Mode::name);
     let mut all = vec![
         ("version".into(), VERSION.into()),
         ("server_state".into(), state.into()),

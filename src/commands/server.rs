@@ -5,7 +5,8 @@ use std::fmt::{self, Write};
 use serde_json::{Value, json};
 
 use super::{Status, VERSION, View};
-use crate::metrics::{Mode, Spread};
+use crate::metrics::Spread;
+use crate::mode::Mode;
 
 pub fn srvr(view: &View<'_>, out: &mut String) -> fmt::Result {
     writeln!(out, "Zookeeper version: {VERSION}")?;
@@ -19,12 +20,16 @@ pub fn figures(status: &Status, out: &mut String) -> fmt::Result {
     writeln!(out, "Latency min/avg/max: {min}/{mean:.4}/{max}")?;
     writeln!(out, "Received: {}", traffic.packets_received)?;
     writeln!(out, "Sent: {}", traffic.packets_sent)?;
-    writeln!(out, "Connections: {}", status.connections)?;
-    writeln!(out, "Outstanding: {}", status.outstanding)?;
+    writeln!(out, "Connections: {}", status.clients.connections)?;
+    writeln!(out, "Outstanding: {}", status.clients.outstanding)?;
     writeln!(out, "Zxid: {}", status.zxid)?;
-    writeln!(out, "Mode: {}", status.mode.map_or("", Mode::name))?;
+    writeln!(
+        out,
+        "Mode: {}",
+        status.sequencer.mode.map_or("", Mode::name)
+    )?;
     writeln!(out, "Node count: {}", status.nodes)?;
-    if status.mode == Some(Mode::Leader) {
+    if status.sequencer.mode == Some(Mode::Leader) {
         let [last, min, max] = traffic.proposal_bytes.sizes();
         writeln!(out, "Proposal sizes last/min/max: {last}/{min}/{max}")?;
     }
@@ -33,7 +38,7 @@ pub fn figures(status: &Status, out: &mut String) -> fmt::Result {
 
 /// A line that ZooKeeper lacks, so it stands only when something is wrong.
 pub fn trouble(status: &Status, out: &mut String) -> fmt::Result {
-    (status.trouble.iter()).try_for_each(|it| writeln!(out, "Trouble: {it}"))
+    (status.sequencer.trouble.iter()).try_for_each(|it| writeln!(out, "Trouble: {it}"))
 }
 
 /// The least, mean and greatest of latencies, as ZooKeeper rounds them.
@@ -52,29 +57,29 @@ pub fn srvr_json(view: &View<'_>) -> Value {
     let (min, mean, max) = milliseconds(&traffic.latency_micros);
     let mut fields = json!({
         "version": VERSION,
-        "read_only": status.mode == Some(Mode::ReadOnly),
+        "read_only": status.sequencer.mode == Some(Mode::ReadOnly),
         "server_stats": {
             "packets_sent": traffic.packets_sent,
             "packets_received": traffic.packets_received,
             "fsync_threshold_exceed_count": status.counts.slow_syncs,
             "client_response_stats": sizes(&traffic.reply_bytes),
             "provider_null": false,
-            "server_state": status.mode.map(Mode::name),
-            "outstanding_requests": status.outstanding,
+            "server_state": status.sequencer.mode.map(Mode::name),
+            "outstanding_requests": status.clients.outstanding,
             "min_latency": min,
             "avg_latency": mean,
             "max_latency": max,
             "data_dir_size": data.bytes,
             "log_dir_size": log.bytes,
             "last_processed_zxid": status.zxid.0,
-            "num_alive_client_connections": status.connections,
+            "num_alive_client_connections": status.clients.connections,
             "uptime": status.uptime.as_millis() as u64,
             "auth_failed_count": traffic.auth_failures,
         },
         "client_response": sizes(&traffic.reply_bytes),
         "node_count": status.nodes,
     });
-    if status.mode == Some(Mode::Leader) {
+    if status.sequencer.mode == Some(Mode::Leader) {
         fields["proposal_stats"] = sizes(&traffic.proposal_bytes);
     }
     fields
@@ -85,7 +90,7 @@ pub fn srst(_: &View<'_>, out: &mut String) -> fmt::Result {
 }
 
 pub fn isro(view: &View<'_>, out: &mut String) -> fmt::Result {
-    out.write_str(match view.status().mode {
+    out.write_str(match view.status().sequencer.mode {
         None => "null",
         Some(Mode::ReadOnly) => "ro",
         Some(_) => "rw",
@@ -93,7 +98,7 @@ pub fn isro(view: &View<'_>, out: &mut String) -> fmt::Result {
 }
 
 pub fn isro_json(view: &View<'_>) -> Value {
-    json!({ "read_only": view.status().mode == Some(Mode::ReadOnly) })
+    json!({ "read_only": view.status().sequencer.mode == Some(Mode::ReadOnly) })
 }
 
 pub fn trace_mask(view: &View<'_>, out: &mut String) -> fmt::Result {
@@ -190,7 +195,7 @@ pub fn conf(view: &View<'_>, out: &mut String) -> fmt::Result {
     let Some(ensemble) = &config.ensemble else {
         return Ok(());
     };
-    let membership = &view.status().position.membership;
+    let membership = &view.status().sequencer.position.membership;
     let ticks = |limit: std::time::Duration| limit.as_millis() / config.tick.as_millis();
     writeln!(out, "initLimit={}", ticks(ensemble.init_limit))?;
     writeln!(out, "syncLimit={}", ticks(ensemble.sync_limit))?;

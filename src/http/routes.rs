@@ -130,6 +130,7 @@ impl Site {
             .ask(Query::Look(Need::Nothing))
             .await
             .status
+            .sequencer
             .hindrance
         {
             Some(why) if path == "/health/ready" => respond(

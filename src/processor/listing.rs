@@ -2,17 +2,16 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::Core;
-use super::client::{Client, Phase};
-use super::clients::Clients;
-use crate::commands::{ConnectionFacts, Listing, Part, SessionFacts};
+use crate::commands::{Listing, Part, SessionFacts};
+use crate::frontend::FrontEnd;
 use crate::id::{ConnId, SessionId};
 use crate::limits::{LISTING_WORK_MAX, WORK_BYTES};
+use crate::sequencer::{Context, Sequencer};
 use crate::tree::NodeId;
 use crate::watch;
 
 pub struct Lister {
-    pub listing: Listing,
+    listing: Listing,
     /// Those not finished.
     parts: &'static [Part],
     connections_left: Option<Vec<ConnId>>,
@@ -31,13 +30,18 @@ impl Lister {
         }
     }
 
+    pub fn finish(self) -> Listing {
+        assert!(self.parts.is_empty());
+        self.listing
+    }
+
     /// Returns whether the listing is complete.
-    pub fn step(&mut self, core: &Core, clients: &Clients) -> bool {
+    pub fn step(&mut self, front_end: &FrontEnd, sequencer: &Sequencer, cx: &Context<'_>) -> bool {
         let has_more = match self.parts[0] {
-            Part::Connections => self.connections(core, clients),
-            Part::Sessions => self.sessions(core),
+            Part::Connections => self.connections(front_end, cx),
+            Part::Sessions => self.sessions(sequencer, cx),
             Part::Ephemerals => {
-                let tree = &core.state.tree;
+                let tree = &cx.state.tree;
                 let next = tree
                     .ephemerals_after(self.last_ephemeral)
                     .map(|(session, id)| {
@@ -47,10 +51,13 @@ impl Lister {
                 some_paths(next, &mut self.listing)
             }
             Part::DataWatches => {
-                let next = core.watches.after(self.last_watch).map(|(place, path)| {
-                    self.last_watch = place;
-                    Some((clients.all.get(&place.conn())?.session, path?.into()))
-                });
+                let next = front_end
+                    .watches()
+                    .after(self.last_watch)
+                    .map(|(place, path)| {
+                        self.last_watch = place;
+                        Some((front_end.session_of(place.conn())?, path?.into()))
+                    });
                 some_paths(next, &mut self.listing)
             }
         };
@@ -58,28 +65,26 @@ impl Lister {
         self.parts.is_empty()
     }
 
-    fn connections(&mut self, core: &Core, clients: &Clients) -> bool {
-        let all = || clients.all.keys().copied().collect();
+    fn connections(&mut self, front_end: &FrontEnd, cx: &Context<'_>) -> bool {
+        let all = || front_end.connections().collect();
         let left = self.connections_left.get_or_insert_with(all);
         let next = left.drain(left.len().saturating_sub(LISTING_WORK_MAX)..);
-        let open = next.filter_map(|conn| clients.all.get(&conn));
-        self.listing
-            .connections
-            .extend(open.map(|client| describe(client, core)));
+        let open = next.filter_map(|conn| front_end.describe(conn, cx.now));
+        self.listing.connections.extend(open);
         !left.is_empty()
     }
 
-    fn sessions(&mut self, core: &Core) -> bool {
+    fn sessions(&mut self, sequencer: &Sequencer, cx: &Context<'_>) -> bool {
         let listed = &mut self.listing.sessions;
         let last = listed.last().map_or(SessionId::NONE, |session| session.id);
-        let mut rest = core.state.sessions.range((Excluded(last), Unbounded));
+        let mut rest = cx.state.sessions.range((Excluded(last), Unbounded));
         listed.extend(
             rest.by_ref()
                 .take(LISTING_WORK_MAX)
                 .map(|(&id, &timeout)| SessionFacts {
                     id,
                     timeout,
-                    deadline: core.expiry.deadline(id),
+                    deadline: sequencer.deadline(id),
                 }),
         );
         rest.next().is_some()
@@ -102,25 +107,4 @@ fn some_paths(
         piece.extend(entry);
     }
     true
-}
-
-fn describe(client: &Client, core: &Core) -> ConnectionFacts {
-    let heard_at = client
-        .activity
-        .last
-        .map_or(core.now.elapsed, |last| last.at);
-    ConnectionFacts {
-        peer: client.peer,
-        is_secure: client.is_secure,
-        is_reading: !matches!(client.phase, Phase::Greeting { .. }) && !client.outbox.is_paused(),
-        outstanding: client.pipeline.len(),
-        activity: client.activity,
-        session: client.session,
-        timeout: client.timeout,
-        opened_ms: client.opened_ms,
-        deadline: match client.phase {
-            Phase::Greeting { deadline } => deadline,
-            _ => heard_at + client.timeout,
-        },
-    }
 }

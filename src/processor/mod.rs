@@ -1,62 +1,34 @@
-//! The request processor: prepare, replicate, apply, read.
+//! The request processor: the state, the front end and the sequencer, and the order of a pass.
 //!
 //! It is told what happened and what time it is, and leaves [`Effect`]s for its caller to carry
-//! out. It never waits. Clients see committed state only.
+//! out. It never waits. Only [`Processor::apply_committed`] and a leader's snapshot change the state.
 
-mod apply;
-mod audit;
-mod auth;
-mod client;
-mod clients;
-mod disk;
-mod handshake;
-mod hold;
 mod listing;
-mod load;
-mod pending;
-mod prepare;
-mod read;
-mod reports;
-mod service;
-mod snapshots;
-mod status;
-mod turn;
-mod upkeep;
-mod writes;
+mod queries;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
-pub use self::audit::Audit;
-use self::client::{Client, Phase};
-use self::clients::{Clients, Queues};
-use self::disk::Care;
-use self::hold::Hold;
-use self::load::Load;
-use self::pending::Pending;
-pub use self::reports::Outgoing;
-use self::reports::Reports;
-use self::snapshots::Snapshots;
-pub use self::upkeep::undeletable_path_bytes;
-use self::upkeep::{Closing, Reaper};
+pub use self::queries::Outgoing;
+use self::queries::Queries;
 use crate::commands::{Query, Ticket};
 use crate::config::Config;
-use crate::id::{ConnId, SessionId, Zxid};
-use crate::limits::{IN_FLIGHT_BYTES_MAX, PASS_WORK_MAX, TURN_WORK_MAX, WORK_BYTES};
-use crate::metrics::{Metrics, Mode, Scrubbed};
-use crate::session::{Expiry, PasswordCheck, SessionIds};
-use crate::state::State;
+pub use crate::frontend::Audit;
+use crate::frontend::{self, FrontEnd};
+use crate::id::{ConnId, Zxid};
+use crate::metrics::{Metrics, Scrubbed};
+pub use crate::sequencer::undeletable_path_bytes;
+use crate::sequencer::{self, Notice, Sequencer};
+use crate::state::{ApplyHooks, Divergence, State};
 use crate::store::keeper::{Part, Report};
 use crate::store::log::Durable;
 use crate::store::schedule::Schedule;
-use crate::time::{Now, Throttle, warn_throttled};
-use crate::transport::{Inbound, LinkEvent};
-use crate::watch::Watches;
-use crate::wire::records::Stat;
+use crate::time::Now;
+use crate::transport::{Inbound, LinkEvent, Outbound, Sockets};
+use crate::txn::{self, Txn, Txns};
+use crate::wire::codes::EventKind;
 pub use crate::zab::Effect;
-use crate::zab::{RequestKind, Zab};
+use crate::zab::Zab;
+use crate::{path, sasl};
 
 pub enum Input {
     Client(ConnId, Inbound),
@@ -98,89 +70,36 @@ impl Input {
 }
 
 pub struct Processor {
-    core: Core,
-    clients: Clients,
-    /// Handshakes, each to be answered once its txn has applied.
-    joining: VecDeque<(Zxid, ConnId)>,
-    /// How many answers the leader still owes about each session that wants to resume.
-    revalidations: HashMap<SessionId, u32>,
-    snapshots: Snapshots,
-    care: Care,
+    shared: Shared,
+    front_end: FrontEnd,
+    sequencer: Sequencer,
+    queries: Queries,
+    last_tick: Duration,
     effects: Vec<Effect>,
-    /// Scratch space for the txn being applied.
-    stats: Vec<Stat>,
-    reports: Reports,
-    ticked_at: Duration,
-    size_warnings: Throttle,
-    slow_syncs: Throttle,
 }
 
-/// All that serving a request needs, apart from the connections.
-struct Core {
-    config: Config,
+/// What the front end and the sequencer both use.
+struct Shared {
     now: Now,
+    config: Config,
     state: State,
-    watches: Watches,
-    zab: Zab,
-    /// `None` while clients are not served.
-    mode: Option<Mode>,
-    hold: Option<Hold>,
-    /// Whether the tree is not the one that the leader's txns were made for.
-    has_diverged: bool,
-    /// Whether this member's disk is full, and a learner's has been seen not to be.
-    has_better_leader: bool,
-    /// These two are a leader's.
-    pending: Pending,
-    expiry: Expiry,
-    local_sessions: Expiry,
-    /// A tick has passed since this time, so whatever clients had sent by then has been read.
-    sockets_read_through: Duration,
-    session_ids: SessionIds,
-    passwords: PasswordCheck,
-    passwords_followed_at: Duration,
-    /// Of the leader under which this member last served.
-    follows_zookeeper: bool,
-    closing: VecDeque<Closing>,
-    reaper: Reaper,
-    sasl: Option<crate::sasl::Server>,
     metrics: Metrics,
-    load: Load,
-    audit: Option<Audit>,
-    refusals: Throttle,
-    mismatches: Throttle,
-    quota_warnings: Throttle,
 }
 
-impl Core {
-    /// Whether this member serves, with a leader.
+impl Shared {
     #[inline]
-    fn is_connected(&self) -> bool {
-        self.mode.is_some_and(|mode| mode != Mode::ReadOnly)
-    }
-
-    fn can_propose(&self) -> bool {
-        self.is_connected() && self.zab.leads() && self.zab.has_room()
+    fn for_sequencer(&mut self) -> sequencer::Context<'_> {
+        sequencer::Context {
+            now: self.now,
+            config: &self.config,
+            state: &self.state,
+            metrics: &mut self.metrics,
+        }
     }
 
     #[inline]
-    fn has_room(&self, queues: &Queues) -> bool {
-        self.zab.has_room() && queues.write_bytes < IN_FLIGHT_BYTES_MAX
-    }
-
-    /// The client has shown that it is alive.
-    fn touch(&mut self, client: &mut Client) {
-        if client.phase != Phase::Open {
-            return;
-        }
-        client.heard_at = Some(self.now.elapsed);
-        self.passwords.note_current(client.session);
-        if client.is_local {
-            self.local_sessions.touch(client.session, self.now)
-        } else if self.zab.leads() {
-            self.expiry.touch(client.session, self.now)
-        } else {
-            self.zab.touch(client.session, client.timeout)
-        }
+    fn for_front_end<'a>(&'a mut self, sequencer: &'a mut Sequencer) -> frontend::Context<'a> {
+        frontend::Context::new(self.for_sequencer(), sequencer)
     }
 }
 
@@ -195,275 +114,257 @@ impl Processor {
         user: &str,
         now: Now,
     ) -> Processor {
-        let core = Core {
-            now,
-            watches: Watches::default(),
-            session_ids: SessionIds::new(zab.id(), now),
-            sockets_read_through: now.elapsed,
-            passwords: PasswordCheck::default(),
-            passwords_followed_at: now.elapsed,
-            follows_zookeeper: false,
-            zab,
-            mode: None,
-            hold: None,
-            has_diverged: false,
-            has_better_leader: false,
-            pending: Pending::new(&state.tree),
-            expiry: Expiry::new(config.tick),
-            local_sessions: Expiry::new(config.tick),
-            quota_warnings: Throttle::default(),
-            closing: VecDeque::new(),
-            reaper: Reaper::new(&config, now),
-            sasl: None,
-            metrics: Metrics::default(),
-            load: Load::default(),
-            audit: config.monitoring.audit.then(|| Audit::new(user)),
-            refusals: Throttle::default(),
-            mismatches: Throttle::default(),
-            config,
-            state,
-        };
         Processor {
-            core,
-            clients: Clients::default(),
-            joining: VecDeque::new(),
-            revalidations: HashMap::default(),
-            snapshots: Snapshots::new(schedule),
-            care: Care::default(),
+            front_end: FrontEnd::new(zab.id(), &config, user, now),
+            sequencer: Sequencer::new(&config, &state, zab, schedule, now),
+            shared: Shared {
+                now,
+                config,
+                state,
+                metrics: Metrics::default(),
+            },
+            queries: Queries::new(now),
+            last_tick: now.elapsed,
             effects: Vec::new(),
-            stats: Vec::new(),
-            reports: Reports::new(now.elapsed),
-            ticked_at: now.elapsed,
-            size_warnings: Throttle::default(),
-            slow_syncs: Throttle::default(),
         }
     }
 
-    /// One pass: takes in `inputs`, does a bounded amount of work, and hands out its effects.
-    /// Returns whether there is more to do without further input.
+    /// Without a server, SASL requests are answered and prove nothing.
+    pub fn with_sasl(mut self, server: Option<sasl::Server>) -> Processor {
+        self.front_end.use_sasl(server);
+        self
+    }
+
     pub fn step(
+        &mut self,
+        now: Now,
+        inputs: impl Iterator<Item = Input>,
+        mut emit: impl FnMut(Effect),
+    ) -> bool {
+        struct Posted<F>(F);
+        impl<F: FnMut(Effect)> Sockets for Posted<F> {
+            fn write_now(&mut self, _: ConnId, _: &[u8], _: usize) -> Option<usize> {
+                None
+            }
+            fn send(&mut self, conn: ConnId, outbound: Outbound) {
+                self.0(Effect::Socket(conn, outbound))
+            }
+        }
+        self.pass(now, inputs, &mut emit) | self.send_replies(&mut Posted(emit))
+    }
+
+    /// The first part of a pass: takes in `inputs`, does a bounded amount of work, and hands out its
+    /// effects. Returns whether there is more to do without further input.
+    pub fn pass(
         &mut self,
         now: Now,
         inputs: impl Iterator<Item = Input>,
         emit: impl FnMut(Effect),
     ) -> bool {
-        self.core.now = now;
-        self.enforce_hold();
-        self.handle_events();
+        self.shared.now = now;
+        (self.front_end).enforce_hold(&self.shared.for_front_end(&mut self.sequencer));
+        self.handle_notices();
         inputs.for_each(|input| self.take_in(input));
-        self.core.zab.advance(now, self.core.state.zxid);
-        self.handle_events();
+
+        // Commits come before new requests, so that reads see them and pipelines have room.
+        self.sequencer.advance(&self.shared.for_sequencer());
+        self.handle_notices();
         self.apply_committed();
 
-        let more_forwarded = self.take_forwarded();
-        if (self.core.has_room(&self.clients.queues) || !self.core.is_connected())
-            && !self.clients.are_congested()
-        {
-            self.clients.wake_waiting();
-        }
-        let mut work = 0;
-        self.finish_joins();
-        while work < PASS_WORK_MAX
-            && let Some(conn) = self.clients.queues.ready.pop_front()
-        {
-            work += self.take_turn(conn);
-            self.finish_joins();
-        }
-        let more_to_close = self.core.close_due_sessions();
+        let more_for_learners = self
+            .sequencer
+            .serve_learners(&mut self.shared.for_sequencer());
+        self.front_end
+            .serve(&mut self.shared.for_front_end(&mut self.sequencer));
 
-        let more_to_report = self.advance_reports();
-        let more_to_replicate = self.replicate();
-        self.handle_events();
-        self.clients.flush(now, &mut self.effects);
-        self.forget_departed();
+        // All the new txns of the pass go to the log together.
+        let cx = &mut self.shared.for_sequencer();
+        let more_to_order = self.sequencer.flush(cx, &mut self.effects);
+        let more_to_list = self
+            .queries
+            .advance(&mut self.front_end, &mut self.sequencer, cx);
+        self.handle_notices();
         self.effects.drain(..).for_each(emit);
-        let more_for_clients =
-            !self.clients.queues.ready.is_empty() || !self.clients.departed.is_empty();
-        more_forwarded || more_to_close || more_to_report || more_to_replicate || more_for_clients
+        more_for_learners || more_to_order || more_to_list
+    }
+
+    /// The second part of a pass. It comes once the log has its batch, so that the device works while
+    /// the replies are sent. Returns whether there is more to do without further input.
+    pub fn send_replies(&mut self, sockets: &mut impl Sockets) -> bool {
+        (self.front_end).flush(sockets, &mut self.shared.for_front_end(&mut self.sequencer))
     }
 
     /// What the last pass has left for the thread that serves operators.
     pub fn take_outgoing(&mut self) -> impl Iterator<Item = Outgoing> {
-        self.reports.outgoing.drain(..)
+        self.queries.take_outgoing()
     }
 
-    /// What this member has applied, for the simulator to check.
-    #[cfg(test)]
-    pub fn inspect(&self) -> (&State, &Zab, &Metrics) {
-        (&self.core.state, &self.core.zab, &self.core.metrics)
-    }
-
-    /// For the simulator to make the tree wrong, as bad memory would.
-    #[cfg(test)]
-    pub fn tamper(&mut self, change: impl FnOnce(&mut State)) {
-        change(&mut self.core.state);
-        self.core.pending = Pending::new(&self.core.state.tree);
-    }
-
-    /// The sessions whose connections are held, for the simulator to check.
-    #[cfg(test)]
-    pub fn held_sessions(&self) -> impl Iterator<Item = SessionId> {
-        let held = self.clients.all.values().filter(|it| it.held.is_some());
-        held.map(|client| client.session)
-    }
-
-    /// Returns whether it stopped only to let this member's own clients have a turn.
-    fn take_forwarded(&mut self) -> bool {
-        let mut work = 0;
-        while work < PASS_WORK_MAX
-            && !self.core.holds_back_learners()
-            && let Some(request) = self.core.zab.next_request()
-        {
-            let (core, learner, is_zookeeper) =
-                (&mut self.core, request.learner, request.is_zookeeper);
-            work += 1;
-            match request.kind {
-                RequestKind::Write(write) => {
-                    core.propose_forwarded(learner, is_zookeeper, &write);
-                    work += write.body.len() / WORK_BYTES;
-                }
-                RequestKind::Resume {
-                    link,
-                    session,
-                    timeout,
-                } => {
-                    let valid = core.resume_on(learner, is_zookeeper, session, timeout);
-                    core.zab.revalidated(link, session, valid);
-                    if valid {
-                        self.clients.close_session(session);
-                    }
-                }
-            }
-        }
-        work >= PASS_WORK_MAX
-    }
-
+    #[inline]
     fn take_in(&mut self, input: Input) {
-        let (now, core) = (self.core.now, &mut self.core);
-        match input {
-            Input::Client(conn, event) => self.hear(conn, event),
-            Input::Durable(Durable { txns: 0, .. }) => core.zab.note_stored(),
-            Input::Durable(batch) => {
-                core.zab.note_durable(batch.zxid);
-                core.metrics
-                    .sync_micros
-                    .record(batch.took.as_micros() as u64);
-                core.metrics.batch_txns.record(batch.txns as u64);
-                core.metrics.batch_bytes.record(batch.bytes as u64);
-                if batch.took > core.config.slow_sync {
-                    core.metrics.counts.slow_syncs += 1;
-                    let (ms, bytes) = (batch.took.as_millis(), batch.bytes);
-                    warn_throttled!(
-                        self.slow_syncs,
-                        now,
-                        "syncing {bytes} bytes of log took {ms} ms, over fsync.warningthresholdms; give dataLogDir a device of its own"
-                    );
-                }
+        let (shared, sequencer) = (&mut self.shared, &mut self.sequencer);
+        let input = match input {
+            Input::Client(conn, event) => {
+                return self
+                    .front_end
+                    .hear(conn, event, &mut shared.for_front_end(sequencer));
             }
-            Input::Link(conn, event) => core.zab.hear(conn, event),
-            Input::Stored => core.zab.note_stored(),
-            Input::Truncated(state) => core.zab.note_truncated(state),
-            Input::Fed(link, part) => core.zab.note_fed(link, part),
-            Input::SnapshotEnded { bytes } => {
-                self.snapshots.note_ended(bytes, now, &mut core.metrics)
+            Input::Query(ticket, query) => {
+                let cx = &mut shared.for_sequencer();
+                return self
+                    .queries
+                    .take(ticket, *query, &mut self.front_end, sequencer, cx);
             }
-            Input::Space { is_full } => core.zab.note_space(is_full),
-            Input::Scrubbed(scrubbed) => self.note_scrubbed(scrubbed),
-            Input::Stop => core.zab.retire(),
-            Input::Query(ticket, query) => self.take_query(ticket, *query),
-            Input::Answer(conn, text) => self.answer_word(conn, text),
-            Input::Tick => {
-                let last_tick = std::mem::replace(&mut self.ticked_at, now.elapsed);
-                core.sockets_read_through = last_tick;
-                core.reap(now.elapsed - last_tick);
-                core.settle_passwords();
-                while let Some(session) = core.local_sessions.pop_expired(now, |_| last_tick) {
-                    core.metrics.counts.sessions_expired += 1;
-                    self.clients.close_session(session);
-                }
-                core.load.tick(now.elapsed);
-                self.clients.evict_stalled(now, &mut self.effects);
-                self.consider_read_only();
-                self.care_for_disk();
+            Input::Answer(conn, text) => return self.front_end.answer_word(conn, text),
+            Input::Tick => return self.tick(),
+            Input::Link(conn, event) => sequencer::Input::Link(conn, event),
+            Input::Durable(batch) => sequencer::Input::Durable(batch),
+            Input::Stored => sequencer::Input::Stored,
+            Input::Truncated(state) => sequencer::Input::Truncated(state),
+            Input::Fed(link, part) => sequencer::Input::Fed(link, part),
+            Input::SnapshotEnded { bytes } => sequencer::Input::SnapshotEnded { bytes },
+            Input::Space { is_full } => sequencer::Input::Space { is_full },
+            Input::Scrubbed(scrubbed) => sequencer::Input::Scrubbed(scrubbed),
+            Input::Stop => sequencer::Input::Stop,
+        };
+        sequencer.hear(input, &mut shared.for_sequencer());
+    }
+
+    fn tick(&mut self) {
+        let last_tick = std::mem::replace(&mut self.last_tick, self.shared.now.elapsed);
+        (self.front_end).tick(
+            last_tick,
+            &mut self.shared.for_front_end(&mut self.sequencer),
+        );
+        if let Some(notice) = self
+            .sequencer
+            .tick(last_tick, &mut self.shared.for_sequencer())
+        {
+            self.handle(notice);
+        }
+    }
+
+    fn handle_notices(&mut self) {
+        while let Some(notice) = self.sequencer.next_notice(&mut self.shared.for_sequencer()) {
+            self.handle(notice);
+        }
+    }
+
+    fn handle(&mut self, notice: Notice) {
+        if matches!(
+            notice,
+            Notice::CaughtUp | Notice::Synced(_) | Notice::PasswordsChanged
+        ) {
+            self.apply_committed();
+        }
+        let (front_end, shared, sequencer) =
+            (&mut self.front_end, &mut self.shared, &mut self.sequencer);
+        match notice {
+            Notice::CaughtUp => self.start_serving(),
+            Notice::Stopped { had_leader } => {
+                front_end.note_stopped(had_leader, &mut shared.for_front_end(sequencer))
+            }
+            Notice::ReadOnly => front_end.let_clients_go(),
+            Notice::StateReplaced { state, is_restore } => {
+                let old = std::mem::replace(&mut shared.state, *state);
+                front_end.note_state_replaced(&old, &shared.state, is_restore);
+            }
+            Notice::Synced(conn) => {
+                front_end.note_synced(conn, &mut shared.for_front_end(sequencer))
+            }
+            Notice::Revalidated { session, valid } => {
+                front_end.note_revalidated(session, valid, &shared.for_front_end(sequencer))
+            }
+            Notice::PasswordsChanged => {
+                let passwords = sequencer.follow_passwords(&shared.for_sequencer());
+                front_end.note_passwords(passwords, &shared.for_front_end(sequencer));
             }
         }
     }
 
-    fn hear(&mut self, conn: ConnId, event: Inbound) {
-        let (now, core) = (self.core.now, &mut self.core);
-        match (event, self.clients.all.get_mut(&conn)) {
-            (Inbound::Opened(peer), _) => {
-                self.clients
-                    .admit(conn, peer, &core.config, now, &mut self.effects)
-            }
-            (_, None) => {}
-            (Inbound::Secured(subject), Some(client)) => core.certify(client, subject),
-            (Inbound::Frames(frames), Some(client)) => {
-                core.touch(client);
-                core.metrics.counts.bytes_received += frames.len() as u64;
-                client.backlog.push_back((frames, now.elapsed));
-                self.clients.queues.schedule(client);
-            }
-            (Inbound::BadLength(len), Some(client)) => {
-                let (peer, max) = (client.peer, core.config.frame_bytes_max);
-                warn_throttled!(
-                    self.size_warnings,
-                    now,
-                    "closing {peer}: it announced a frame of {len} bytes, and jute.maxbuffer allows 0 to {max}"
-                );
-                client.input_ended = true;
-                self.clients.queues.schedule(client);
-            }
-            (Inbound::Word(word), Some(_)) => {
-                self.take_word(conn, &String::from_utf8_lossy(&word), None)
-            }
-            (Inbound::TraceMask(mask), Some(_)) => self.take_word(conn, "stmk", Some(mask)),
-            (Inbound::Sent(len), Some(client)) => {
-                core.metrics.counts.bytes_sent += len as u64;
-                // A slow reader's pings are stuck behind its other requests.
-                if !client.backlog.is_empty() {
-                    core.touch(client);
-                }
-                self.clients.note_sent(conn, len, now)
-            }
-            (Inbound::Closed, Some(client)) => {
-                core.metrics.counts.hang_ups += u64::from(client.phase == Phase::Open);
-                // A client may send its last request, often a close, and hang up at once.
-                self.take_turn(conn);
-                self.clients.remove(conn);
-            }
+    fn start_serving(&mut self) {
+        // The role may have ended in the pass in which it began to serve.
+        let Some(mode) = self.sequencer.zab().mode() else {
+            return;
+        };
+        if self.shared.config.ensemble.is_some() {
+            self.show_membership();
         }
+        let term = self
+            .sequencer
+            .start_serving(mode, &mut self.shared.for_sequencer());
+        (self.front_end).note_serving(&term, &mut self.shared.for_front_end(&mut self.sequencer));
     }
 
-    fn replicate(&mut self) -> bool {
-        let Processor {
-            core,
-            snapshots,
-            effects,
+    /// Has `/zookeeper/config` show the membership in force, which no txn may have done.
+    fn show_membership(&mut self) {
+        let Shared {
+            now,
+            state,
+            metrics,
             ..
-        } = self;
-        let again = core.zab.flush(&core.state, |effect| {
-            if let Effect::Append(txns, count) = &effect {
-                snapshots.schedule.grow(*count, txns.0.len());
-            }
-            effects.push(effect);
-        });
-        let journal = core.zab.journal();
-        if core.is_connected() && core.zab.mode().is_some() && !core.zab.is_restoring() {
-            snapshots.start_if_due(journal.last, &core.state, core.now, effects);
+        } = &mut self.shared;
+        let membership = &self.sequencer.zab().ensemble().membership;
+        let is_news = state.membership().map(|it| it.version) != Some(membership.version);
+        state.show_membership(membership, now.wall_ms);
+        if is_news && let Some(id) = state.tree.find(path::CONFIG) {
+            let mut notifier = self.front_end.notifier(Zxid::UNKNOWN, metrics);
+            notifier.event(
+                EventKind::DataChanged,
+                path::CONFIG,
+                state.tree.acl(&state.tree[id]),
+            );
         }
-        snapshots.write_if_durable(journal.durable, effects);
-        again
     }
 
-    /// In steps, since one connection may have held millions of watches.
-    fn forget_departed(&mut self) {
-        let mut budget = TURN_WORK_MAX;
-        while self
-            .clients
-            .departed
-            .pop_front_if(|conn| self.core.watches.forget(*conn, &mut budget))
-            .is_some()
-        {}
+    fn apply_committed(&mut self) {
+        while let Some(Txns(bytes)) = self.sequencer.pop_committed() {
+            for (_, txn) in txn::framed(&bytes) {
+                self.apply(&Txn::decode(txn).expect("it was made here, or checked on arrival"));
+            }
+        }
+    }
+
+    /// A committed txn changes the tree, which fires watches, and then answers its client.
+    #[inline]
+    fn apply(&mut self, txn: &Txn<'_>) {
+        let (shared, sequencer) = (&mut self.shared, &mut self.sequencer);
+        assert!(
+            txn.header.zxid > shared.state.zxid,
+            "ZAB hands out each txn once, in order"
+        );
+        let foreseen = sequencer.before_apply(txn);
+        let result = {
+            let notifier = &mut self
+                .front_end
+                .notifier(txn.header.zxid, &mut shared.metrics);
+            shared.state.apply_foreseen(txn, foreseen, notifier)
+        };
+        if let Some(notice) = sequencer.after_apply(txn, &result, &mut shared.for_sequencer()) {
+            return self.handle(notice);
+        }
+        let did_fit = !matches!(result, Err(Divergence::Rejected(..)));
+        (self.front_end).note_applied(txn, did_fit, &mut shared.for_front_end(sequencer));
+    }
+}
+
+/// What the simulator checks, and breaks.
+#[cfg(test)]
+impl Processor {
+    pub fn inspect(&self) -> (&State, &Zab, &Metrics) {
+        (
+            &self.shared.state,
+            self.sequencer.zab(),
+            &self.shared.metrics,
+        )
+    }
+
+    /// Makes the tree wrong, as bad memory would.
+    pub fn tamper(&mut self, change: impl FnOnce(&mut State)) {
+        change(&mut self.shared.state);
+        self.sequencer.note_tampered(&self.shared.state);
+    }
+
+    pub fn held_sessions(&self) -> impl Iterator<Item = crate::id::SessionId> {
+        self.front_end.held_sessions()
     }
 }

@@ -22,10 +22,6 @@ pub struct PasswordCheck {
 }
 
 impl PasswordCheck {
-    pub fn passwords(&self) -> &Passwords {
-        &self.passwords
-    }
-
     /// Takes on a leader's decision. Returns whether every client must connect again.
     ///
     /// A leader waits for the `global` sessions only, so the `local` ones outlast its verdict.
@@ -62,11 +58,6 @@ impl PasswordCheck {
         if !self.outdated.is_empty() {
             self.outdated.remove(&session);
         }
-    }
-
-    /// Whether any session for which `is_live` holds may still have an outdated password.
-    pub fn awaits(&self, is_live: impl Fn(SessionId) -> bool) -> bool {
-        self.outdated.iter().any(|&session| is_live(session))
     }
 }
 

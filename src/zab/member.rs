@@ -65,7 +65,7 @@ pub struct Member {
     /// For servers that it turns away, which come again and again.
     pub refusals: Throttle,
     pub effects: Vec<Effect>,
-    pub events: Vec<Event>,
+    pub events: std::collections::VecDeque<Event>,
 }
 
 /// Whether the hard state may be saved now.

@@ -39,7 +39,7 @@ use self::trouble::Outage;
 use crate::config::{Config, Ensemble};
 use crate::hard_state::{Doubt, HardState};
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
-use crate::metrics::Mode;
+use crate::mode::Mode;
 use crate::state::State;
 use crate::store::keeper::Part;
 use crate::time::Now;
@@ -228,7 +228,7 @@ impl Zab {
         match state {
             Some(state) => {
                 member.journal.restart(state.zxid);
-                member.events.push(Event::Replaced(state));
+                member.events.push_back(Event::Replaced(state));
             }
             None => member.needs_snap_in = Some(member.hard.accepted_epoch),
         }
@@ -272,8 +272,8 @@ impl Zab {
         self.leaving = self.leaving.take().or(result.err());
     }
 
-    pub fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.member.events)
+    pub fn pop_event(&mut self) -> Option<Event> {
+        self.member.events.pop_front()
     }
 
     pub fn pop_committed(&mut self) -> Option<Txns> {
@@ -315,7 +315,7 @@ impl Zab {
     fn take_role(&mut self, terms: Terms) {
         let member = &mut self.member;
         (member.vote.leader, member.has_yielded) = (terms.leader, false);
-        member.events.push(Event::Stopped);
+        member.events.push_back(Event::Stopped);
         self.mesh.end_election();
         self.role = match terms.leader == member.id {
             true => Role::Leading(Leader::new(member, self.initial_counter)),
@@ -361,7 +361,7 @@ impl Zab {
             .on(Port::Quorum)
             .into_iter()
             .for_each(|conn| member.links.close(conn));
-        member.events.push(Event::Stopped);
+        member.events.push_back(Event::Stopped);
         let doublings = self.outage.failures.saturating_sub(FAILURES_BEFORE_BACKOFF);
         let delay = match has_served {
             true => Duration::ZERO,

@@ -74,7 +74,7 @@ impl Member {
             warnings: Default::default(),
             refusals: Default::default(),
             effects: Vec::new(),
-            events: Vec::new(),
+            events: Default::default(),
             ensemble,
         };
         if member.hard.seat.is_none() {

@@ -68,7 +68,7 @@ impl Leader {
             .local_syncs
             .pop_front_if(|(round, _)| *round <= confirmed)
         {
-            member.events.push(event);
+            member.events.push_back(event);
         }
         let mut through = self.acked_by_quorum(member.membership(), member);
         let mut activation = None;

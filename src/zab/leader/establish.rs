@@ -153,7 +153,7 @@ impl Leader {
                 member.touched.clear();
                 member.take_seat(None);
                 member.vote.epoch = member.hard.current_epoch.0.into();
-                member.events.push(Event::Serving);
+                member.events.push_back(Event::Serving);
                 Some(Phase::Serving)
             }
             Phase::Syncing | Phase::Serving => None,

@@ -125,7 +125,7 @@ impl Leader {
             .journal
             .last
             .max(Zxid::new(member.hard.current_epoch, 0));
-        member.events.push(Event::Serving);
+        member.events.push_back(Event::Serving);
         Leader {
             phase: Phase::Serving,
             numbered,
@@ -436,7 +436,7 @@ impl Leader {
         // One that has been silent for this long has had its chance to report.
         let was_silent = member.now.elapsed - peer.heard_at > member.ensemble.sync_limit;
         if peer.stage == Stage::Serving && !was_silent {
-            member.events.push(Event::LearnerLost(peer.id));
+            member.events.push_back(Event::LearnerLost(peer.id));
         }
         if peer.feed.is_some() {
             member

@@ -169,7 +169,7 @@ impl Learner {
         member.journal.restart(state.zxid);
         self.adopt_snapshot(&state, member);
         member.install(&state);
-        member.events.push(Event::Replaced(Box::new(state)));
+        member.events.push_back(Event::Replaced(Box::new(state)));
         open.iter()
             .try_for_each(|(_, bytes)| self.propose(bytes, member).map(drop))
     }

@@ -323,7 +323,7 @@ impl Learner {
                     self.method,
                     epoch.0
                 );
-                member.events.push(Event::Serving);
+                member.events.push_back(Event::Serving);
                 Stage::Serving
             }
             _ => return Ok(true),
@@ -392,9 +392,9 @@ impl Learner {
             }
             (_, ToLearner::Ping(zxid)) if has_history => self.answer_ping(zxid, member),
             (_, ToLearner::Ping(_)) => self.is_leader_established = true,
-            (Stage::Serving, ToLearner::Revalidated { session, valid }) => {
-                member.events.push(Event::Revalidated { session, valid })
-            }
+            (Stage::Serving, ToLearner::Revalidated { session, valid }) => member
+                .events
+                .push_back(Event::Revalidated { session, valid }),
             (Stage::Serving, ToLearner::Sync) => member
                 .events
                 .extend(self.syncs.pop_front().map(Event::Synced)),

@@ -8,7 +8,8 @@ use super::coverage::Coverage;
 use super::normalise::{Normaliser, sort_events};
 use super::releases::Release;
 use crate::support::{
-    Client, Connection, Frame, Handshake, Reply, Request, Server, Session, op, wait_until,
+    Client, Connection, Frame, Handshake, PATIENCE, Reply, Request, Server, Session,
+    four_letter_word, op, wait_until,
 };
 
 const HISTORY_SHOWN: usize = 40;
@@ -23,6 +24,7 @@ pub struct Pair {
     pub coverage: Coverage,
     /// A session on each leader, if the two servers are learners.
     pub leaders: Option<[Client; 2]>,
+    is_subject_ringkeeper: bool,
     addresses: [SocketAddr; 2],
     normalisers: [Normaliser; 2],
     history: VecDeque<Agreed>,
@@ -46,6 +48,7 @@ impl Pair {
         Pair {
             coverage: Coverage::default(),
             leaders: None,
+            is_subject_ringkeeper: subject.is_ringkeeper(),
             addresses: [subject.address(), oracle.address()],
             normalisers: [Normaliser::new(release), Normaliser::new(release)],
             history: VecDeque::new(),
@@ -62,7 +65,22 @@ impl Pair {
             subject, oracle,
             "the subject (left) answered a handshake differently"
         );
+        if handshakes[1].session_id != 0 && self.is_subject_ringkeeper {
+            self.spend_zxid_of_move();
+        }
         Twin { name, clients }
+    }
+
+    /// In an ensemble ringkeeper makes a txn for each resume. ZooKeeper is given the same one.
+    fn spend_zxid_of_move(&mut self) {
+        let Some([_, leader]) = &mut self.leaders else {
+            return;
+        };
+        let applied = format!("Zxid: {:#x}\n", leader.call(Request::delete("/./.")).zxid);
+        wait_until("ZooKeeper's learner has applied it", || {
+            four_letter_word(self.addresses[1], "srvr", PATIENCE)
+                .is_ok_and(|it| it.contains(&applied))
+        });
     }
 
     /// Returns the answer, if any, to a handshake that both servers must refuse.

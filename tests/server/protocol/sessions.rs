@@ -66,6 +66,7 @@ fn a_password_cannot_be_computed_from_the_id_or_learned_from_another_server() {
     );
     assert_eq!(owner.stat("/mine").unwrap().ephemeral_owner, id);
 
+    server.stop();
     server.restart();
     assert_told_expired(&server, &Handshake::guess(id));
     assert!(
@@ -83,6 +84,7 @@ fn a_public_password_is_good_until_its_client_has_the_secret_one() {
     let [back, away] = [(); 2].map(|()| server.client().session);
     assert_eq!(back.password, Handshake::guess(back.id).password);
     server.setup = server.setup.clone().property(key, false);
+    server.stop();
     server.restart();
 
     assert_told_expired(&server, &Handshake::guess(server.client().session.id));

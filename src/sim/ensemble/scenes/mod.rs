@@ -14,7 +14,7 @@ use super::world::{Shared, World};
 use crate::config::Membership;
 use crate::id::{Epoch, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
-use crate::metrics::Mode;
+use crate::mode::Mode;
 use crate::zab::Zab;
 
 const FOR_EVER: Duration = Duration::from_secs(3600);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{FOR_EVER, find, run_for, zab};
 use crate::commands::{Need, Query};
-use crate::metrics::Mode;
+use crate::mode::Mode;
 use crate::sim::ensemble::agenda::ms;
 use crate::sim::ensemble::client::Client;
 use crate::sim::ensemble::network::Host;

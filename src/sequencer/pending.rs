@@ -28,6 +28,7 @@ impl Shadow {
     }
 }
 
+/// Invariant: zxids in `changes` never fall, and every number in `newest` names one of them.
 pub struct Pending {
     /// Oldest first, so that they come and go in the order of memory. They are numbered from `first`.
     changes: VecDeque<Changed>,
@@ -85,6 +86,7 @@ impl Pending {
     /// Records that txn `zxid` turns the node at `path` from `old` into `new`.
     #[inline]
     pub fn put(&mut self, zxid: Zxid, path: &[u8], old: Option<Meta>, new: Option<Shadow>) {
+        debug_assert!(self.changes.back().is_none_or(|last| last.zxid <= zxid));
         let meta = new.as_ref().map(|node| node.meta);
         let digest = |meta: Option<Meta>| meta.map_or(0, |meta| meta.digest());
         self.digest = self
@@ -163,6 +165,10 @@ impl Pending {
             .pop_front_if(|created| created.0 == zxid)
             .is_some()
         {}
+        assert!(
+            self.changes.front().is_none_or(|next| next.zxid > zxid),
+            "txns apply in the order in which they were prepared"
+        );
         last
     }
 }

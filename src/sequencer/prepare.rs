@@ -21,14 +21,13 @@ use crate::wire::request::{Create, CreateMode, Update, Write};
 
 /// The making of one txn.
 pub struct Prepare<'a> {
-    pub tree: &'a Tree,
-    pub pending: &'a mut Pending,
-    pub config: &'a Config,
-    pub header: TxnHeader,
+    tree: &'a Tree,
+    pending: &'a mut Pending,
+    config: &'a Config,
+    header: TxnHeader,
     /// Where the txn goes, after its length.
-    pub out: &'a mut Vec<u8>,
-    /// A quota that the write passed, for the log.
-    pub excess: Option<Excess>,
+    out: &'a mut Vec<u8>,
+    excess: Option<Excess>,
 }
 
 /// Who asks for a write.
@@ -41,7 +40,31 @@ pub struct Author<'a> {
     pub global_session: Result<(), Code>,
 }
 
-impl Prepare<'_> {
+impl<'a> Prepare<'a> {
+    #[inline]
+    pub fn new(
+        header: TxnHeader,
+        tree: &'a Tree,
+        pending: &'a mut Pending,
+        config: &'a Config,
+        out: &'a mut Vec<u8>,
+    ) -> Prepare<'a> {
+        Prepare {
+            tree,
+            pending,
+            config,
+            header,
+            out,
+            excess: None,
+        }
+    }
+
+    /// Returns a quota that the write has passed, for the log.
+    #[inline]
+    pub fn finish(self) -> Option<Excess> {
+        self.excess
+    }
+
     #[inline]
     pub fn update(&mut self, update: &Update<'_>, author: Author<'_>) {
         let result = match update {

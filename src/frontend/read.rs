@@ -16,18 +16,43 @@ const NULL_PATH: &[u8] = b"\xffnull";
 
 /// The answering of one read.
 pub struct Reading<'a> {
-    pub tree: &'a Tree,
-    pub watches: &'a mut Watches,
-    pub conn: ConnId,
-    pub session: SessionId,
-    pub identities: &'a Identities,
+    tree: &'a Tree,
+    watches: &'a mut Watches,
+    conn: ConnId,
+    session: SessionId,
+    identities: &'a Identities,
     /// Nodes visited, beyond what the size of the reply shows.
-    pub work: usize,
+    work: usize,
     /// Set when a multiRead would pass one of its limits.
-    pub too_large: bool,
+    too_large: bool,
 }
 
-impl Reading<'_> {
+impl<'a> Reading<'a> {
+    #[inline]
+    pub fn new(
+        tree: &'a Tree,
+        watches: &'a mut Watches,
+        conn: ConnId,
+        session: SessionId,
+        identities: &'a Identities,
+    ) -> Reading<'a> {
+        Reading {
+            tree,
+            watches,
+            conn,
+            session,
+            identities,
+            work: 0,
+            too_large: false,
+        }
+    }
+
+    /// The work that it cost, or `None` if a multiRead passed a limit and got no reply.
+    #[inline]
+    pub fn finish(self) -> Option<usize> {
+        (!self.too_large).then_some(self.work)
+    }
+
     /// Writes the reply, after any events that the read turns up.
     #[inline]
     pub fn answer(

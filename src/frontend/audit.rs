@@ -78,7 +78,7 @@ impl Audit {
             Update::CloseSession => return,
         };
         let mut identities = Vec::new();
-        client.identities.encode_users(&mut identities);
+        client.login.identities().encode_users(&mut identities);
         let users = Reader::new(&identities)
             .items(quorum::identity)
             .map(|(_, user)| text(&user[..user.len().min(NAME_BYTES_MAX)]));
@@ -87,8 +87,8 @@ impl Audit {
             .take(NAMES_MAX)
             .collect();
         let (session, ip) = (
-            client.session,
-            acl::java_text(client.peer.ip().to_canonical()),
+            client.session.id,
+            acl::java_text(client.peer().ip().to_canonical()),
         );
         self.waiting.entry(session).or_default().push_back(Request {
             cxid,

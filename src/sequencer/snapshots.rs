@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-use super::Effect;
 use crate::id::Zxid;
 use crate::metrics::Metrics;
 use crate::state::{FrozenState, State};
 use crate::store::keeper::Request;
 use crate::store::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
+use crate::zab::Effect;
 
 pub struct Snapshots {
-    pub schedule: Schedule,
+    schedule: Schedule,
     phase: Phase,
     /// The newest that this run has written.
-    pub newest: Option<Zxid>,
+    newest: Option<Zxid>,
+    /// How many it has given up.
+    abandoned: u64,
     is_demanded: bool,
     started_at: Duration,
     skips: Throttle,
@@ -35,6 +37,7 @@ impl Snapshots {
             schedule,
             phase: Phase::Idle,
             newest: None,
+            abandoned: 0,
             is_demanded: false,
             started_at: Duration::ZERO,
             skips: Throttle::default(),
@@ -43,6 +46,22 @@ impl Snapshots {
 
     pub fn is_idle(&self) -> bool {
         matches!(self.phase, Phase::Idle)
+    }
+
+    pub fn newest(&self) -> Option<Zxid> {
+        self.newest
+    }
+
+    pub fn abandoned(&self) -> u64 {
+        self.abandoned
+    }
+
+    pub fn note_logged(&mut self, txns: usize, bytes: usize) {
+        self.schedule.grow(txns, bytes);
+    }
+
+    pub fn note_state_replaced(&mut self) {
+        self.newest = None;
     }
 
     /// Makes one due, unless one is under way.
@@ -68,7 +87,9 @@ impl Snapshots {
                 "skipping a snapshot, since the last is not finished; a higher snapCount makes fewer"
             );
         }
-        (self.phase, self.started_at) = (Phase::Awaiting(logged), now.elapsed);
+        assert!(state.zxid <= logged, "a txn is logged before it is applied");
+        self.phase = Phase::Awaiting(logged);
+        self.started_at = now.elapsed;
         effects.push(Effect::MarkSnapshot);
         self.note_applied(state);
     }
@@ -106,7 +127,10 @@ impl Snapshots {
                     .snapshot_ms
                     .record((now.elapsed - self.started_at).as_millis() as u64);
             }
-            _ => metrics.counts.snapshots_abandoned += 1,
+            _ => {
+                self.abandoned += 1;
+                metrics.counts.snapshots_abandoned += 1;
+            }
         }
     }
 }

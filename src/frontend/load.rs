@@ -23,7 +23,7 @@ pub struct Load {
     events: Sampler,
     since: Duration,
     /// The last whole window.
-    pub last: Window,
+    last: Window,
 }
 
 #[derive(Default)]
@@ -36,6 +36,10 @@ struct Sampler {
 }
 
 impl Load {
+    pub fn last_window(&self) -> &Window {
+        &self.last
+    }
+
     #[inline]
     pub fn note_request(&mut self, client: &Client, frame: &[u8]) {
         if self.requests.is_due() {
@@ -47,8 +51,8 @@ impl Load {
     fn sample_request(&mut self, client: &Client, frame: &[u8]) {
         let request = Header::decode(frame).ok();
         let source = Source::Request {
-            peer: client.peer,
-            session: client.session,
+            peer: client.peer(),
+            session: client.session.id,
             is_write: (request.as_ref()).is_some_and(|it| Route::of(it.0.op) == Route::Write),
         };
         let path = request.and_then(|(header, body)| first_path(header.op, body));

@@ -1,0 +1,87 @@
+//! Answers the requests that take no txn: reads, syncs, and writes that cannot be decoded.
+
+use std::time::Duration;
+
+use super::Context;
+use super::client::Client;
+use super::read::Reading;
+use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES};
+use crate::mode::Mode;
+use crate::watch::Watches;
+use crate::wire::codes::{Code, xid};
+use crate::wire::jute::Reader;
+use crate::wire::request::{Header, Read, Route};
+
+/// Answers the reads at the front of the pipeline, and returns the work that they cost. Those
+/// ahead of a write or a sync cannot be put off for a pause, or they would see too much.
+#[inline]
+pub fn answer_queued(client: &mut Client, watches: &mut Watches, cx: &mut Context<'_>) -> usize {
+    let mut work = 0;
+    while client.pipeline.reads() > 0
+        && !client.is_done()
+        && (client.pipeline.len() > client.pipeline.reads() || !client.outbox.is_paused())
+        && let Some(read) = client.pipeline.pop_read()
+    {
+        work += answer_frame(client, &read.frame, read.arrived, watches, cx);
+    }
+    work
+}
+
+/// The connection's oldest sync is confirmed, and all that was committed by then is applied.
+pub fn answer_sync(client: &mut Client, watches: &mut Watches, cx: &mut Context<'_>) {
+    let sync = client.pipeline.pop_sync();
+    answer_frame(client, &sync.frame, sync.arrived, watches, cx);
+    answer_queued(client, watches, cx);
+    client.request_turn();
+}
+
+#[inline]
+fn answer_frame(
+    client: &mut Client,
+    frame: &[u8],
+    arrived: Duration,
+    watches: &mut Watches,
+    cx: &mut Context<'_>,
+) -> usize {
+    let (header, body) = Header::decode(frame).expect("it was decoded before it was queued");
+    client.backlog.credit(frame);
+    answer(client, &header, body, arrived, watches, cx)
+}
+
+/// Returns the work that it cost.
+#[inline]
+pub fn answer(
+    client: &mut Client,
+    header: &Header,
+    body: &[u8],
+    arrived: Duration,
+    watches: &mut Watches,
+    cx: &mut Context<'_>,
+) -> usize {
+    let session = &client.session;
+    let read = match Route::of(header.op) {
+        Route::Write => Err(Code::MARSHALLING),
+        Route::Sync if cx.mode() == Some(Mode::ReadOnly) => Err(Code::NOT_READ_ONLY),
+        _ if !session.is_local && !client.is_leaving() && cx.is_closing(session.id) => {
+            Err(Code::SESSION_EXPIRED)
+        }
+        _ => Read::decode(header.op, &mut Reader::new(body)).map_err(|_| Code::MARSHALLING),
+    };
+    let xid = if matches!(read, Ok(Read::Ping)) {
+        xid::PING
+    } else {
+        header.xid
+    };
+    let (conn, identities) = (client.conn(), client.login.identities());
+    let mut reading = Reading::new(&cx.state.tree, watches, conn, session.id, identities);
+    let bytes = (client.outbox).push(|out| reading.answer(xid, cx.state.zxid, read, out));
+    let work = reading.finish();
+    client.statistics.note_reply(header, arrived, bytes, cx);
+    let Some(work) = work else {
+        client.refuse(format!(
+            "its multiRead's reply or ACLs would pass {MULTI_READ_BYTES_MAX} bytes"
+        ));
+        return TURN_WORK_MAX;
+    };
+    work + bytes / WORK_BYTES
+}

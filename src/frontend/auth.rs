@@ -1,0 +1,115 @@
+//! Answers auth and sasl requests.
+
+use super::Context;
+use super::client::Client;
+use crate::config::security::Scheme;
+use crate::id::Zxid;
+use crate::limits::TURN_WORK_MAX;
+use crate::sasl;
+use crate::time::{Throttle, warn_throttled};
+use crate::wire::codes::Code;
+use crate::wire::jute::Writer;
+use crate::wire::reply::reply;
+use crate::wire::request::{Auth, Header};
+
+#[derive(Default)]
+pub struct Authenticator {
+    /// Without one, SASL requests are answered and prove nothing.
+    sasl: Option<sasl::Server>,
+    failures: Throttle,
+}
+
+impl Authenticator {
+    pub fn new(sasl: Option<sasl::Server>) -> Authenticator {
+        Authenticator {
+            sasl,
+            failures: Throttle::default(),
+        }
+    }
+
+    /// Returns the work that it cost.
+    pub fn answer(
+        &mut self,
+        client: &mut Client,
+        header: &Header,
+        body: &[u8],
+        cx: &mut Context<'_>,
+    ) -> usize {
+        let work = match Auth::decode(header.op, body) {
+            Ok(Auth::Add { scheme, secret }) => {
+                let super_digest = cx.config.super_digest.as_deref();
+                let result = (client.login).change(cx.config, |it| {
+                    it.authenticate(scheme, secret, super_digest)
+                });
+                let code = |_: &mut _| result.map_err(|_| Code::AUTH_FAILED);
+                (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, code));
+                if let Err(why) = result {
+                    cx.metrics.counts.traffic.auth_failures += 1;
+                    client.refuse(format!("its auth packet failed: {why}"));
+                }
+                0
+            }
+            Ok(Auth::Sasl { token }) => {
+                self.step_sasl(client, header.xid, token.unwrap_or_default(), cx);
+                // A ticket costs as much as a whole turn of reads.
+                TURN_WORK_MAX
+            }
+            Err(_) => {
+                client.refuse("its auth packet is malformed");
+                return 0;
+            }
+        };
+        client.statistics.note_packet(cx.metrics);
+        work
+    }
+
+    fn step_sasl(&mut self, client: &mut Client, xid: i32, token: &[u8], cx: &mut Context<'_>) {
+        let Some(server) = &mut self.sasl else {
+            return answer_sasl(client, xid, Code::OK, None);
+        };
+        let result = client.login.step_sasl(server, token, cx.now);
+        cx.metrics.counts.traffic.auth_failures += u64::from(result.is_err());
+        let is_required = cx.config.security.enforced.contains(&Scheme::Sasl);
+        let peer = client.peer();
+        match result {
+            Ok(sasl::Step { token, id }) => {
+                if let Some(id) = id {
+                    tracing::debug!("{peer} has logged in as {id:?}");
+                    let is_super = server.settings().super_users.contains(&id);
+                    client
+                        .login
+                        .change(cx.config, |it| it.add_sasl(id, is_super));
+                }
+                answer_sasl(client, xid, Code::OK, token.as_deref());
+            }
+            Err(why) if server.settings().allow_failed && !is_required => {
+                warn_throttled!(self.failures, cx.now, "{peer} failed to log in: {why}");
+                answer_sasl(client, xid, Code::OK, None);
+            }
+            Err(why) => {
+                let code = match is_required {
+                    true => Code::AUTH_REQUIRED,
+                    false => Code::AUTH_FAILED,
+                };
+                answer_sasl(client, xid, code, None);
+                client.refuse(format!("it failed to log in: {why}"));
+            }
+        }
+    }
+}
+
+/// For any other request, while the connection lacks an identity that is enforced.
+#[cold]
+pub fn refuse_unauthenticated(client: &mut Client, xid: i32, cx: &mut Context<'_>) {
+    let code = |_: &mut _| Err(Code::AUTH_REQUIRED);
+    client.outbox.push(|out| reply(out, xid, Zxid::ZERO, code));
+    client.statistics.note_packet(cx.metrics);
+    client.refuse("it has not authenticated, and this server enforces that");
+}
+
+/// Unlike any other reply, it has its body even with an error, and the Java client reads that.
+fn answer_sasl(client: &mut Client, xid: i32, code: Code, token: Option<&[u8]>) {
+    client.outbox.push(|out| {
+        out.sized(|out| _ = out.int(xid).u64(Zxid::ZERO.0).int(code.0).nullable(token));
+    });
+}

@@ -1,0 +1,138 @@
+//! On a leader: turns each write, its own clients' or a learner's, into exactly one txn.
+
+use bytes::Bytes;
+
+use super::Context;
+use super::messages::Write;
+use super::prepare::Author;
+use super::proposer::{Origin, Proposer};
+use super::sessions::Sessions;
+use crate::acl::Identities;
+use crate::id::ServerId;
+use crate::session::Owner;
+use crate::wire::codes::{Code, op};
+use crate::wire::jute::Reader;
+use crate::wire::quorum::Forwarded;
+use crate::wire::request::{Reconfig, Update};
+use crate::zab::Zab;
+
+/// The parts of a leader that a write goes through. ZAB must have room.
+pub struct Writes<'a> {
+    pub sessions: &'a mut Sessions,
+    pub proposer: &'a mut Proposer,
+    pub zab: &'a mut Zab,
+}
+
+impl Writes<'_> {
+    #[inline]
+    pub fn propose_own(&mut self, write: &Write<'_>, cx: &mut Context<'_>) {
+        let origin = Origin {
+            session: write.session,
+            cxid: write.cxid,
+        };
+        let (who, is_local) = (write.identities, write.is_local_session);
+        self.propose(origin, write.update, who, Owner::Here, is_local, cx);
+    }
+
+    /// Only a txn can answer what a learner has forwarded, so even a malformed request becomes one.
+    /// Returns whether it is a write that a member with a full disk would have refused.
+    pub fn propose_forwarded(
+        &mut self,
+        request: &Forwarded<Bytes>,
+        learner: ServerId,
+        is_zookeeper: bool,
+        cx: &mut Context<'_>,
+    ) -> bool {
+        let (session, owner) = (request.session, Owner::Learner(learner));
+        let origin = Origin {
+            session,
+            cxid: request.cxid,
+        };
+        if request.op == op::CREATE_SESSION
+            && let Ok(timeout_ms) = Reader::new(&request.body).int()
+        {
+            (self.sessions).open(origin, timeout_ms, owner, self.proposer, self.zab, cx);
+            return false;
+        }
+        // ZooKeeper forgets a session when its close has a txn, even if that txn is an error.
+        if request.op == op::CLOSE_SESSION
+            && is_zookeeper
+            && self.sessions.expiry().is_live(session)
+        {
+            self.sessions
+                .close(origin, true, self.proposer, self.zab, cx);
+            return false;
+        }
+        let update = match Update::decode(request.op, &request.body) {
+            Ok(update) if request.body.len() <= cx.config.frame_bytes_max => update,
+            _ => Update::Malformed,
+        };
+        let who = Identities::decode(&request.identities, cx.config.skip_acl)
+            .with_providers(cx.config.security.providers);
+        // A leader does not hear of its learners' local sessions, so any unknown one may be such.
+        let may_be_local =
+            self.zab.ensemble().local_sessions && !cx.state.sessions.contains_key(&session);
+        self.propose(origin, &update, &who, owner, may_be_local, cx);
+        !update.only_removes()
+    }
+
+    #[inline]
+    fn propose(
+        &mut self,
+        origin: Origin,
+        update: &Update<'_>,
+        identities: &Identities,
+        owner: Owner,
+        may_be_local: bool,
+        cx: &mut Context<'_>,
+    ) {
+        let global = self.sessions.claim(origin.session, owner);
+        let is_unknown = global == Err(Code::SESSION_EXPIRED);
+        let author = Author {
+            identities,
+            session: if is_unknown && may_be_local {
+                Ok(())
+            } else {
+                global
+            },
+            global_session: global,
+        };
+        let (proposer, zab) = (&mut *self.proposer, &mut *self.zab);
+        match update {
+            // Any other result could pass for that of a write with the same xid on the new connection.
+            _ if global == Err(Code::SESSION_MOVED) => {
+                proposer.propose_error(origin, Code::SESSION_MOVED, zab, cx)
+            }
+            // Its close is under way already. Java needs a txn for each request that it forwards.
+            Update::CloseSession if is_unknown && self.sessions.exists(origin.session, cx) => {
+                proposer.propose_error(origin, Code::SESSION_EXPIRED, zab, cx)
+            }
+            Update::CloseSession => {
+                (self.sessions).close(origin, owner != Owner::Here, proposer, zab, cx)
+            }
+            Update::Reconfig(request) => self.propose_reconfig(origin, request, author, cx),
+            _ => proposer.propose(origin, zab, cx, |prepare| prepare.update(update, author)),
+        }
+    }
+
+    fn propose_reconfig(
+        &mut self,
+        origin: Origin,
+        request: &Reconfig<'_>,
+        author: Author<'_>,
+        cx: &mut Context<'_>,
+    ) {
+        let mut plan = match self.zab.ensemble().reconfig {
+            true => author
+                .session
+                .and_then(|()| self.zab.plan_reconfig(request)),
+            false => Err(Code::RECONFIG_DISABLED),
+        };
+        self.proposer.propose(origin, self.zab, cx, |prepare| {
+            prepare.reconfig(&mut plan, author.identities)
+        });
+        if let Ok(next) = plan {
+            self.zab.note_reconfig(next);
+        }
+    }
+}
