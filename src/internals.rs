@@ -3,7 +3,8 @@
 pub use crate::fuzz::pieces::Pieces;
 pub use crate::fuzz::{TARGETS, Target};
 pub use crate::id::{ConnId, SessionId, StoreId, Zxid};
-pub use crate::store::log::{Link, LogWriter, Segment, SegmentNumber, WriterSettings};
+pub use crate::store::log::{LogWriter, WriterSettings};
+pub use crate::store::{LogEnd, Segment, SegmentNumber};
 pub use crate::tree::{NewNode, NodeId, StoredStat, Tree, Walk};
 pub use crate::txn::{Change, Txn, TxnHeader, Txns};
 pub use crate::watch::{Modes, Watches};

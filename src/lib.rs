@@ -20,6 +20,7 @@ mod interop;
 mod limits;
 mod metrics;
 mod mode;
+mod node;
 mod pages;
 mod path;
 mod processor;

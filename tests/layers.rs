@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Top-level modules, lowest first. A module may use its own layer and those below.
-const LAYERS: [&[&str]; 6] = [
+const LAYERS: [&[&str]; 10] = [
     &[
         "id", "index", "limits", "mode", "pages", "path", "text", "time",
     ],
@@ -19,17 +19,15 @@ const LAYERS: [&[&str]; 6] = [
     &[
         "acl", "interop", "sasl", "session", "state", "store", "tree", "watch", "zab",
     ],
-    &[
-        "commands",
-        "connection",
-        "frontend",
-        "processor",
-        "sequencer",
-    ],
+    &["commands", "connection"],
+    &["sequencer"],
+    &["frontend"],
+    &["processor"],
+    &["node"],
     &["http", "runtime", "sim", "tls"],
     &["bench", "cli", "fuzz", "internals", "lib", "main"],
 ];
-const LOGIC_LAYER_MAX: usize = 3;
+const LOGIC_LAYER_MAX: usize = 7;
 
 /// Names that give access to files, sockets, threads, clocks or ambient randomness. Addresses,
 /// durations, generators that are handed in and per-process hash seeds are allowed.
@@ -48,10 +46,10 @@ fn imports_point_down() {
 }
 
 #[test]
-fn only_the_runtime_uses_glommio() {
-    check(|source| match source.module[0].as_str() {
-        "runtime" => Vec::new(),
-        _ => source.mentions("glommio"),
+fn only_the_executors_use_glommio_and_io_uring() {
+    check(|source| match &source.module[..] {
+        [runtime, executors, ..] if runtime == "runtime" && executors == "executors" => Vec::new(),
+        _ => source.mentions("glommio io_uring"),
     });
 }
 

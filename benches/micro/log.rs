@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use divan::{Bencher, black_box};
 use ringkeeper::internals::{
-    Link, LogWriter, Segment, SegmentNumber, StoreId, Txns, Writer, WriterSettings,
+    LogEnd, LogWriter, Segment, SegmentNumber, StoreId, Txns, Writer, WriterSettings,
 };
 
 use crate::set_data_txn;
@@ -18,7 +18,7 @@ fn commit_batch(bencher: Bencher, txns: u64) {
         batch_bytes_max: 1 << 20,
         synced: true,
     };
-    let mut writer = LogWriter::new(StoreId(1), Link::default(), settings);
+    let mut writer = LogWriter::new(StoreId(1), LogEnd::default(), settings);
     writer.add_spare(Segment {
         number: SegmentNumber(1),
         salt: 1,

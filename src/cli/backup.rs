@@ -7,8 +7,8 @@ use indicatif::HumanBytes;
 use super::tool::{Outcome, Source, rng, say};
 use crate::runtime::{Progress, directories};
 use crate::store::Layout;
-use crate::store::backup::{self, Backup, Extent};
-use crate::store::stored::retrying;
+use crate::store::offline::backup::{self, Backup, Extent};
+use crate::store::offline::stored::retrying;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,7 +7,7 @@ use super::tool::{self, EXIT_DATA, Failure, Outcome, Source, say};
 use crate::interop::Dirs;
 use crate::interop::export::{self, Exported};
 use crate::runtime::{Progress, ServeError, directories};
-use crate::store::stored::{Stored, retrying};
+use crate::store::offline::stored::{Stored, retrying};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,9 +11,11 @@ use super::DEFAULT_CONFIG;
 use super::tool::{self, EXIT_OTHER, Failure, Outcome, Place, say};
 use crate::config::SNAPSHOTS_KEPT_MIN;
 use crate::runtime::{Progress, ServeError, directories};
-use crate::store::retention::Policy;
-use crate::store::stored::{Stored, retrying};
-use crate::store::{Disk, Layout, purge};
+use crate::store::maintenance::purge_request;
+use crate::store::maintenance::retention::Policy;
+use crate::store::offline::purge;
+use crate::store::offline::stored::{Stored, retrying};
+use crate::store::{Disk, Layout};
 
 const SERVER_PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(50);
@@ -60,7 +62,7 @@ pub fn run(args: &Args) -> Outcome {
     if locks.is_some() {
         purge::remove(Stored::open(&disk, &layout)?, &surplus)?;
     } else if !args.dry_run {
-        purge::ask_server(&disk, &layout, policy)?;
+        purge_request::write(&disk, &layout, policy)?;
         wait_for_server(&layout)?;
     }
     let verb = if args.dry_run {

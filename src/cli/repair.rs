@@ -9,7 +9,8 @@ use super::{DEFAULT_CONFIG, EXIT_CONFIG};
 use crate::config::Ensemble;
 use crate::id::StoreId;
 use crate::runtime::{Progress, directories};
-use crate::store::{Origin, repair};
+use crate::store::Origin;
+use crate::store::recovery::repair;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,8 +7,8 @@ use super::tool::{Failure, Outcome, Place, Source, parse_time, parse_zxid, rng, 
 use crate::id::Zxid;
 use crate::runtime::{Progress, directories};
 use crate::store::Layout;
-use crate::store::restore::{self, Moment, Request, Restored};
-use crate::store::stored::retrying;
+use crate::store::offline::restore::{self, Moment, Request, Restored};
+use crate::store::offline::stored::retrying;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,8 +5,8 @@ use super::inspect::txns::{self, Filter};
 use super::restore::Target;
 use super::tool::{Outcome, Source, rng, say};
 use crate::runtime::{Progress, directories};
-use crate::store::restore::Moment;
-use crate::store::salvage::{Loss, salvage};
+use crate::store::offline::restore::Moment;
+use crate::store::offline::salvage::{Loss, salvage};
 use crate::store::{Layout, StoreError};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use super::{VERSION, View, server};
 use crate::id::Zxid;
 use crate::metrics::{Distribution, Metrics};
 use crate::mode::Mode;
-use crate::store::retention::Policy;
+use crate::store::maintenance::retention::Policy;
 
 pub struct Sample {
     pub name: &'static str,

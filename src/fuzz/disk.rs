@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::pieces;
 use crate::config::Files;
-use crate::store::{Disk, DiskError};
+use crate::store::{Action, Disk, DiskError};
 
 /// The tag of a piece that names the file to which later pieces go.
 pub const FILE: u8 = b'F';
@@ -38,6 +38,13 @@ impl Memory {
 
     pub fn put(&self, file: impl AsRef<Path>, bytes: impl Into<Vec<u8>>) {
         self.0.borrow_mut().insert(key(file.as_ref()), bytes.into());
+    }
+
+    /// Changes a file in place.
+    pub fn edit(&self, file: &Path, edit: impl FnOnce(&mut [u8])) -> Result<(), DiskError> {
+        let mut files = self.0.borrow_mut();
+        edit(files.get_mut(&key(file)).ok_or_else(|| missing(file))?);
+        Ok(())
     }
 
     fn with<T>(&self, file: &Path, read: impl FnOnce(&[u8]) -> T) -> Result<T, DiskError> {
@@ -112,7 +119,7 @@ fn key(path: &Path) -> String {
 
 fn missing(path: &Path) -> DiskError {
     DiskError {
-        action: "open",
+        action: Action::Examine,
         path: path.into(),
         source: io::ErrorKind::NotFound.into(),
     }

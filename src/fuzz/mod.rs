@@ -72,6 +72,8 @@ fn check_serves(state: &State, hard_state: HardState) -> [usize; 2] {
     [None, Some(leader)].map(|ensemble| {
         let config = Config {
             ensemble,
+            // Beyond any input, and small enough that segments are quickly made.
+            frame_bytes_max: 16 << 10,
             reap_interval: Duration::from_secs(1),
             ..alone.clone()
         };

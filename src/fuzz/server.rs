@@ -1,27 +1,29 @@
-//! A real processor, whose sockets an input feeds and whose disk is instant.
+//! A whole server, whose sockets an input feeds and whose disk is memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::IoSlice;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
-use bytes::Bytes;
 use rand::SeedableRng;
+use rand::rngs::SmallRng;
 
+use super::disk::Memory;
 use crate::config::Config;
-use crate::connection::Connection;
-use crate::hard_state::HardState;
+use crate::hard_state::{HardState, Secret};
 use crate::id::ConnId;
-use crate::processor::{Effect, Input, Processor};
+use crate::node::{
+    self, Disposal, Host, LogFiles, Message, Roles, SendToShards, SocketState, ToLog, ToShard,
+};
+use crate::processor::Input;
 use crate::state::State;
-use crate::store::keeper::{Part, Request, Rewrite};
-use crate::store::log::Durable;
-use crate::store::schedule::Schedule;
-use crate::store::snapshot::Encoder;
+use crate::store::log::{BLOCK_BYTES_MIN, Ticket, Write};
+use crate::store::{DiskError, Layout, Segment, StoreError, recovery};
 use crate::time::Now;
 use crate::transport::{Inbound, LinkEvent, Outbound, Port};
-use crate::txn::{self, Txns};
+use crate::txn::Txns;
 use crate::wire::jute::{Reader, Writer};
-use crate::zab::{Start, Zab};
 
 /// The low bits of a tag say which socket gets the piece. One is opened if there is none.
 pub mod socket {
@@ -53,13 +55,17 @@ pub const START: Now = Now {
     wall_ms: 1_800_000_000_000,
 };
 
+const INFALLIBLE: &str = "memory does not fail";
+
 pub struct Server {
-    processor: Processor,
+    roles: Roles,
+    files: Files,
     now: Now,
     frame_bytes_max: usize,
     inputs: Vec<Input>,
-    sockets: BTreeMap<u8, (ConnId, Connection)>,
+    sockets: BTreeMap<u8, (ConnId, SocketState)>,
     accepted: u64,
+    /// All that the processor has appended.
     pub log: Vec<Txns>,
     /// Whether it has closed a socket, or answered a client with an error.
     pub has_refused: bool,
@@ -70,23 +76,35 @@ impl Server {
         Server::resume(config, State::default(), Default::default())
     }
 
-    pub fn resume(config: Config, state: State, hard_state: HardState) -> Server {
-        let zab = Zab::new(
-            &config,
-            &state,
-            Start {
-                hard_state,
-                is_vouched_for: true,
-                ..Start::default()
-            },
-            START,
-        );
-        let rng = SeedableRng::seed_from_u64(0);
-        let schedule = Schedule::new(&config, Default::default(), 0, rng);
+    /// Starts as if recovery had found `state`, though the store is a new one.
+    pub fn resume(mut config: Config, state: State, hard_state: HardState) -> Server {
+        // As small as the largest txn allows, since each run makes its own.
+        config.segment_bytes = 0;
+        let files = Files {
+            disk: Memory::default(),
+            layout: Layout::new(Path::new("/data"), Path::new("/data")),
+            opened: Vec::new(),
+            written: Vec::new(),
+        };
+        let host = Host {
+            disk: &files.disk,
+            layout: &files.layout,
+            block: BLOCK_BYTES_MIN,
+            user: "",
+            is_vouched_for: true,
+            fresh_secret: Secret::default(),
+        };
+        let rng = &mut SmallRng::seed_from_u64(0);
+        let new = Some(node::new_store(&config, rng));
+        let mut recovered = recovery::recover(host.disk, host.layout, new).expect(INFALLIBLE);
+        recovered.end.zxid = state.zxid;
+        recovered.state = state;
+        recovered.hard_state = hard_state;
         let mut server = Server {
-            frame_bytes_max: config.frame_bytes_max,
-            processor: Processor::new(config, state, zab, schedule, "", START),
+            roles: Roles::assemble(&config, recovered, &host, rng, || START).expect(INFALLIBLE),
+            files,
             now: START,
+            frame_bytes_max: config.frame_bytes_max,
             inputs: Vec::new(),
             sockets: BTreeMap::new(),
             accepted: 0,
@@ -104,12 +122,9 @@ impl Server {
             false => self.receive(socket, body),
         }
         if tag & THEN_HANG_UP != 0
-            && let Some((conn, _)) = self.sockets.remove(&socket)
+            && let Some((_, state)) = self.sockets.remove(&socket)
         {
-            self.inputs.push(match is_client(socket) {
-                true => Input::Client(conn, Inbound::Closed),
-                false => Input::Link(conn, LinkEvent::Closed),
-            });
+            self.inputs.push(state.closed());
         }
         if tag & PIPELINED == 0 {
             self.settle();
@@ -124,35 +139,81 @@ impl Server {
         }
     }
 
-    /// Runs the processor until it has nothing to do.
+    /// Runs the roles until none has anything to do.
     pub fn settle(&mut self) {
         let mut is_busy = true;
         while is_busy || !self.inputs.is_empty() {
-            let (inputs, mut effects) = (std::mem::take(&mut self.inputs), Vec::new());
-            let emit = |effect| effects.push(effect);
-            is_busy = self.processor.step(self.now, inputs.into_iter(), emit);
-            for effect in effects {
-                let input = self.carry_out(effect);
-                self.inputs.extend(input);
+            let (inputs, mut messages) = (std::mem::take(&mut self.inputs), VecDeque::new());
+            let emit = |effect| messages.push_back(Message::from(effect));
+            is_busy = self
+                .roles
+                .processor
+                .step(self.now, inputs.into_iter(), emit);
+            let sockets = &mut SendToShards(|message| messages.push_back(message));
+            is_busy |= self.roles.processor.send_replies(sockets);
+            loop {
+                while let Some(message) = messages.pop_front() {
+                    self.deliver(message, &mut |it| messages.push_back(it));
+                }
+                self.write_files(&mut |it| messages.push_back(it))
+                    .expect(INFALLIBLE);
+                if messages.is_empty() {
+                    break;
+                }
             }
         }
+    }
+
+    fn deliver(&mut self, message: Message, send: &mut impl FnMut(Message)) {
+        match message {
+            Message::Processor(input) => self.inputs.push(input),
+            Message::Log(message) => {
+                if let ToLog::Append(txns) = &message {
+                    self.log.push(txns.clone());
+                }
+                self.roles.log.handle(message, &mut self.files, send);
+            }
+            Message::Background(message) => self.roles.background.handle(message),
+            Message::Shard(_, ToShard::Socket(conn, outbound)) => self.obey(conn, outbound),
+            Message::Shard(_, ToShard::Dial(conn, address, _)) if address.port == QUORUM_PORT => {
+                let link = (conn, SocketState::for_member(conn));
+                self.sockets.insert(socket::LEADER, link);
+                self.inputs.push(Input::Link(conn, LinkEvent::Connected));
+            }
+            Message::Shard(_, ToShard::Dial(conn, ..)) => {
+                self.inputs.push(Input::Link(conn, LinkEvent::Closed));
+            }
+            Message::Shard(_, ToShard::Listen(_)) => {}
+        }
+    }
+
+    /// Lets the log and the background role do all that is due.
+    fn write_files(&mut self, send: &mut impl FnMut(Message)) -> Result<(), StoreError> {
+        let Roles {
+            log, background, ..
+        } = &mut self.roles;
+        for segment in self.files.opened.drain(..) {
+            log.note_opened(segment);
+        }
+        log.submit(&mut self.files, send)?;
+        for ticket in self.files.written.drain(..) {
+            log.note_written(ticket, Duration::ZERO, send);
+        }
+        while let Some(step) = background.next_step(self.now) {
+            background.run(step, &self.files.disk, |_, _| Ok(()), self.now)?;
+        }
+        background.flush(send);
+        Ok(())
     }
 
     fn receive(&mut self, socket: u8, bytes: &[u8]) {
         if !self.sockets.contains_key(&socket) {
             self.accept(socket);
         }
-        let open = self.sockets.get_mut(&socket);
-        let Some((conn, connection)) = open.filter(|(_, connection)| connection.wants_read())
-        else {
-            return;
-        };
-        if is_client(socket) {
-            let emit = |event| self.inputs.push(Input::Client(*conn, event));
-            connection.received(bytes, self.frame_bytes_max, emit);
-        } else {
-            let event = LinkEvent::Received(connection.received_unframed(bytes));
-            self.inputs.push(Input::Link(*conn, event));
+        if let Some((_, state)) = self.sockets.get_mut(&socket)
+            && state.wants_read()
+        {
+            state.received(bytes, |input| self.inputs.push(input));
         }
     }
 
@@ -167,56 +228,55 @@ impl Server {
             LEARNER | OTHER_LEARNER => Input::Link(conn, LinkEvent::Accepted(Port::Quorum)),
             _ => return,
         });
-        self.sockets.insert(socket, (conn, Connection::default()));
+        let state = match is_client(socket) {
+            true => SocketState::for_client(conn, self.frame_bytes_max),
+            false => SocketState::for_member(conn),
+        };
+        self.sockets.insert(socket, (conn, state));
     }
 
-    /// Returns what the processor would hear back.
-    fn carry_out(&mut self, effect: Effect) -> Option<Input> {
-        Some(match effect {
-            Effect::Socket(conn, outbound) => self.send(conn, outbound)?,
-            Effect::Dial(conn, address, _) if address.port == QUORUM_PORT => {
-                let link = (conn, Connection::default());
-                self.sockets.insert(socket::LEADER, link);
-                Input::Link(conn, LinkEvent::Connected)
-            }
-            Effect::Dial(conn, ..) => Input::Link(conn, LinkEvent::Closed),
-            Effect::Append(txns, count) => {
-                self.log.push(txns.clone());
-                Input::Durable(Durable {
-                    zxid: txn::framed(&txns.0).last()?.0,
-                    txns: count,
-                    bytes: txns.0.len(),
-                    took: Duration::ZERO,
-                    started: None,
-                })
-            }
-            Effect::Rewrite(Rewrite::Truncate(_)) => Input::Truncated(None),
-            Effect::Rewrite(Rewrite::Install(..))
-            | Effect::Roll
-            | Effect::Keeper(Request::Save(_))
-            | Effect::SaveMembership { .. } => Input::Stored,
-            Effect::Keeper(Request::Feed { link, state, .. }) => {
-                let mut bytes = Vec::new();
-                let is_last = Encoder::new(state).fill(&mut bytes, usize::MAX);
-                Input::Fed(link, Part::Snapshot { bytes, is_last })
-            }
-            _ => return None,
-        })
-    }
-
-    fn send(&mut self, conn: ConnId, outbound: Outbound) -> Option<Input> {
+    /// Every socket takes all of its bytes at once.
+    fn obey(&mut self, conn: ConnId, outbound: Outbound) {
         let mut sockets = self.sockets.iter_mut();
-        let (&socket, (_, connection)) = sockets.find(|(_, (open, _))| *open == conn)?;
-        let Outbound::Send { bytes, credit } = outbound else {
+        let Some((&socket, (_, state))) = sockets.find(|(_, (open, _))| *open == conn) else {
+            return;
+        };
+        if state.obey(outbound, false, self.now) != Disposal::Keep {
             self.has_refused = true;
             self.sockets.remove(&socket);
-            return None;
-        };
-        connection.queue(Bytes::new(), credit);
-        self.has_refused |= is_client(socket) && has_error(&bytes);
-        (!bytes.is_empty()).then(|| match is_client(socket) {
-            true => Input::Client(conn, Inbound::Sent(bytes.len())),
-            false => Input::Link(conn, LinkEvent::Sent(bytes.len())),
+        } else if let [bytes] = state.unsent(&mut [IoSlice::new(&[])]) {
+            let len = bytes.len();
+            self.has_refused |= is_client(socket) && has_error(bytes);
+            self.inputs.push(state.sent(len, self.now));
+        }
+    }
+}
+
+/// A disk on which all is done as soon as it is asked for.
+struct Files {
+    disk: Memory,
+    layout: Layout,
+    /// These two are what the log role has still to be told.
+    opened: Vec<Segment>,
+    written: Vec<Ticket>,
+}
+
+impl LogFiles for Files {
+    type Error = DiskError;
+
+    fn open(&mut self, segment: Segment) {
+        self.opened.push(segment);
+    }
+
+    fn close_all(&mut self) {
+        self.opened.clear();
+    }
+
+    fn write(&mut self, write: Write) -> Result<(), DiskError> {
+        self.written.push(write.ticket);
+        let file = self.layout.segment(write.segment);
+        self.disk.edit(&file, |bytes| {
+            write.fill(&mut bytes[write.offset as usize..][..write.len])
         })
     }
 }

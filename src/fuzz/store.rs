@@ -13,10 +13,11 @@ use crate::config::{Config, Files};
 use crate::id::{ConnId, Epoch, Zxid};
 use crate::interop::{Dirs, import};
 use crate::state::State;
-use crate::store::keeper::{Job, Keeper, Request};
+use crate::store::maintenance::{Job, Maintenance, Request};
+use crate::store::offline::{Builder, audit, single};
 use crate::store::recovery::{Recovered, recover};
 use crate::store::snapshot::Decoder;
-use crate::store::{Builder, Disk, Layout, Origin, StoreError, audit, single};
+use crate::store::{Disk, Layout, Origin, StoreError};
 use crate::txn::Txn;
 use crate::wire::jute::{Reader, Writer};
 
@@ -65,14 +66,16 @@ fn layout() -> Layout {
 fn feed_learner(disk: &Memory, recovered: Recovered) {
     let (config, rng) = (Config::new("/data".into()), SeedableRng::seed_from_u64(0));
     let (link, size) = (ConnId(1), SEGMENT_BYTES as u64);
-    if let Ok(mut keeper) = Keeper::new(disk, layout(), recovered.inventory, &config, size, rng) {
-        keeper.request(Request::Feed {
+    if let Ok(mut maintenance) =
+        Maintenance::new(disk, layout(), recovered.inventory, &config, size, rng)
+    {
+        maintenance.request(Request::Feed {
             link,
             after: Zxid(1),
             state: recovered.state.freeze(),
             log_bytes_max: SEGMENT_BYTES,
         });
-        _ = keeper.run(Job::Feed(link), disk, START);
+        _ = maintenance.run(Job::Feed(link), disk, START);
     }
 }
 

@@ -8,13 +8,13 @@ use super::{TARGETS, Target, check_serves, members, records};
 use crate::hard_state::HardState;
 use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
-use crate::tree::{NewNode, Owner, StoredStat, Tree};
+use crate::tree::{EphemeralOwner, NewNode, StoredStat, Tree};
 use crate::wire::election::Standing;
 use crate::wire::jute::Writer;
 use crate::wire::quorum::{SNAP_SIGNATURE, ToLearner};
 use crate::wire::records::AclList;
 
-/// A seed that is turned away at the door leaves all behind it unfuzzed.
+/// A seed that is refused early leaves the code after that check unfuzzed.
 #[test]
 fn every_seed_is_taken_as_good() {
     for Target { name, run, seeds } in TARGETS {
@@ -59,15 +59,15 @@ fn a_snap_from_beyond_its_leaders_epoch_is_refused() {
 
 #[test]
 fn expiry_and_reaping_pass_over_nodes_that_cannot_be_deleted() {
-    let (session, none) = (Owner(7), Owner::default());
+    let (session, none) = (EphemeralOwner(7), EphemeralOwner::default());
     for nodes in [
         &[("/", session)][..],
         &[("/", none), ("/zookeeper", session)],
         &[("/", none), ("/e", session), ("/e/child", none)],
         &[("/", none), ("/e", session), ("/e/child", session)],
-        &[("/", none), ("/zookeeper", Owner::CONTAINER)],
+        &[("/", none), ("/zookeeper", EphemeralOwner::CONTAINER)],
     ] {
-        let node = |&(path, owner): &(&'static str, Owner)| NewNode {
+        let node = |&(path, owner): &(&'static str, EphemeralOwner)| NewNode {
             path: path.as_bytes(),
             data: None,
             acl: AclList::OPEN,

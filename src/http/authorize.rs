@@ -8,7 +8,7 @@ use hyper::header::AUTHORIZATION;
 use hyper::{Request, StatusCode};
 use subtle::ConstantTimeEq;
 
-use super::desk::Desk;
+use super::runner::CommandRunner;
 use super::{Stage, Visit};
 use crate::acl::Identities;
 use crate::commands::{NOT_SERVING, Query};
@@ -20,7 +20,7 @@ const REMEDY: &str = "call as the super user or as one whom the ACL of / names w
                       permission, or run `ringkeeper admin` as the server's user";
 
 pub async fn authorize(
-    desk: &Desk,
+    runner: &CommandRunner,
     settings: &Admin,
     request: &Request<Incoming>,
     visit: &Visit,
@@ -28,9 +28,9 @@ pub async fn authorize(
     let unauthorized = |why| (StatusCode::UNAUTHORIZED, format!("{why}; {REMEDY}"));
     let header = request.headers().get(AUTHORIZATION);
     let header = header.ok_or_else(|| unauthorized("Auth info is missing for the command"))?;
-    let who = identify(header.as_bytes(), desk, settings, request, visit);
+    let who = identify(header.as_bytes(), runner, settings, request, visit);
     let who = who.ok_or_else(|| unauthorized("Not authenticated"))?;
-    match desk.ask(Query::Authorize(who.encode())).await.refusal {
+    match runner.ask(Query::Authorize(who.encode())).await.refusal {
         Some(why) if why == NOT_SERVING => Err((StatusCode::OK, why)),
         Some(why) => Err((StatusCode::FORBIDDEN, format!("{why}; {REMEDY}"))),
         None => {
@@ -43,18 +43,18 @@ pub async fn authorize(
 /// Only the identity of the scheme that the header names.
 fn identify(
     header: &[u8],
-    desk: &Desk,
+    runner: &CommandRunner,
     settings: &Admin,
     request: &Request<Incoming>,
     visit: &Visit,
 ) -> Option<Identities> {
     let (config, mut who) = (
-        &desk.config,
+        &runner.config,
         Identities::decode(Identities::NONE_ENCODED, false),
     );
     match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
         [b"token", token] => {
-            bool::from(token.ct_eq(desk.token.as_bytes())).then(Identities::super_user)
+            bool::from(token.ct_eq(runner.token.as_bytes())).then(Identities::super_user)
         }
         [b"digest", secret] => {
             let super_digest = config.super_digest.as_deref();

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::Visit;
 use super::authorize::authorize;
-use super::desk::Desk;
 use super::routes::{Response, failure, success};
+use super::runner::CommandRunner;
 use crate::commands::Query;
 use crate::config::Admin;
 
@@ -16,7 +16,7 @@ pub const NAMES: [&str; 2] = ["handover", "repair"];
 /// Answers once the member serves again.
 pub async fn run(
     name: &str,
-    desk: &Desk,
+    runner: &CommandRunner,
     settings: &Admin,
     request: &Request<Incoming>,
     visit: &Visit,
@@ -28,14 +28,14 @@ pub async fn run(
             "this command takes POST",
         );
     }
-    if let Err((status, why)) = authorize(desk, settings, request, visit).await {
+    if let Err((status, why)) = authorize(runner, settings, request, visit).await {
         return failure(status, name, &why);
     }
     let query = match name {
         "handover" => Query::HandOver,
         _ => Query::Repair,
     };
-    let facts = desk.ask(query).await;
+    let facts = runner.ask(query).await;
     match facts.refusal {
         Some(why) => failure(StatusCode::CONFLICT, name, &why),
         None => {

@@ -4,8 +4,8 @@
 mod authorize;
 pub mod client;
 mod control;
-mod desk;
 mod routes;
+mod runner;
 mod transfer;
 
 use std::cell::{Cell, OnceCell};
@@ -27,8 +27,8 @@ use tokio::time::{sleep, timeout};
 
 use tokio_rustls::TlsAcceptor;
 
-pub use self::desk::Desk;
 pub use self::routes::Site;
+pub use self::runner::CommandRunner;
 use crate::tls;
 
 /// For each port. They come out of the descriptors that are kept back from clients.

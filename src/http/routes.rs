@@ -13,7 +13,7 @@ use hyper::{Method, Request, StatusCode};
 use serde_json::json;
 
 use super::authorize::authorize;
-use super::desk::{BUSY, Desk};
+use super::runner::{BUSY, CommandRunner};
 use super::transfer::{self, Transfers};
 use super::{Https, Visit, control};
 use crate::commands::prometheus::Scrapes;
@@ -28,7 +28,7 @@ pub type Response = hyper::Response<BoxBody<Bytes, std::convert::Infallible>>;
 
 /// What one port serves.
 pub struct Site {
-    desk: Rc<Desk>,
+    runner: Rc<CommandRunner>,
     kind: Kind,
     pub(super) https: Option<Https>,
 }
@@ -39,17 +39,17 @@ enum Kind {
 }
 
 impl Site {
-    pub fn admin(desk: &Rc<Desk>, settings: Admin, https: Option<Https>) -> Site {
+    pub fn admin(runner: &Rc<CommandRunner>, settings: Admin, https: Option<Https>) -> Site {
         Site {
-            desk: Rc::clone(desk),
+            runner: Rc::clone(runner),
             kind: Kind::Admin(settings, Transfers::default()),
             https,
         }
     }
 
-    pub fn metrics(desk: &Rc<Desk>) -> Site {
+    pub fn metrics(runner: &Rc<CommandRunner>) -> Site {
         Site {
-            desk: Rc::clone(desk),
+            runner: Rc::clone(runner),
             kind: Kind::Metrics(Arc::default()),
             https: None,
         }
@@ -71,7 +71,7 @@ impl Site {
             }
             ("/metrics", Kind::Metrics(scrapes)) if is_read => {
                 let scrapes = Arc::clone(scrapes);
-                let printed = self.desk.print(Query::Look(Need::Metrics), move |view| {
+                let printed = self.runner.print(Query::Look(Need::Metrics), move |view| {
                     scrapes.lock().expect("a panic aborts").text(view).into()
                 });
                 match printed.await {
@@ -88,12 +88,12 @@ impl Site {
                     Some("" | "/") if is_read => index(&settings.command_url),
                     Some("/snapshot" | "/snap") if request.method() == Method::GET => {
                         transfers
-                            .snapshot(&self.desk, settings, &request, visit)
+                            .snapshot(&self.runner, settings, &request, visit)
                             .await
                     }
                     Some("/restore" | "/rest") if request.method() == Method::POST => {
                         transfers
-                            .restore(&self.desk, settings, request, visit)
+                            .restore(&self.runner, settings, request, visit)
                             .await
                     }
                     Some(name @ ("/snapshot" | "/snap" | "/restore" | "/rest")) => failure(
@@ -102,7 +102,7 @@ impl Site {
                         "snapshot takes GET, and restore POST",
                     ),
                     Some(name @ ("/handover" | "/repair")) => {
-                        control::run(&name[1..], &self.desk, settings, &request, visit).await
+                        control::run(&name[1..], &self.runner, settings, &request, visit).await
                     }
                     Some(name) if name.starts_with('/') && is_read => {
                         self.command(&name[1..], settings, &request, visit).await
@@ -126,7 +126,7 @@ impl Site {
     /// Both need the processor's answer, so a server that hangs is neither.
     async fn health(&self, path: &str) -> Response {
         match self
-            .desk
+            .runner
             .ask(Query::Look(Need::Nothing))
             .await
             .status
@@ -155,8 +155,8 @@ impl Site {
         };
         let (name, word) = (command.names[0], command.short_name());
         if command.is_revealing()
-            && !self.desk.config.words.allows(word)
-            && let Err((status, why)) = authorize(&self.desk, settings, request, visit).await
+            && !self.runner.config.words.allows(word)
+            && let Err((status, why)) = authorize(&self.runner, settings, request, visit).await
         {
             let why = match status {
                 StatusCode::OK => why,
@@ -179,7 +179,7 @@ impl Site {
             _ => Query::Look(command.need),
         };
         match self
-            .desk
+            .runner
             .print(query, move |view| commands::reply(name, command.json(view)))
             .await
         {

@@ -18,8 +18,8 @@ use tokio::time::timeout;
 
 use super::Visit;
 use super::authorize::{Refusal, authorize};
-use super::desk::Desk;
 use super::routes::{Response, failure, parameter, success};
+use super::runner::CommandRunner;
 use crate::commands::{Facts, Query};
 use crate::config::{Admin, Config};
 use crate::id::Epoch;
@@ -41,13 +41,13 @@ pub struct Transfers {
 impl Transfers {
     pub async fn snapshot(
         &self,
-        desk: &Rc<Desk>,
+        runner: &Rc<CommandRunner>,
         settings: &Admin,
         request: &Request<Incoming>,
         visit: &Visit,
     ) -> Response {
         let work = async {
-            authorize(desk, settings, request, visit).await?;
+            authorize(runner, settings, request, visit).await?;
             // ZooKeeper 3.9.5 reads the interval as microseconds here, and schedules rely on that.
             admit(
                 settings.snapshots,
@@ -57,9 +57,9 @@ impl Transfers {
             let turn = Arc::clone(&self.sizing).lock_owned().await;
             let Facts {
                 frozen, refusal, ..
-            } = *desk.ask(Query::Snapshot).await;
+            } = *runner.ask(Query::Snapshot).await;
             let state = frozen.ok_or_else(|| broken(refusal.unwrap_or_default()))?;
-            let download = || Download::new(state.clone(), desk.config.txn_digests);
+            let download = || Download::new(state.clone(), runner.config.txn_digests);
             let measured = download();
             let size = blocking(move || {
                 let _turn = turn;
@@ -91,17 +91,17 @@ impl Transfers {
 
     pub async fn restore(
         &self,
-        desk: &Rc<Desk>,
+        runner: &Rc<CommandRunner>,
         settings: &Admin,
         request: Request<Incoming>,
         visit: &Visit,
     ) -> Response {
         let work = async {
-            authorize(desk, settings, &request, visit).await?;
+            authorize(runner, settings, &request, visit).await?;
             admit(settings.restores, &self.restore_at, settings.rate_interval)?;
             let (state, epoch) =
-                receive(request.into_body(), settings.idle_timeout, &desk.config).await?;
-            let facts = desk.ask(Query::Restore(Box::new(state), epoch)).await;
+                receive(request.into_body(), settings.idle_timeout, &runner.config).await?;
+            let facts = runner.ask(Query::Restore(Box::new(state), epoch)).await;
             match facts.refusal {
                 Some(why) => {
                     self.restore_at.set(None);

@@ -6,7 +6,8 @@ use super::replay::{self, Replayed};
 use super::{Dirs, InteropError, Listing, guard};
 use crate::config::Config;
 use crate::id::Zxid;
-use crate::store::{Builder, Disk, Fingerprint, Layout, Origin, stored};
+use crate::store::offline::{Builder, stored};
+use crate::store::{Disk, Fingerprint, Layout, Origin};
 
 /// ZooKeeper's files, if a start has to import them. Changes nothing.
 pub fn pending(

@@ -7,7 +7,7 @@ use crate::id::{Epoch, Zxid};
 use crate::path;
 use crate::state::{FrozenState, State};
 use crate::store::snapshot::{Decoder, Encoder};
-use crate::tree::{FrozenTree, NodeId, Owner, Walk};
+use crate::tree::{EphemeralOwner, FrozenTree, NodeId, Walk};
 use crate::txn::DIGEST_VERSION;
 use crate::wire::jute::{DecodeError, Decoded, Writer};
 
@@ -145,7 +145,7 @@ fn check_nodes(tree: &FrozenTree, txn_bytes_max: usize) -> Decoded<()> {
             return Err(TOO_LARGE);
         } else if !path.is_empty() && !path::is_valid(path) {
             return Err(DecodeError::Invalid("path"));
-        } else if (is_fixed && owner != Owner::default())
+        } else if (is_fixed && owner != EphemeralOwner::default())
             || (node.meta.stored.session().is_some() && node.meta.children > 0)
         {
             return Err(DecodeError::Invalid("ephemeral owner"));
@@ -160,9 +160,9 @@ mod tests {
     use crate::tree::{NewNode, StoredStat, Tree};
     use crate::wire::records::AclList;
 
-    fn round_trip(nodes: &[(&'static str, usize, Owner)]) -> Decoded<usize> {
+    fn round_trip(nodes: &[(&'static str, usize, EphemeralOwner)]) -> Decoded<usize> {
         let data = [0; 2000];
-        let node = |&(path, len, owner): &(&'static str, usize, Owner)| NewNode {
+        let node = |&(path, len, owner): &(&'static str, usize, EphemeralOwner)| NewNode {
             path: path.as_bytes(),
             data: Some(&data[..len]),
             acl: AclList::OPEN,
@@ -171,7 +171,7 @@ mod tests {
                 ..StoredStat::default()
             },
         };
-        let mut tree = Tree::with_root(node(&("/", 0, Owner(0))));
+        let mut tree = Tree::with_root(node(&("/", 0, EphemeralOwner(0))));
         nodes
             .iter()
             .for_each(|it| _ = tree.restore(node(it)).unwrap());
@@ -201,12 +201,12 @@ mod tests {
 
     #[test]
     fn only_a_tree_that_txns_could_have_made_is_taken() {
-        assert_eq!(round_trip(&[("/a", 900, Owner(7))]), Ok(5));
+        assert_eq!(round_trip(&[("/a", 900, EphemeralOwner(7))]), Ok(5));
         for nodes in [
-            &[("/a", 1000, Owner(0))][..],
-            &[("/a", 0, Owner(7)), ("/a/b", 0, Owner(0))],
-            &[("/zookeeper", 0, Owner::CONTAINER)],
-            &[("/a\0", 0, Owner(0))],
+            &[("/a", 1000, EphemeralOwner(0))][..],
+            &[("/a", 0, EphemeralOwner(7)), ("/a/b", 0, EphemeralOwner(0))],
+            &[("/zookeeper", 0, EphemeralOwner::CONTAINER)],
+            &[("/a\0", 0, EphemeralOwner(0))],
         ] {
             assert!(round_trip(nodes).is_err(), "{nodes:?}");
         }

@@ -16,17 +16,17 @@ pub use crate::frontend::Audit;
 use crate::frontend::{self, FrontEnd};
 use crate::id::{ConnId, Zxid};
 use crate::metrics::{Metrics, Scrubbed};
-pub use crate::sequencer::undeletable_path_bytes;
 use crate::sequencer::{self, Notice, Sequencer};
+pub use crate::sequencer::{Effect, undeletable_path_bytes};
 use crate::state::{ApplyHooks, Divergence, State};
-use crate::store::keeper::{Part, Report};
+use crate::store::StoreChange;
 use crate::store::log::Durable;
-use crate::store::schedule::Schedule;
+use crate::store::maintenance::Part;
+use crate::store::snapshot::schedule::Schedule;
 use crate::time::Now;
-use crate::transport::{Inbound, LinkEvent, Outbound, Sockets};
+use crate::transport::{Inbound, LinkEvent, Sockets};
 use crate::txn::{self, Txn, Txns};
 use crate::wire::codes::EventKind;
-pub use crate::zab::Effect;
 use crate::zab::Zab;
 use crate::{path, sasl};
 
@@ -34,8 +34,7 @@ pub enum Input {
     Client(ConnId, Inbound),
     Link(ConnId, LinkEvent),
     Durable(Durable),
-    /// Epochs, a membership or a SNAP have been made durable.
-    Stored,
+    Stored(StoreChange),
     Truncated(Option<Box<State>>),
     Fed(ConnId, Part),
     SnapshotEnded {
@@ -52,21 +51,6 @@ pub enum Input {
     Tick,
     /// Ends in [`Effect::Stop`].
     Stop,
-}
-
-impl Input {
-    /// What the keeper has reported, unless that is for the log.
-    pub fn from_report(report: Report) -> Result<Input, Report> {
-        Ok(match report {
-            Report::SnapshotEnded { bytes } => Input::SnapshotEnded { bytes },
-            Report::Stored => Input::Stored,
-            Report::Truncated(state) => Input::Truncated(state),
-            Report::Fed(link, part) => Input::Fed(link, part),
-            Report::Space { is_full } => Input::Space { is_full },
-            Report::Scrubbed(scrubbed) => Input::Scrubbed(scrubbed),
-            Report::Spare(_) | Report::Resume(_) | Report::Sealed => return Err(report),
-        })
-    }
 }
 
 pub struct Processor {
@@ -135,27 +119,9 @@ impl Processor {
         self
     }
 
-    pub fn step(
-        &mut self,
-        now: Now,
-        inputs: impl Iterator<Item = Input>,
-        mut emit: impl FnMut(Effect),
-    ) -> bool {
-        struct Posted<F>(F);
-        impl<F: FnMut(Effect)> Sockets for Posted<F> {
-            fn write_now(&mut self, _: ConnId, _: &[u8], _: usize) -> Option<usize> {
-                None
-            }
-            fn send(&mut self, conn: ConnId, outbound: Outbound) {
-                self.0(Effect::Socket(conn, outbound))
-            }
-        }
-        self.pass(now, inputs, &mut emit) | self.send_replies(&mut Posted(emit))
-    }
-
     /// The first part of a pass: takes in `inputs`, does a bounded amount of work, and hands out its
     /// effects. Returns whether there is more to do without further input.
-    pub fn pass(
+    pub fn step(
         &mut self,
         now: Now,
         inputs: impl Iterator<Item = Input>,
@@ -218,7 +184,7 @@ impl Processor {
             Input::Tick => return self.tick(),
             Input::Link(conn, event) => sequencer::Input::Link(conn, event),
             Input::Durable(batch) => sequencer::Input::Durable(batch),
-            Input::Stored => sequencer::Input::Stored,
+            Input::Stored(change) => sequencer::Input::Stored(change),
             Input::Truncated(state) => sequencer::Input::Truncated(state),
             Input::Fed(link, part) => sequencer::Input::Fed(link, part),
             Input::SnapshotEnded { bytes } => sequencer::Input::SnapshotEnded { bytes },

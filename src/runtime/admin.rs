@@ -3,24 +3,20 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::AsFd;
-use std::rc::Rc;
 use std::sync::mpsc;
 
-use glommio::io::PollableFd;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::clock::retry_while;
 use super::error::{Context, ServeError};
+use super::files::token::Token;
 use super::host::ThisHost;
-use super::listener;
+use super::host::clock::retry_while;
 use super::mailbox::Mailbox;
-use super::post::{Message, Post};
-use super::security::Certificates;
-use super::token::Token;
+use super::net::listener;
+use super::net::security::Certificates;
 use crate::config::{ClientAddress, Config};
-use crate::http::{self, Desk, Https, Site};
+use crate::http::{self, CommandRunner, Https, Site};
 use crate::processor::{Input, Outgoing};
 use crate::store::Layout;
 
@@ -74,20 +70,9 @@ pub struct Line {
 }
 
 impl Line {
-    /// On the processor's executor. Returns where to send what the processor has for operators.
-    pub fn connect(self, post: &Rc<Post>) -> Result<UnboundedSender<Outgoing>, ServeError> {
-        let ready = self.inputs.as_fd().try_clone_to_owned();
-        let ready =
-            PollableFd::new(ready.context("copy an eventfd")?).context("poll an eventfd")?;
-        let post = Rc::clone(post);
-        let deliver = async move {
-            while ready.readable().await.is_ok() {
-                let inputs = self.inputs.take_all().into_iter();
-                inputs.for_each(|input| post.send(Message::Processor(input)));
-            }
-        };
-        glommio::spawn_local(deliver).detach();
-        Ok(self.outgoing)
+    /// Where to send what the processor has for operators, and where their inputs arrive.
+    pub fn split(self) -> (UnboundedSender<Outgoing>, Mailbox<Input>) {
+        (self.outgoing, self.inputs)
     }
 }
 
@@ -130,14 +115,14 @@ pub fn spawn(
             context: Box::new(move || certificates.current()),
             takes_plain: config.security.admin_unification,
         });
-        let desk = Desk::new(config, token, host, tell_processor);
+        let runner = CommandRunner::new(config, token, host, tell_processor);
         let admin = ports
             .admin
-            .zip(settings.map(|settings| Site::admin(&desk, settings, https)));
-        let metrics = ports.metrics.map(|socket| (socket, Site::metrics(&desk)));
+            .zip(settings.map(|settings| Site::admin(&runner, settings, https)));
+        let metrics = ports.metrics.map(|socket| (socket, Site::metrics(&runner)));
         let mut sites = admin.into_iter().chain(metrics);
         _ = report.send(sites.try_for_each(|(socket, site)| http::listen(socket, site)));
-        desk.run(from_processor).await;
+        runner.run(from_processor).await;
         // Tasks that are dropped would take their askers' senders with them.
         std::future::pending().await
     };

@@ -1,61 +1,46 @@
-//! Runs the roles on real cores, sockets and disks. No other module uses glommio.
+//! Runs the roles of [`crate::node`] on real cores, sockets and disks.
+//!
+//! | Module      | Job                                                                    |
+//! |-------------|------------------------------------------------------------------------|
+//! | `executors` | Gives the roles their turns, carries their messages, and writes the log |
+//! | `net`       | Sockets, on plain epoll                                                |
+//! | `files`     | Every other file, with blocking calls                                  |
+//! | `host`      | The clock, the CPUs and the machine's limits                           |
+//!
+//! Only `executors` uses glommio or io_uring.
 
 mod admin;
-mod background;
-mod clock;
-mod dialer;
-pub mod directories;
-mod dynamic;
 mod error;
-mod executor;
+mod executors;
 mod files;
-mod gate;
-mod greeter;
 mod host;
-mod import;
-mod listener;
-mod log;
-pub mod machine;
 mod mailbox;
-mod placement;
-mod post;
-pub mod probe;
-mod progress;
-mod read_ahead;
-mod readiness;
-pub mod recovery;
-mod ring;
-pub mod security;
-mod shard;
-mod survey;
-pub mod token;
-mod vetting;
+mod net;
 
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use self::clock::Clock;
 use self::error::Context;
 pub use self::error::ServeError;
-use self::executor::Roles;
-use self::files::Files;
-use self::gate::Gate;
-use self::listener::Door;
-use self::placement::Placement;
-pub use self::progress::Progress;
-pub use self::security::Credentials;
+use self::executors::{Assignment, LogSetup};
+pub use self::executors::{check_io_uring, probe};
+pub use self::files::progress::Progress;
+use self::files::{Files, import};
+pub use self::files::{directories, recovery, token};
+use self::host::clock::Clock;
+pub use self::host::machine;
+use self::host::placement::Placement;
+use self::net::acceptor::Acceptor;
+use self::net::listener::{self, Listener, PortKind};
+pub use self::net::security::Credentials;
+use self::net::shard;
 use crate::config::Config;
-use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
-use crate::processor::{Audit, Processor, undeletable_path_bytes};
-use crate::store::keeper::Keeper;
-use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
-use crate::store::schedule::Schedule;
-use crate::store::{Layout, StoreError};
-use crate::zab::Zab;
+use crate::hard_state::Secret;
+use crate::node::{Host, Roles};
+use crate::processor::{Audit, undeletable_path_bytes};
+use crate::store::Layout;
 
 /// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails. It calls `ready`
 /// once the data is recovered and the ports are open.
@@ -80,10 +65,10 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
 }
 
 fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
-    executor::abort_on_panic();
+    executors::abort_on_panic();
     let stop = stop_signals().context("watch for signals")?;
     let placement = Placement::of_this_machine(config)?;
-    machine::check_io_uring()?;
+    check_io_uring()?;
     let mut credentials = Credentials::load(&config.security)?;
     credentials.watch().context("start a thread")?;
 
@@ -93,54 +78,103 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let admin_ports = admin::Ports::bind(config)?;
     let device = machine::LogDevice::under(&layout.log_dir)?;
     import::import_if_due(config, &layout)?;
-    let (recovered, start) = recovery::recover(config, &layout)?;
+    let (recovered, is_vouched_for) = recovery::recover(config, &layout)?;
     if let Some(bytes) = undeletable_path_bytes(&recovered.state.tree, config.frame_bytes_max) {
         return Err(ServeError::LongPath(bytes));
     }
 
     let clock = Clock::start();
-    let rng = || SmallRng::from_rng(&mut rand::rng());
-    let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
-    let segment_bytes = segment_bytes(config.segment_bytes, txn_bytes_max, device.block);
-    let keeper = Keeper::new(
-        &Files,
-        layout.clone(),
-        recovered.inventory,
-        config,
-        segment_bytes,
-        rng(),
-    );
-    let keeper = background::with_first_spare(keeper.map_err(StoreError::from)?, clock)?;
-    let settings = WriterSettings {
+    let host = Host {
+        disk: &Files,
+        layout: &layout,
         block: device.block,
-        batch_txns_max: config.batch_txns_max,
-        batch_bytes_max: BATCH_BYTES_MAX.min(txn_bytes_max),
-        synced: config.force_sync,
+        user: &host::user(),
+        is_vouched_for,
+        fresh_secret: Secret(rand::random()),
     };
-    let writer = LogWriter::new(recovered.store, recovered.end, settings);
-    let schedule = Schedule::new(config, recovered.growth, recovered.snapshot_bytes, rng());
-    let zab = Zab::new(config, &recovered.state, start, clock.now());
-    let processor = Processor::new(
-        config.clone(),
-        recovered.state,
-        zab,
-        schedule,
-        &host::user(),
-        clock.now(),
-    )
-    .with_sasl(credentials.sasl.take());
+    let roles = Roles::assemble(config, recovered, &host, &mut rand::rng(), || clock.now())?;
+    let processor = roles.processor.with_sasl(credentials.sasl.take());
 
     tracing::info!("{placement}");
     let client_address = listeners
         .iter()
-        .find(|listener| listener.door == Door::Clients)
+        .find(|listener| listener.kind == PortKind::Clients)
         .and_then(|listener| listener.socket.as_ref()?.local_addr().ok());
-    for listener in listeners.iter().filter(|it| it.door.is_for_clients()) {
+    announce_client_ports(config, &listeners)?;
+    let mut assignments: Vec<_> = placement
+        .cpus
+        .iter()
+        .map(|_| Assignment::default())
+        .collect();
+    let stores = credentials.stores();
+    let admin_certificates = credentials.admin.take();
+    let mut acceptor = Some(
+        Acceptor::new(
+            config,
+            listeners,
+            credentials,
+            machine::client_descriptors(),
+        )
+        .context("open the ports")?,
+    );
+    for (index, &executor) in placement.shards.iter().enumerate() {
+        assignments[executor].shard = Some(shard::Setup {
+            index: index as u8,
+            shards: placement.shards.len(),
+            acceptor: acceptor.take(),
+            frame_bytes_max: config.frame_bytes_max,
+            client_keepalive: config.client_keepalive,
+            member_keepalive: config
+                .ensemble
+                .as_ref()
+                .is_some_and(|ensemble| ensemble.keepalive),
+        });
+    }
+    let host = host::ThisHost::new(
+        layout.clone(),
+        placement.clone(),
+        assignments.iter().map(|it| Arc::clone(&it.busy)).collect(),
+        client_address.map(|address| address.port()),
+        stores,
+    );
+    let line = admin::spawn(
+        config,
+        admin_ports,
+        admin_certificates,
+        host,
+        placement.cpus[placement.background],
+    )?;
+    assignments[placement.processor].processor = Some((processor, line));
+    assignments[placement.log].log = Some(LogSetup {
+        role: roles.log,
+        layout,
+        direct: device.direct,
+        synced: config.force_sync,
+        is_alone: placement.roles_of(placement.log).len() == 1,
+    });
+    assignments[placement.processor].stop = Some(stop);
+    let config_file = config
+        .ensemble
+        .as_ref()
+        .map(|ensemble| ensemble.file.clone())
+        .unwrap_or_default();
+    assignments[placement.background].background = Some((roles.background, config_file));
+
+    let (outcome, first_outcome) = mpsc::channel();
+    executors::spawn_all(&placement, assignments, clock, config.tick, &outcome)?;
+    ready();
+    first_outcome.recv().expect("a sender is held here")?;
+    tracing::info!("sealed the log and stopped");
+    Ok(())
+}
+
+fn announce_client_ports(config: &Config, listeners: &[Listener]) -> Result<(), ServeError> {
+    for listener in listeners.iter().filter(|it| it.kind.is_for_clients()) {
         let Some(socket) = &listener.socket else {
             continue;
         };
         let address = socket.local_addr().context("name the client port")?;
-        let clients = if listener.door == Door::SecureClients {
+        let clients = if listener.kind == PortKind::SecureClients {
             "TLS clients"
         } else {
             "clients"
@@ -153,69 +187,6 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
             ),
         }
     }
-    let mut roles: Vec<_> = placement.cpus.iter().map(|_| Roles::default()).collect();
-    let stores = credentials.stores();
-    let admin_certificates = credentials.admin.take();
-    let mut gate = Some(
-        Gate::new(
-            config,
-            listeners,
-            credentials,
-            machine::client_descriptors(),
-        )
-        .context("open the ports")?,
-    );
-    for (index, &executor) in placement.shards.iter().enumerate() {
-        roles[executor].shard = Some(shard::Setup {
-            index: index as u8,
-            shards: placement.shards.len(),
-            gate: gate.take(),
-            frame_bytes_max: config.frame_bytes_max,
-            client_keepalive: config.client_keepalive,
-            member_keepalive: config
-                .ensemble
-                .as_ref()
-                .is_some_and(|ensemble| ensemble.keepalive),
-        });
-    }
-    let host = host::ThisHost::new(
-        layout.clone(),
-        placement.clone(),
-        roles.iter().map(|it| Arc::clone(&it.busy)).collect(),
-        client_address.map(|address| address.port()),
-        stores,
-    );
-    let line = admin::spawn(
-        config,
-        admin_ports,
-        admin_certificates,
-        host,
-        placement.cpus[placement.background],
-    )?;
-    roles[placement.processor].processor = Some((processor, line));
-    roles[placement.log].log = Some(log::Setup {
-        writer,
-        layout,
-        direct: device.direct,
-        synced: config.force_sync,
-        is_alone: placement.roles_of(placement.log).len() == 1,
-    });
-    roles[placement.processor].stop = Some(stop);
-    let config_file = config
-        .ensemble
-        .as_ref()
-        .map(|ensemble| ensemble.file.clone())
-        .unwrap_or_default();
-    roles[placement.background].background = Some(background::Setup {
-        keeper,
-        config_file,
-    });
-
-    let (outcome, first_outcome) = mpsc::channel();
-    executor::spawn_all(&placement, roles, clock, config.tick, &outcome)?;
-    ready();
-    first_outcome.recv().expect("a sender is held here")?;
-    tracing::info!("sealed the log and stopped");
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! All that the front end and the sequencer say to each other.
+//! All that the sequencer hears from the front end, and says to it and to the other roles.
 
 use std::time::Duration;
 
@@ -7,10 +7,11 @@ use crate::config::Config;
 use crate::hard_state::Passwords;
 use crate::id::{ConnId, Epoch, SessionId};
 use crate::metrics::Metrics;
-use crate::state::State;
+use crate::state::{FrozenState, State};
 use crate::time::Now;
 use crate::wire::quorum::Forwarded;
 use crate::wire::request::Update;
+use crate::zab;
 
 /// From the front end. One that makes a txn needs [`super::Sequencer::has_room`].
 pub enum Request<'a> {
@@ -56,6 +57,14 @@ pub enum Notice {
     Revalidated { session: SessionId, valid: bool },
     /// They hold for the sessions that exist once the committed txns are applied.
     PasswordsChanged,
+}
+
+/// For the other roles to carry out, in order.
+pub enum Effect {
+    Zab(zab::Effect),
+    /// A snapshot falls after the txns appended so far.
+    MarkSnapshot,
+    WriteSnapshot(FrozenState),
 }
 
 /// What the front end must know of the leader under which this member starts to serve.

@@ -22,7 +22,7 @@ use std::time::Duration;
 use self::control::Control;
 pub use self::control::{Order, Outcome};
 use self::disk::DiskHealth;
-pub use self::messages::{Context, Notice, Request, Term, Write};
+pub use self::messages::{Context, Effect, Notice, Request, Term, Write};
 use self::passwords::PasswordChange;
 use self::proposer::{Origin, Proposer};
 use self::reaper::Reaper;
@@ -42,16 +42,17 @@ use crate::mode::Mode;
 use crate::path;
 use crate::session::Owner;
 use crate::state::{Divergence, State};
-use crate::store::keeper::Part;
+use crate::store::StoreChange;
 use crate::store::log::Durable;
-use crate::store::schedule::Schedule;
+use crate::store::maintenance::Part;
+use crate::store::snapshot::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
 use crate::transport::LinkEvent;
 use crate::tree::{Meta, NodeId};
 use crate::txn::{Change, Txn, Txns};
 use crate::wire::codes::op;
 use crate::wire::quorum::{Forwarded, ToLeader};
-use crate::zab::{Effect, Event, LearnerRequest, RequestKind, Zab};
+use crate::zab::{self, Event, LearnerRequest, RequestKind, Zab};
 
 pub struct Sequencer {
     zab: Zab,
@@ -74,8 +75,7 @@ pub struct Sequencer {
 pub enum Input {
     Link(ConnId, LinkEvent),
     Durable(Durable),
-    /// Epochs, a membership or a SNAP have been made durable.
-    Stored,
+    Stored(StoreChange),
     Truncated(Option<Box<State>>),
     Fed(ConnId, Part),
     SnapshotEnded {
@@ -85,7 +85,7 @@ pub enum Input {
         is_full: bool,
     },
     Scrubbed(Scrubbed),
-    /// Ends in [`Effect::Stop`].
+    /// Ends in [`zab::Effect::Stop`].
     Stop,
 }
 
@@ -227,12 +227,11 @@ impl Sequencer {
     pub fn hear(&mut self, input: Input, cx: &mut Context<'_>) {
         match input {
             Input::Link(conn, event) => self.zab.hear(conn, event),
-            Input::Durable(Durable { txns: 0, .. }) => self.zab.note_stored(),
             Input::Durable(batch) => {
                 self.zab.note_durable(batch.zxid);
                 self.disk.note_batch(&batch, cx);
             }
-            Input::Stored => self.zab.note_stored(),
+            Input::Stored(_) => self.zab.note_stored(),
             Input::Truncated(state) => self.zab.note_truncated(state),
             Input::Fed(link, part) => self.zab.note_fed(link, part),
             Input::SnapshotEnded { bytes } => self.snapshots.note_ended(bytes, cx.now, cx.metrics),
@@ -477,10 +476,10 @@ impl Sequencer {
         let more_for_control =
             (self.control).advance(&self.service, &mut self.snapshots, &mut self.zab, cx);
         let more_for_zab = self.zab.flush(cx.state, |effect| {
-            if let Effect::Append(txns, count) = &effect {
+            if let zab::Effect::Append(txns, count) = &effect {
                 self.snapshots.note_logged(*count, txns.0.len());
             }
-            effects.push(effect);
+            effects.push(Effect::Zab(effect));
         });
         let journal = self.zab.journal();
         if self.has_leader() && self.zab.mode().is_some() && !self.zab.is_restoring() {

@@ -12,7 +12,7 @@ use crate::config::{Config, Membership};
 use crate::limits::txn_bytes_max;
 use crate::path;
 use crate::tree::quota::Excess;
-use crate::tree::{Meta, Owner, StoredStat, Tree};
+use crate::tree::{EphemeralOwner, Meta, StoredStat, Tree};
 use crate::txn::{Change, CreateKind, Multi, Txn, TxnHeader};
 use crate::wire::codes::{Code, op};
 use crate::wire::jute::Writer;
@@ -313,7 +313,7 @@ impl<'a> Prepare<'a> {
         let mode = CreateMode::from_flags(create.flags).ok_or(Code::BAD_ARGUMENTS)?;
         require(self.config.ttl_nodes || !mode.ttl, Code::UNIMPLEMENTED)?;
         let ttl_fits = match create.op {
-            op::CREATE_TTL => mode.ttl && (1..=Owner::TTL_MS_MAX).contains(&create.ttl),
+            op::CREATE_TTL => mode.ttl && (1..=EphemeralOwner::TTL_MS_MAX).contains(&create.ttl),
             _ => !mode.ttl,
         };
         require(ttl_fits, Code::BAD_ARGUMENTS)?;

@@ -9,7 +9,7 @@ use crate::id::SessionId;
 use crate::limits::{PASS_WORK_MAX, txn_bytes_max};
 use crate::path;
 use crate::time::Now;
-use crate::tree::{Meta, NodeId, Owner, Tree};
+use crate::tree::{EphemeralOwner, Meta, NodeId, Tree};
 use crate::txn::Txn;
 use crate::zab::Zab;
 
@@ -74,7 +74,7 @@ fn is_spent(meta: &Meta, cx: &Context<'_>) -> bool {
         (cx.config.reap_unused_after).is_some_and(|limit| idle_ms > limit.as_millis() as i64);
     meta.children == 0
         && match meta.stored.owner {
-            Owner::CONTAINER => meta.stored.cversion > 0 || is_unused_too_long,
+            EphemeralOwner::CONTAINER => meta.stored.cversion > 0 || is_unused_too_long,
             _ => meta.stored.ttl_ms().is_some_and(|ttl| idle_ms > ttl),
         }
 }

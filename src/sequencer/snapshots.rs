@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
+use super::Effect;
 use crate::id::Zxid;
 use crate::metrics::Metrics;
 use crate::state::{FrozenState, State};
-use crate::store::keeper::Request;
-use crate::store::schedule::Schedule;
+use crate::store::snapshot::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
-use crate::zab::Effect;
 
 pub struct Snapshots {
     schedule: Schedule,
@@ -106,7 +105,7 @@ impl Snapshots {
             && let Phase::Frozen(state) = std::mem::replace(&mut self.phase, Phase::Idle)
         {
             self.phase = Phase::Writing(state.zxid);
-            effects.push(Effect::Keeper(Request::Snapshot(state)));
+            effects.push(Effect::WriteSnapshot(state));
         }
     }
 

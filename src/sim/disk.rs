@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use rand::{Rng, RngExt};
 
-use crate::store::{Disk, DiskError};
+use crate::store::{Action, Disk, DiskError};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -58,7 +58,7 @@ struct Write {
 impl SimDisk {
     /// Starts a log write to a file that is long enough.
     pub fn submit(&self, file: &Path, offset: u64, bytes: Vec<u8>) -> Result<WriteId, DiskError> {
-        self.change("submit a write to", file, |image| {
+        self.change(Action::Write, file, |image| {
             let (inode, offset) = (image.inode(file)?, offset as usize);
             assert!(offset + bytes.len() <= image.len(inode), "beyond {file:?}");
             Ok(image.begin(Write {
@@ -73,7 +73,7 @@ impl SimDisk {
 
     /// Finishes a log write as O_DSYNC does.
     pub fn complete(&self, id: WriteId) -> Result<(), DiskError> {
-        self.change("complete a write", Path::new(""), |image| {
+        self.change(Action::Write, Path::new(""), |image| {
             if image.is_powered() {
                 image.persist(|other, _| other == id);
             }
@@ -83,7 +83,7 @@ impl SimDisk {
 
     /// Finishes a log write as `forceSync=no` does: it is at risk until its file is synced.
     pub fn complete_unsynced(&self, id: WriteId) -> Result<(), DiskError> {
-        self.change("complete a write", Path::new(""), |image| {
+        self.change(Action::Write, Path::new(""), |image| {
             image
                 .writes_unsynced
                 .get_mut(&id)
@@ -184,7 +184,7 @@ impl SimDisk {
 
     fn call<T>(
         &self,
-        action: &'static str,
+        action: Action,
         path: &Path,
         call: impl FnOnce(&mut Image) -> Result<T, ErrorKind>,
     ) -> Result<T, DiskError> {
@@ -205,7 +205,7 @@ impl SimDisk {
     /// If the power fails in this call, `change` runs unpowered and must make nothing durable.
     fn change<T>(
         &self,
-        action: &'static str,
+        action: Action,
         path: &Path,
         change: impl FnOnce(&mut Image) -> Result<T, ErrorKind>,
     ) -> Result<T, DiskError> {
@@ -218,7 +218,7 @@ impl SimDisk {
 
 impl Disk for SimDisk {
     fn list(&self, dir: &Path) -> Result<Vec<String>, DiskError> {
-        self.call("list", dir, |image| {
+        self.call(Action::List, dir, |image| {
             let inside = image.names.keys().filter(|path| path.parent() == Some(dir));
             let names = inside.filter_map(|path| path.file_name()?.to_str());
             Ok(names.map(String::from).collect())
@@ -226,13 +226,13 @@ impl Disk for SimDisk {
     }
 
     fn len(&self, file: &Path) -> Result<u64, DiskError> {
-        self.call("examine", file, |image| {
+        self.call(Action::Examine, file, |image| {
             Ok(image.len(image.inode(file)?) as u64)
         })
     }
 
     fn read(&self, file: &Path, offset: u64, len: usize) -> Result<Vec<u8>, DiskError> {
-        self.call("read", file, |image| {
+        self.call(Action::Read, file, |image| {
             let inode = image.inode(file)?;
             let span = (inode, offset as usize)..(inode, offset as usize + len);
             if image.bad_sectors.range(span).next().is_some() {
@@ -245,7 +245,7 @@ impl Disk for SimDisk {
     }
 
     fn write(&self, file: &Path, offset: u64, bytes: &[u8]) -> Result<(), DiskError> {
-        self.change("write", file, |image| {
+        self.change(Action::Write, file, |image| {
             let inode = image.inode(file).unwrap_or_else(|_| image.create(file));
             let others = || image.used() - image.len(inode) as u64;
             let room = image.capacity.map_or(u64::MAX, |capacity| {
@@ -268,7 +268,7 @@ impl Disk for SimDisk {
     }
 
     fn sync(&self, path: &Path) -> Result<(), DiskError> {
-        self.change("sync", path, |image| {
+        self.change(Action::Sync, path, |image| {
             match image.inode(path) {
                 Ok(inode) => image.sync_file(inode),
                 Err(_) => image.sync_dir(path),
@@ -278,7 +278,7 @@ impl Disk for SimDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<(), DiskError> {
-        self.change("rename", from, |image| {
+        self.change(Action::Rename, from, |image| {
             let inode = image.inode(from)?;
             image.set_name(inode, from, Some(to));
             Ok(())
@@ -286,7 +286,7 @@ impl Disk for SimDisk {
     }
 
     fn remove(&self, file: &Path) -> Result<(), DiskError> {
-        self.change("remove", file, |image| {
+        self.change(Action::Remove, file, |image| {
             let inode = image.inode(file)?;
             image.set_name(inode, file, None);
             Ok(())
@@ -294,11 +294,11 @@ impl Disk for SimDisk {
     }
 
     fn create_dir(&self, dir: &Path) -> Result<(), DiskError> {
-        self.change("create", dir, |_| Ok(()))
+        self.change(Action::Create, dir, |_| Ok(()))
     }
 
     fn settle(&self, segment: &Path) -> Result<(), DiskError> {
-        self.call("settle", segment, |image| {
+        self.call(Action::Settle, segment, |image| {
             let inode = image.inode(segment)?;
             for write in image.writes_unsynced.values_mut() {
                 write.cached |= write.inode == inode;

@@ -1,7 +1,7 @@
 //! What the store asks of a file system, log appends aside.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 /// Every call blocks. A change to a directory is durable only after [`Disk::sync`] on it.
 pub trait Disk {
@@ -73,7 +73,7 @@ pub struct Space {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {path:?}: {source}")]
 pub struct DiskError {
-    pub action: &'static str,
+    pub action: Action,
     pub path: PathBuf,
     pub source: io::Error,
 }
@@ -97,6 +97,48 @@ impl DiskError {
     pub fn is_loss(&self) -> bool {
         let is_bad_block = |code| matches!(code, libc::EIO | libc::EBADMSG | libc::EUCLEAN);
         self.source.kind() == io::ErrorKind::NotFound
-            || (self.action == "read" && self.source.raw_os_error().is_none_or(is_bad_block))
+            || (self.action == Action::Read && self.source.raw_os_error().is_none_or(is_bad_block))
+    }
+}
+
+/// What was being done to a file. Only a failed [`Action::Read`] can mean that its bytes are damaged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Create,
+    CreateDirectory,
+    Examine,
+    List,
+    Locate,
+    Lock,
+    MakeSegment,
+    Read,
+    Remove,
+    Rename,
+    Resolve,
+    Rewrite,
+    Settle,
+    Sync,
+    Write,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Action::Create => "create",
+            Action::CreateDirectory => "create the directory",
+            Action::Examine => "examine",
+            Action::List => "list",
+            Action::Locate => "locate",
+            Action::Lock => "lock",
+            Action::MakeSegment => "make a log segment in",
+            Action::Read => "read",
+            Action::Remove => "remove",
+            Action::Rename => "rename",
+            Action::Resolve => "resolve",
+            Action::Rewrite => "rewrite",
+            Action::Settle => "wait for an earlier server's last writes to",
+            Action::Sync => "sync",
+            Action::Write => "write",
+        })
     }
 }

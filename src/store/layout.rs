@@ -1,8 +1,9 @@
 //! Where each file lives and what it is called.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use super::log::SegmentNumber;
+use super::SegmentNumber;
 use crate::id::Zxid;
 
 #[derive(Clone, Debug)]
@@ -12,6 +13,9 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// The numbers of the `replaced.N/` directories.
+    pub const REPLACED_SLOTS: RangeInclusive<u8> = 1..=3;
+
     pub fn new(data_dir: &Path, data_log_dir: &Path) -> Layout {
         Layout {
             snapshot_dir: data_dir.join("ringkeeper"),

@@ -4,9 +4,11 @@
 
 use std::path::Path;
 
-use super::log::{Link, Position, Segment, SegmentNumber};
 use super::preamble::{self, Magic, READABLE_VERSIONS};
-use super::{Disk, DiskError, Layout, Origin, StoreError, ballast, replaced};
+use super::{
+    Disk, DiskError, Layout, LogEnd, LogPosition, Origin, Segment, SegmentNumber, StoreError,
+    reserve,
+};
 use crate::hard_state::{Doubt, HardState};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
@@ -86,13 +88,13 @@ impl Listed {
     }
 
     /// How far this entry proves that the log was durable.
-    pub fn durable(&self) -> Position {
-        let at = |offset| Position {
+    pub fn durable(&self) -> LogPosition {
+        let at = |offset| LogPosition {
             segment: self.segment.number,
             offset,
         };
         match self.usage {
-            Usage::Spare => Position::default(),
+            Usage::Spare => LogPosition::default(),
             Usage::Started { .. } => at(1),
             Usage::Sealed { end, .. } => at(end),
         }
@@ -168,7 +170,7 @@ impl Manifest {
 
     /// Ends the log at `end` and unlists all later segments. Writing goes on only in a segment
     /// with a new number and salt, so whatever is cut off here can never come back.
-    pub fn seal(&mut self, end: Link) {
+    pub fn seal(&mut self, end: LogEnd) {
         self.segments
             .retain(|listed| listed.segment.number <= end.position.segment);
         if let Some(last) = self.segments.last_mut() {
@@ -194,7 +196,7 @@ impl Manifest {
             match disk.write(&unfinished, 0, &bytes) {
                 // The second try starts the file afresh, so it repeats no failed sync.
                 Err(error) if error.is_full() => {
-                    ballast::release(disk, dir)?;
+                    reserve::release(disk, dir)?;
                     disk.write(&unfinished, 0, &bytes)?
                 }
                 written => written?,
@@ -219,7 +221,7 @@ impl Manifest {
             };
             if names.iter().any(is_store_file) {
                 used = Some(dir);
-            } else if !names.iter().any(|it| it == super::ballast::NAME) {
+            } else if !names.iter().any(|it| it == reserve::NAME) {
                 unused = Some(dir);
             }
             if names.iter().any(|other| other == name) {
@@ -377,7 +379,7 @@ impl Manifest {
             hard_state,
             next_segment,
             filled_from,
-            aside: Some(slot).filter(|slot| replaced::SLOTS.contains(slot)),
+            aside: Some(slot).filter(|slot| Layout::REPLACED_SLOTS.contains(slot)),
             segments: Reader::new(input.list(listed)?).items(listed).collect(),
             origin: Origin::decode(&mut input)?,
         })

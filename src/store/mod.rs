@@ -2,38 +2,40 @@
 //!
 //! Nothing here makes a system call. Files are reached through a [`Disk`], and log writes are
 //! handed out as values, so tests run this same code on a disk that loses power.
+//!
+//! | Module        | Job                                                         |
+//! |---------------|-------------------------------------------------------------|
+//! | `manifest`    | Lists the log's segments, and holds the hard state          |
+//! | `log`         | Writes and reads segments                                   |
+//! | `snapshot`    | Writes and reads snapshots, and says when one is due        |
+//! | `replaced`    | Sets a history aside when a leader's takes its place        |
+//! | `recovery`    | Turns the files into a state at a start                     |
+//! | `maintenance` | All that a running server does to its files, appends aside  |
+//! | `offline`     | Backup, restore, salvage and the other commands             |
+//!
+//! Each uses only those listed before it.
 
-pub mod audit;
-pub mod backup;
-mod ballast;
-mod builder;
+mod change;
 mod disk;
 mod error;
-mod install;
-pub mod keeper;
 mod layout;
 pub mod log;
+pub mod maintenance;
 mod manifest;
+pub mod offline;
 mod origin;
+mod position;
 mod preamble;
-pub mod purge;
 pub mod recovery;
-pub mod repair;
 mod replaced;
-pub mod restore;
-pub mod retention;
-pub mod salvage;
-pub mod schedule;
-pub mod single;
+mod reserve;
 pub mod snapshot;
-mod spans;
-pub mod stored;
 #[cfg(test)]
 pub mod tests;
 
-pub use builder::Builder;
-pub use disk::{Disk, DiskError, Space};
+pub use change::StoreChange;
+pub use disk::{Action, Disk, DiskError, Space};
 pub use error::StoreError;
 pub use layout::Layout;
 pub use origin::{Fingerprint, Origin};
-pub use spans::Span;
+pub use position::{LogEnd, LogPosition, Segment, SegmentNumber};

@@ -22,7 +22,7 @@ pub use acls::AclId;
 use acls::Acls;
 pub use frozen::{FrozenTree, Walk};
 use node::Content;
-pub use node::{Meta, Node, NodeId, Owner, StoredStat};
+pub use node::{EphemeralOwner, Meta, Node, NodeId, StoredStat};
 
 use crate::id::{SessionId, Zxid};
 use crate::pages::Slab;
@@ -326,7 +326,7 @@ impl Tree {
 
     /// Makes TTL nodes of the session's ephemerals, if its id has the bits of a TTL.
     pub fn release_ttl_lookalikes(&mut self, session: SessionId) {
-        if Owner(session.0).has_ttl_bits() {
+        if EphemeralOwner(session.0).has_ttl_bits() {
             for id in Vec::from_iter(self.ephemerals(session)) {
                 self.set_ttl_lookalike(id, false);
             }

@@ -216,7 +216,7 @@ pub struct StoredStat {
     /// Counts creates only.
     pub cversion: i32,
     pub aversion: i32,
-    pub owner: Owner,
+    pub owner: EphemeralOwner,
     /// Whether `owner` is a session, though it has the bits of a TTL. A member whose id ends in
     /// byte 255 gives out such ids. No file holds this: a txn's kind or the open sessions show it.
     pub is_ttl_lookalike: bool,
@@ -227,12 +227,12 @@ impl StoredStat {
         let owner = match kind {
             CreateKind::Plain {
                 ephemeral: false, ..
-            } => Owner::default(),
+            } => EphemeralOwner::default(),
             CreateKind::Plain {
                 ephemeral: true, ..
-            } => Owner(by.session.0),
-            CreateKind::Container => Owner::CONTAINER,
-            CreateKind::Ttl(ttl) => Owner(Owner::TTL_TAG | ttl as u64),
+            } => EphemeralOwner(by.session.0),
+            CreateKind::Container => EphemeralOwner::CONTAINER,
+            CreateKind::Ttl(ttl) => EphemeralOwner(EphemeralOwner::TTL_TAG | ttl as u64),
         };
         let (zxid, time) = (by.zxid, by.time);
         StoredStat {
@@ -249,12 +249,12 @@ impl StoredStat {
 
     pub fn ttl_ms(&self) -> Option<i64> {
         let is_ttl = self.owner.has_ttl_bits() && !self.is_ttl_lookalike;
-        is_ttl.then_some(self.owner.0 as i64 & Owner::TTL_MS_MAX)
+        is_ttl.then_some(self.owner.0 as i64 & EphemeralOwner::TTL_MS_MAX)
     }
 
     /// Whether the server deletes this node by itself once it is empty.
     pub fn is_reapable(&self) -> bool {
-        self.owner == Owner::CONTAINER || self.ttl_ms().is_some()
+        self.owner == EphemeralOwner::CONTAINER || self.ttl_ms().is_some()
     }
 
     /// The owner of an ephemeral.
@@ -285,11 +285,11 @@ impl StoredStat {
 
 /// The stored ephemeralOwner: zero, a session, or a mark for a container or a TTL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Owner(pub u64);
+pub struct EphemeralOwner(pub u64);
 
-impl Owner {
+impl EphemeralOwner {
     /// No server gives this id to a session.
-    pub const CONTAINER: Owner = Owner(1 << 63);
+    pub const CONTAINER: EphemeralOwner = EphemeralOwner(1 << 63);
     pub const TTL_MS_MAX: i64 = (1 << 40) - 1;
     const TTL_TAG: u64 = 0xff << 56;
 

@@ -5,7 +5,7 @@
 
 use super::mesh::Mesh;
 use super::{Effect, Leave, Role, Zab};
-use crate::store::keeper::Request;
+use crate::store::maintenance::Request;
 use crate::transport::Port;
 
 impl Zab {
@@ -25,7 +25,9 @@ impl Zab {
         if std::mem::replace(&mut self.member.is_retiring, true) {
             return;
         }
-        self.member.effects.push(Effect::Keeper(Request::Stopping));
+        self.member
+            .effects
+            .push(Effect::Maintenance(Request::Stopping));
         if self.member.is_standalone {
             self.member.effects.push(Effect::Stop);
         } else if !self.hand_over("it is stopping") {

@@ -15,7 +15,7 @@ use crate::hard_state::{HardState, Secret};
 use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::metrics::SyncCounts;
 use crate::state::State;
-use crate::store::keeper::{Request, Rewrite};
+use crate::store::maintenance::{Request, Rewrite};
 use crate::time::{Now, Throttle};
 use crate::wire::election::Vote;
 
@@ -165,7 +165,9 @@ impl Member {
     /// Makes `hard` durable. Until it is, `storing` is not zero.
     pub fn save(&mut self) {
         match self.saving {
-            Saving::Free => self.store(Effect::Keeper(Request::Save(self.hard.clone().into()))),
+            Saving::Free => {
+                self.store(Effect::Maintenance(Request::Save(self.hard.clone().into())))
+            }
             Saving::MustWait | Saving::Waiting => self.saving = Saving::Waiting,
         }
     }

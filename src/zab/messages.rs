@@ -7,14 +7,14 @@ use bytes::Bytes;
 use crate::config::{self, Address, Membership};
 use crate::id::{ConnId, ServerId, SessionId};
 use crate::state::State;
-use crate::store::keeper::{Request, Rewrite};
+use crate::store::maintenance::{Request, Rewrite};
 use crate::transport::Outbound;
 use crate::txn::Txns;
 use crate::wire::quorum::Forwarded;
 
-/// What ZAB and the processor leave for other roles to carry out.
+/// What ZAB leaves for other roles to carry out.
 pub enum Effect {
-    /// For a client's connection or a member's link.
+    /// For a link to another member.
     Socket(ConnId, Outbound),
     /// The bytes are for a member that logs in, to send before it does.
     Dial(ConnId, Address, Box<[u8]>),
@@ -22,14 +22,12 @@ pub enum Effect {
     Listen(config::Member),
     /// Txns for the log, and how many.
     Append(Txns, usize),
-    /// A snapshot falls after the txns appended so far.
-    MarkSnapshot,
-    /// The log starts a new segment, and reports that as a batch with no txns.
+    /// The log starts a new segment, and reports that as a change that is stored.
     Roll,
     Rewrite(Rewrite),
     /// The log is sealed, and the process ends.
     Stop,
-    Keeper(Request),
+    Maintenance(Request),
     /// Records a membership beside zoo.cfg, as the one in force or the one proposed.
     SaveMembership {
         membership: Membership,

@@ -41,7 +41,7 @@ use crate::hard_state::{Doubt, HardState};
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::mode::Mode;
 use crate::state::State;
-use crate::store::keeper::Part;
+use crate::store::maintenance::Part;
 use crate::time::Now;
 use crate::transport::{LinkEvent, Port};
 use crate::txn::Txns;

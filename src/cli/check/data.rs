@@ -8,8 +8,9 @@ use crate::config::Config;
 use crate::interop::{self, Dirs, InteropError, Listing, import};
 use crate::runtime::directories;
 use crate::runtime::recovery::may_create_store;
-use crate::store::audit::{Audit, Start, audit};
-use crate::store::{Disk, Layout, Span, StoreError};
+use crate::store::offline::Span;
+use crate::store::offline::audit::{Audit, Start, audit};
+use crate::store::{Disk, Layout, StoreError};
 
 /// `will_serve` is whether the files are a server's, which a backup must not be.
 pub fn check(report: &mut Report<'_>, place: &Place, config: &Config, will_serve: bool) {

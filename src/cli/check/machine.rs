@@ -7,8 +7,8 @@ use indicatif::HumanBytes;
 use super::Report;
 use crate::cli::tool::{EXIT_DATA, EXIT_OTHER};
 use crate::config::Config;
-use crate::runtime::directories;
 use crate::runtime::machine::{self, Volume};
+use crate::runtime::{check_io_uring, directories};
 use crate::store::Disk;
 
 const CLIENTS_FEW: usize = 4096;
@@ -19,7 +19,7 @@ pub fn check(report: &mut Report<'_>, config: &Config) {
     match machine::check_memlock() {
         Ok(limit) => {
             report.ok(format_args!("memlock allows {}", HumanBytes(limit)));
-            match machine::check_io_uring() {
+            match check_io_uring() {
                 Ok(()) => report.ok("io_uring is available"),
                 Err(error) => report.fail(EXIT_OTHER, error),
             }

@@ -16,9 +16,10 @@ use crate::id::Zxid;
 use crate::interop;
 use crate::runtime::{Progress, directories};
 use crate::state::State;
-use crate::store::snapshot::SnapshotReader;
-use crate::store::stored::{self, Stored};
-use crate::store::{Disk, StoreError, log, single, snapshot};
+use crate::store::offline::single;
+use crate::store::offline::stored::{self, Stored};
+use crate::store::snapshot::{self, SnapshotReader};
+use crate::store::{Disk, StoreError, log};
 use crate::txn::Txn;
 
 const MAGIC_BYTES_MAX: u64 = 8;

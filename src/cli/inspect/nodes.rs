@@ -11,7 +11,7 @@ use super::txns::Filter;
 use crate::cli::tool::time;
 use crate::path;
 use crate::state::State;
-use crate::tree::{FrozenTree, Node, Owner, Walk};
+use crate::tree::{EphemeralOwner, FrozenTree, Node, Walk};
 use crate::wire::records::AclList;
 
 pub fn print(
@@ -73,7 +73,7 @@ fn print_node(path: &[u8], node: &Node, acl: AclList<'_>, out: &mut Printer) -> 
         record["ephemeral_owner"] = session.to_string().into();
     } else if let Some(ms) = stored.ttl_ms() {
         record["ttl_ms"] = ms.into();
-    } else if stored.owner == Owner::CONTAINER {
+    } else if stored.owner == EphemeralOwner::CONTAINER {
         record["container"] = true.into();
     }
     record["acl"] = print::acl(acl);

@@ -27,11 +27,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     let home = Home::of(&args.config, !args.local, PATIENCE)?;
-    let (rows, door) = (home.survey(), home.door());
+    let (rows, endpoint) = (home.survey(), home.endpoint());
     let own = rows.iter().find(|row| row.is_local).and_then(Row::answer);
     let (answer, address) = (
-        own.cloned().unwrap_or_else(|| Answer::from(&door)),
-        door.address,
+        own.cloned().unwrap_or_else(|| Answer::from(&endpoint)),
+        endpoint.address,
     );
     if args.json {
         say(print::json(&address, &answer, &rows));

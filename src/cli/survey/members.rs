@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Answer, Door, Home, at_once};
+use super::{Answer, Endpoint, Home, at_once};
 use crate::config::{ClientAddress, Ensemble, Member};
 use crate::id::{ServerId, Zxid};
 
@@ -24,35 +24,35 @@ impl Row {
 
 impl Home {
     /// Each member, with where to ask it if zoo.cfg says. None for a standalone server.
-    pub fn members(&self) -> impl Iterator<Item = (ServerId, &Member, Option<Door<'_>>)> {
+    pub fn members(&self) -> impl Iterator<Item = (ServerId, &Member, Option<Endpoint<'_>>)> {
         self.ensemble.iter().flat_map(move |ensemble| {
             ensemble
                 .membership
                 .members
                 .iter()
                 .map(move |(&id, member)| {
-                    let other = |address| Door {
+                    let other = |address| Endpoint {
                         address,
                         // TLS is for this server's own kind of port.
                         tls: self.tls.as_ref().filter(|_| member.client.is_none()),
                         patience: self.patience,
                     };
-                    let door = match id == ensemble.my_id {
-                        true => Some(self.door()),
+                    let endpoint = match id == ensemble.my_id {
+                        true => Some(self.endpoint()),
                         false => address_of(ensemble, member, &self.listening).map(other),
                     };
-                    (id, member, door)
+                    (id, member, endpoint)
                 })
         })
     }
 
     pub fn survey(&self) -> Vec<Row> {
         let my_id = self.ensemble.as_ref().map(|ensemble| ensemble.my_id);
-        let mut rows = at_once(self.members(), |(id, member, door)| Row {
+        let mut rows = at_once(self.members(), |(id, member, endpoint)| Row {
             id,
             is_local: Some(id) == my_id,
             is_voter: !member.observer,
-            asked: door.map(|door| (door.address.clone(), Answer::from(&door))),
+            asked: endpoint.map(|endpoint| (endpoint.address.clone(), Answer::from(&endpoint))),
             lag: None,
         });
         let lags = lags(&Vec::from_iter(rows.iter().map(Row::answer)));

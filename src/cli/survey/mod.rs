@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use self::members::{Row, lags};
-pub use self::srvr::{Answer, Door};
+pub use self::srvr::{Answer, Endpoint};
 use super::EXIT_CONFIG;
 use super::disk::Disk;
 use super::tool::{self, Failure};
@@ -34,8 +34,8 @@ impl Home {
         })
     }
 
-    pub fn door(&self) -> Door<'_> {
-        Door {
+    pub fn endpoint(&self) -> Endpoint<'_> {
+        Endpoint {
             address: reachable(&self.listening),
             tls: self.tls.as_ref(),
             patience: self.patience,

@@ -14,7 +14,7 @@ const REPLY_BYTES_MAX: usize = 1 << 20;
 const SHOWN_CHARS_MAX: usize = 2000;
 
 /// Where and how a server is asked.
-pub struct Door<'a> {
+pub struct Endpoint<'a> {
     pub address: ClientAddress,
     pub tls: Option<&'a Context>,
     /// For connecting, and again for the whole reply.
@@ -38,8 +38,8 @@ pub enum Answer {
 }
 
 impl Answer {
-    pub fn from(door: &Door<'_>) -> Answer {
-        let reply = match door.ask("srvr") {
+    pub fn from(endpoint: &Endpoint<'_>) -> Answer {
+        let reply = match endpoint.ask("srvr") {
             Ok(reply) => reply,
             Err(error) => return Answer::Missing(error.to_string()),
         };
@@ -103,9 +103,9 @@ fn connect(address: &ClientAddress, patience: Duration) -> io::Result<TcpStream>
     Err(failure)
 }
 
-impl Door<'_> {
+impl Endpoint<'_> {
     pub fn ask(&self, word: &str) -> io::Result<String> {
-        let Door {
+        let Endpoint {
             address,
             tls,
             patience,

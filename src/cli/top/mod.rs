@@ -13,7 +13,7 @@ use console::{Key, Term};
 
 use self::reading::Reading;
 use super::DEFAULT_CONFIG;
-use super::survey::{Door, Home, at_once};
+use super::survey::{Endpoint, Home, at_once};
 use super::tool::{EXIT_OTHER, Failure, Outcome};
 use crate::config::{Address, ClientAddress};
 
@@ -56,8 +56,12 @@ pub fn run(args: &Args) -> Outcome {
         .is_empty()
         .then(|| Home::of(&args.config, true, PATIENCE));
     let home = home.transpose()?;
-    let doors = doors(home.as_ref(), &args.servers);
-    let read = || at_once(&doors, |(name, door)| Reading::take(name, door.as_ref()));
+    let endpoints = endpoints(home.as_ref(), &args.servers);
+    let read = || {
+        at_once(&endpoints, |(name, endpoint)| {
+            Reading::take(name, endpoint.as_ref())
+        })
+    };
     let (term, interval) = (Term::stdout(), Duration::from_secs(args.interval));
     let mut earlier = read();
     if args.once || !term.is_term() {
@@ -84,21 +88,24 @@ pub fn run(args: &Args) -> Outcome {
     }
 }
 
-fn doors<'a>(home: Option<&'a Home>, servers: &[ClientAddress]) -> Vec<(String, Option<Door<'a>>)> {
+fn endpoints<'a>(
+    home: Option<&'a Home>,
+    servers: &[ClientAddress],
+) -> Vec<(String, Option<Endpoint<'a>>)> {
     let members = home.into_iter().flat_map(Home::members);
-    let mut doors = Vec::from_iter(members.map(|(id, _, door)| (id.to_string(), door)));
-    let alone = home.filter(|_| doors.is_empty()).map(Home::door);
-    let listed = servers.iter().map(|address| Door {
+    let mut endpoints = Vec::from_iter(members.map(|(id, _, endpoint)| (id.to_string(), endpoint)));
+    let alone = home.filter(|_| endpoints.is_empty()).map(Home::endpoint);
+    let listed = servers.iter().map(|address| Endpoint {
         address: address.clone(),
         tls: None,
         patience: PATIENCE,
     });
-    doors.extend(
+    endpoints.extend(
         listed
             .chain(alone)
-            .map(|door| (door.address.to_string(), Some(door))),
+            .map(|endpoint| (endpoint.address.to_string(), Some(endpoint))),
     );
-    doors
+    endpoints
 }
 
 /// It hangs up without a message if there is no keyboard.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::Deserialize;
 
-use crate::cli::survey::{Answer, Door};
+use crate::cli::survey::{Answer, Endpoint};
 
 #[derive(Clone)]
 pub struct Reading {
@@ -43,14 +43,15 @@ pub struct Entry {
 pub struct Times(BTreeMap<u64, u64>);
 
 impl Reading {
-    pub fn take(name: &str, door: Option<&Door<'_>>) -> Reading {
+    pub fn take(name: &str, endpoint: Option<&Endpoint<'_>>) -> Reading {
         let unknown = || Answer::Missing("its server line has no client port".into());
-        let answer = door.map_or_else(unknown, Answer::from);
-        let serving = door.filter(|_| answer.mode().is_some());
+        let answer = endpoint.map_or_else(unknown, Answer::from);
+        let serving = endpoint.filter(|_| answer.mode().is_some());
         Reading {
             name: name.into(),
             at: Instant::now(),
-            busy: serving.and_then(|door| serde_json::from_str(&door.ask("busy").ok()?).ok()),
+            busy: serving
+                .and_then(|endpoint| serde_json::from_str(&endpoint.ask("busy").ok()?).ok()),
             answer,
         }
     }

@@ -11,8 +11,8 @@ use crate::config::{Config, Purge};
 use crate::id::Zxid;
 use crate::sim::SimDisk;
 use crate::store::Layout;
+use crate::store::offline::stored::Stored;
 use crate::store::recovery::{self, Recovered};
-use crate::store::stored::Stored;
 use crate::store::tests::rig::Rig;
 
 fn theirs() -> Dirs {

@@ -8,7 +8,7 @@ use super::tally::Path;
 use super::world::Shared;
 use crate::hard_state::Doubt;
 use crate::sim::{Harm, SimDisk};
-use crate::store::audit::{self, Audit};
+use crate::store::offline::audit::{self, Audit};
 use crate::store::{Layout, recovery};
 
 /// The files that hold a member's data, each with its number of blocks.

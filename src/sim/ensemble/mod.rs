@@ -1,6 +1,6 @@
 //! Whole ensembles on a simulated network, disks and clock. `docs/simulator.md` describes it.
 //!
-//! The processor, ZAB, log writer, keeper and recovery are the real ones. This stands in for
+//! It drives the real roles of [`crate::node`], and the real recovery. It stands in for
 //! `runtime` alone. A broken promise is a panic.
 
 mod agenda;
@@ -8,7 +8,6 @@ mod client;
 mod damage;
 mod faults;
 mod history;
-mod inbox;
 mod matrix;
 mod model;
 mod network;

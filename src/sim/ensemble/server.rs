@@ -12,7 +12,8 @@ use super::tally::Path;
 use super::world::Shared;
 use crate::commands::{Query, Ticket};
 use crate::config::{Config, Membership};
-use crate::id::{Epoch, Zxid};
+use crate::id::Zxid;
+use crate::node;
 use crate::processor::Input;
 use crate::sim::SimDisk;
 use crate::store::StoreError;
@@ -57,10 +58,7 @@ pub struct Server {
 
 impl Machine {
     pub fn first_zxid(&self) -> Zxid {
-        match self.config.ensemble {
-            None => Zxid::new(Epoch(0), self.config.initial_counter),
-            Some(_) => Zxid::ZERO,
-        }
+        node::first_zxid(&self.config)
     }
 
     /// When a write that starts now will be done.
@@ -146,7 +144,7 @@ impl Server {
         let process = self.process.as_mut().expect("this run has not ended");
         match process.work(task, machine, world) {
             Err(error) => self.fail(error, world),
-            Ok(()) if process.is_sealed => {
+            Ok(()) if process.is_sealed() => {
                 world.agenda.tally.note(Path::CleanStop);
                 self.end(Stop::Terminate, world);
             }

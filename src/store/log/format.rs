@@ -2,7 +2,8 @@
 
 use crate::id::{StoreId, Zxid};
 use crate::store::preamble::{self, Magic};
-use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
+use crate::store::{LogEnd, LogPosition, Segment, SegmentNumber};
+use crate::wire::jute::{DecodeError, Decoded, Writer};
 
 /// Every batch starts at a multiple of this, whatever the device's block.
 pub const BLOCK_BYTES_MIN: u64 = 4096;
@@ -15,54 +16,13 @@ pub fn segment_bytes(configured: u64, txn_bytes_max: usize, block: u64) -> u64 {
         .next_multiple_of(block)
 }
 
-/// Counts from 1 and is never reused, though the file behind it is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SegmentNumber(pub u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment {
-    pub number: SegmentNumber,
-    /// Random, and unknown to clients: neither their data nor recycled bytes can pass for a batch.
-    pub salt: u64,
-    pub size: u64,
-}
-
-/// A place in the log. Field order is log order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    pub segment: SegmentNumber,
-    pub offset: u64,
-}
-
-impl Position {
-    fn encode(self, out: &mut Vec<u8>) -> &mut Vec<u8> {
-        out.u64(self.segment.0).u64(self.offset)
-    }
-
-    fn decode(input: &mut Reader<'_>) -> Decoded<Position> {
-        Ok(Position {
-            segment: SegmentNumber(input.u64()?),
-            offset: input.u64()?,
-        })
-    }
-}
-
-/// The end of the chain, which whatever is written next must name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Link {
-    pub position: Position,
-    /// The header checksum of the last batch.
-    pub crc: u32,
-    pub zxid: Zxid,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SegmentHeader {
     pub block: u64,
     /// Where the segment before this one ends.
-    pub previous: Link,
+    pub previous: LogEnd,
     /// How far the log was durable when this header was submitted.
-    pub durable: Position,
+    pub durable: LogPosition,
 }
 
 impl SegmentHeader {
@@ -113,8 +73,8 @@ impl SegmentHeader {
         if block == 0 || !block.is_multiple_of(BLOCK_BYTES_MIN) {
             return Err(DecodeError::Invalid("block size"));
         }
-        let position = Position::decode(input)?;
-        let previous = Link {
+        let position = LogPosition::decode(input)?;
+        let previous = LogEnd {
             position,
             crc: input.u32()?,
             zxid: Zxid(input.u64()?),
@@ -122,7 +82,7 @@ impl SegmentHeader {
         Ok(SegmentHeader {
             block,
             previous,
-            durable: Position::decode(input)?,
+            durable: LogPosition::decode(input)?,
         })
     }
 }
@@ -135,7 +95,7 @@ pub struct BatchHeader {
     pub previous_zxid: Zxid,
     pub last_zxid: Zxid,
     /// How far the log was durable when this batch was submitted.
-    pub durable: Position,
+    pub durable: LogPosition,
 }
 
 impl BatchHeader {
@@ -165,7 +125,7 @@ impl BatchHeader {
             previous_crc: input.u32()?,
             previous_zxid: Zxid(input.u64()?),
             last_zxid: Zxid(input.u64()?),
-            durable: Position::decode(input)?,
+            durable: LogPosition::decode(input)?,
         })
     }
 
@@ -183,11 +143,11 @@ impl BatchHeader {
     }
 
     /// The chain once this batch, encoded as `bytes` and placed at `at`, is part of it.
-    pub fn link(&self, bytes: &[u8], at: Position, block: u64) -> Link {
+    pub fn link(&self, bytes: &[u8], at: LogPosition, block: u64) -> LogEnd {
         let crc = u32::from_be_bytes(*bytes.last_chunk().expect("a whole header"));
         let offset = at.offset + padded_len(self.body_len as usize, block);
-        Link {
-            position: Position { offset, ..at },
+        LogEnd {
+            position: LogPosition { offset, ..at },
             crc,
             zxid: self.last_zxid,
         }

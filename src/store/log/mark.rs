@@ -6,11 +6,11 @@
 //! A mark is a lower bound, and counts only for the very segment that it names, while that is listed
 //! and unsealed. So a mark that is lost, old or another store's does no harm.
 
-use super::format::{BLOCK_BYTES_MIN, Link, Position, Segment, SegmentNumber};
+use super::format::BLOCK_BYTES_MIN;
 use crate::id::{StoreId, Zxid};
 use crate::store::manifest::{Listed, Usage};
 use crate::store::preamble::{self, Magic};
-use crate::store::{Disk, DiskError, Layout};
+use crate::store::{Disk, DiskError, Layout, LogEnd, LogPosition, Segment, SegmentNumber};
 use crate::wire::jute::{Decoded, Writer};
 
 const MAGIC: Magic = *b"RKMK";
@@ -22,12 +22,12 @@ const FILE_BYTES: u64 = 3 * BLOCK_BYTES_MIN;
 /// The log is durable up to this place, which is the end of this txn's batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark {
-    pub position: Position,
+    pub position: LogPosition,
     pub zxid: Zxid,
 }
 
-impl From<Link> for Mark {
-    fn from(Link { position, zxid, .. }: Link) -> Mark {
+impl From<LogEnd> for Mark {
+    fn from(LogEnd { position, zxid, .. }: LogEnd) -> Mark {
         Mark { position, zxid }
     }
 }
@@ -102,6 +102,6 @@ fn decode(slot: &[u8], store: StoreId) -> Decoded<(Mark, u64)> {
     let mut input = preamble::verify_own(MAGIC, store, slot)?;
     let (segment, salt) = (SegmentNumber(input.u64()?), input.u64()?);
     let (offset, zxid) = (input.u64()?, Zxid(input.u64()?));
-    let position = Position { segment, offset };
+    let position = LogPosition { segment, offset };
     Ok((Mark { position, zxid }, salt))
 }

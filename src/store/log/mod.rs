@@ -11,11 +11,11 @@ mod txns;
 mod writer;
 
 pub use filler::{FILLER, has_zero_block, is_filler};
-pub use format::{BLOCK_BYTES_MIN, Link, Position, Segment, SegmentNumber, segment_bytes};
+pub use format::{BLOCK_BYTES_MIN, segment_bytes};
 pub use mark::Mark;
 pub use pack::Packer;
 pub use reader::{LogReader, check_none_unlisted, check_size, identify};
 pub use survey::{Recheck, scavenge};
-pub use writer::{Durable, LogWriter, Ticket, Write, WriterSettings};
+pub use writer::{Completion, Durable, LogWriter, Ticket, Write, WriterSettings};
 
 pub const MAGIC: [u8; 4] = format::SegmentHeader::MAGIC;

@@ -2,9 +2,9 @@
 //! built while no server runs on it.
 
 use super::format::{self, BLOCK_BYTES_MIN, BatchHeader, SegmentHeader};
-use super::{Link, Position, Segment, SegmentNumber};
 use crate::id::{StoreId, Zxid};
 use crate::limits::BATCH_BYTES_MAX;
+use crate::store::{LogEnd, LogPosition, Segment, SegmentNumber};
 use crate::wire::jute::Writer;
 
 /// A segment is gathered in memory, since its header gives its size.
@@ -12,7 +12,7 @@ const BATCHES_MAX: usize = 16;
 
 pub struct Packer {
     /// The end of the segments taken so far.
-    pub tip: Link,
+    pub tip: LogEnd,
     /// Each body, with its last zxid.
     batches: Vec<(Vec<u8>, Zxid)>,
 }
@@ -20,9 +20,9 @@ pub struct Packer {
 impl Packer {
     pub fn after(zxid: Zxid) -> Packer {
         Packer {
-            tip: Link {
+            tip: LogEnd {
                 zxid,
-                ..Link::default()
+                ..LogEnd::default()
             },
             batches: Vec::new(),
         }
@@ -59,7 +59,7 @@ impl Packer {
         let mut out = header.encode(store, segment);
         out.resize(block as usize, 0);
         for (body, last_zxid) in self.batches.drain(..) {
-            let at = Position {
+            let at = LogPosition {
                 segment: number,
                 offset: out.len() as u64,
             };

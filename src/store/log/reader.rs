@@ -14,11 +14,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::Mark;
-use super::format::{BLOCK_BYTES_MIN, BatchHeader, Link, Position, Segment, SegmentHeader};
-use super::segment::{Beyond, Gap, SegmentFile};
+use super::format::{BLOCK_BYTES_MIN, BatchHeader, SegmentHeader};
+use super::segment::{Batch, Beyond, Gap, SegmentFile};
 use crate::id::{StoreId, Zxid};
 use crate::store::manifest::{Listed, Manifest};
-use crate::store::{Disk, Layout, StoreError};
+use crate::store::{Disk, Layout, LogEnd, LogPosition, Segment, StoreError};
 use crate::wire::jute::{DecodeError, Decoded};
 
 pub struct LogReader<'a> {
@@ -28,7 +28,7 @@ pub struct LogReader<'a> {
     /// The segments that the chain has not entered.
     later: &'a [Listed],
     current: Option<(SegmentFile<'a>, u64)>,
-    tip: Link,
+    tip: LogEnd,
     /// Whether a server may be writing meanwhile.
     is_live: bool,
     /// Where the only segment is, if not under its own name.
@@ -39,16 +39,6 @@ pub struct LogReader<'a> {
     pub may_be_cut_short: bool,
 }
 
-/// A verified batch.
-pub struct Batch<'a> {
-    pub path: &'a Path,
-    pub offset: u64,
-    /// Txns, each preceded by its length.
-    pub body: &'a [u8],
-    /// Any txns after this one have been cut off.
-    pub last: Zxid,
-}
-
 impl<'a> LogReader<'a> {
     /// Reads from the start of the segment that holds the txn after `zxid`.
     pub fn new(disk: &'a dyn Disk, layout: &'a Layout, manifest: &'a Manifest, zxid: Zxid) -> Self {
@@ -57,9 +47,9 @@ impl<'a> LogReader<'a> {
             .first()
             .and_then(Listed::follows)
             .unwrap_or(manifest.log_start);
-        let tip = Link {
+        let tip = LogEnd {
             zxid,
-            ..Link::default()
+            ..LogEnd::default()
         };
         LogReader {
             disk,
@@ -91,7 +81,7 @@ impl<'a> LogReader<'a> {
     }
 
     /// The end of the batches read so far.
-    pub fn tip(&self) -> Link {
+    pub fn tip(&self) -> LogEnd {
         self.tip
     }
 
@@ -166,11 +156,11 @@ impl<'a> LogReader<'a> {
             None => header.previous.zxid == self.tip.zxid,
         };
         if continues {
-            let position = Position {
+            let position = LogPosition {
                 segment: listed.segment.number,
                 offset: header.block,
             };
-            self.tip = Link {
+            self.tip = LogEnd {
                 position,
                 ..header.previous
             };
@@ -287,7 +277,7 @@ pub fn check_none_unlisted(
 }
 
 /// What a file's header says: its store, which segment it is, and where the one before it ends.
-pub fn identify(disk: &dyn Disk, path: &Path) -> Result<(StoreId, Segment, Link), StoreError> {
+pub fn identify(disk: &dyn Disk, path: &Path) -> Result<(StoreId, Segment, LogEnd), StoreError> {
     let len = disk.len(path)?.min(SegmentHeader::BYTES as u64);
     let bytes = disk.read(path, 0, len as usize)?;
     let identified = SegmentHeader::identity(&bytes).and_then(|(store, segment)| {

@@ -1,13 +1,12 @@
 //! Reads the header and the batches of one segment, wherever they are asked for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::filler;
-use super::format::{self, BLOCK_BYTES_MIN, BatchHeader, Position, SegmentHeader};
-use super::reader::Batch;
-use crate::id::StoreId;
+use super::format::{self, BLOCK_BYTES_MIN, BatchHeader, SegmentHeader};
+use crate::id::{StoreId, Zxid};
 use crate::store::manifest::{Listed, Usage};
-use crate::store::{Disk, StoreError};
+use crate::store::{Disk, LogPosition, StoreError};
 use crate::wire::jute::{DecodeError, Decoded};
 
 const READ_AHEAD_BYTES: u64 = 1 << 20;
@@ -22,11 +21,21 @@ pub struct SegmentFile<'a> {
     careful_until: u64,
 }
 
+/// A verified batch.
+pub struct Batch<'a> {
+    pub path: &'a Path,
+    pub offset: u64,
+    /// Txns, each preceded by its length.
+    pub body: &'a [u8],
+    /// Any txns after this one have been cut off.
+    pub last: Zxid,
+}
+
 /// What lies in a segment from some offset on.
 #[derive(Default)]
 pub struct Beyond {
     /// The furthest that the manifest, or any batch there, says the log was durable.
-    pub durable: Position,
+    pub durable: LogPosition,
     /// Whether any block there starts as a batch of this segment, whole or not.
     pub has_trace: bool,
 }

@@ -1,11 +1,11 @@
 //! Reads a segment by itself, with no regard for the chain that it is part of.
 
-use super::format::{self, BLOCK_BYTES_MIN, Position};
-use super::reader::{Batch, check_size};
-use super::segment::SegmentFile;
+use super::format::{self, BLOCK_BYTES_MIN};
+use super::reader::check_size;
+use super::segment::{Batch, SegmentFile};
 use crate::id::Zxid;
 use crate::store::manifest::{Listed, Manifest, Usage};
-use crate::store::{Disk, Layout, StoreError};
+use crate::store::{Disk, Layout, LogPosition, StoreError};
 
 /// How far a segment has been found whole.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Recheck {
         from: Option<Recheck>,
         (disk, layout, manifest): (&dyn Disk, &Layout, &Manifest),
         at: usize,
-        durable: Position,
+        durable: LogPosition,
         bytes: u64,
     ) -> Result<Option<Recheck>, StoreError> {
         let listed = manifest.segments[at];

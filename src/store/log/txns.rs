@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 
 use super::LogReader;
-use super::reader::Batch;
+use super::segment::Batch;
 use crate::id::Zxid;
 use crate::store::StoreError;
 use crate::txn::Txn;

@@ -10,9 +10,10 @@ use bytes::Bytes;
 
 use super::Mark;
 use super::filler::{self, FILLER};
-use super::format::{self, BatchHeader, Link, Position, Segment, SegmentHeader, SegmentNumber};
+use super::format::{self, BatchHeader, SegmentHeader};
 use crate::id::{StoreId, Zxid};
 use crate::limits::{GATHER_BYTES, LOG_WRITES_MAX};
+use crate::store::{LogEnd, LogPosition, Segment, SegmentNumber};
 use crate::txn::{self, Txns};
 
 #[derive(Clone, Copy, Debug)]
@@ -32,14 +33,14 @@ pub struct LogWriter {
     segment: Option<Segment>,
     spares: VecDeque<Segment>,
     /// The end of what has been submitted.
-    tip: Link,
+    tip: LogEnd,
     durable: Mark,
     /// The last segment that a [`Write`] has said may hold a block of zeros.
     zeros_in: SegmentNumber,
     /// All but the last are full.
     drafts: VecDeque<Draft>,
     in_flight: VecDeque<InFlight>,
-    /// While the keeper rewrites the log.
+    /// While maintenance rewrites the log.
     is_suspended: bool,
     /// Of the first write in flight.
     first_ticket: u64,
@@ -59,8 +60,9 @@ struct Draft {
 }
 
 struct InFlight {
-    end: Position,
+    end: LogPosition,
     report: Durable,
+    is_roll: bool,
     done: bool,
 }
 
@@ -73,7 +75,7 @@ pub struct Write {
     pub segment: SegmentNumber,
     pub offset: u64,
     pub len: usize,
-    /// It is its segment's first that may hold a block of zeros, which the keeper must be told.
+    /// It is its segment's first that may hold a block of zeros, which maintenance must be told.
     pub brings_zeros: bool,
     headers: Vec<u8>,
     parts: Vec<Bytes>,
@@ -95,7 +97,17 @@ impl Write {
     }
 }
 
-/// A batch that is durable, with everything before it. One with no txns ends a roll.
+/// A write that is durable, with everything before it.
+#[derive(Clone, Copy, Debug)]
+pub enum Completion {
+    Batch(Durable),
+    /// `started` is as in [`Durable`], and absent if there was no spare to roll to.
+    Roll {
+        started: Option<(SegmentNumber, Zxid)>,
+    },
+}
+
+/// A batch of at least one txn that is durable.
 #[derive(Clone, Copy, Debug)]
 pub struct Durable {
     pub zxid: Zxid,
@@ -108,7 +120,7 @@ pub struct Durable {
 
 impl LogWriter {
     /// Continues a log that is sealed at `end`.
-    pub fn new(store: StoreId, end: Link, settings: WriterSettings) -> LogWriter {
+    pub fn new(store: StoreId, end: LogEnd, settings: WriterSettings) -> LogWriter {
         LogWriter {
             store,
             settings,
@@ -130,7 +142,7 @@ impl LogWriter {
     }
 
     /// Gives up every segment for a rewrite, and returns where the log ends. It must be idle.
-    pub fn suspend(&mut self) -> Link {
+    pub fn suspend(&mut self) -> LogEnd {
         assert!(
             self.drafts.iter().all(|draft| draft.txns == 0),
             "a rewrite waits for the log"
@@ -146,7 +158,7 @@ impl LogWriter {
         self.is_suspended
     }
 
-    pub fn resume(&mut self, end: Link) {
+    pub fn resume(&mut self, end: LogEnd) {
         (self.is_suspended, self.tip, self.durable) = (false, end, end.into());
     }
 
@@ -240,7 +252,7 @@ impl LogWriter {
             headers.resize(block as usize, FILLER);
         }
         let offset = if starts { 0 } else { previous.position.offset };
-        let at = Position {
+        let at = LogPosition {
             segment: segment.number,
             offset: offset + headers.len() as u64,
         };
@@ -299,6 +311,7 @@ impl LogWriter {
         self.in_flight.push_back_mut(InFlight {
             end: self.tip.position,
             report,
+            is_roll: draft.is_roll,
             done: false,
         })
     }
@@ -309,13 +322,17 @@ impl LogWriter {
         (write.done, write.report.took) = (true, took);
     }
 
-    pub fn pop_durable(&mut self) -> Option<Durable> {
+    pub fn pop_durable(&mut self) -> Option<Completion> {
         let write = self.in_flight.pop_front_if(|write| write.done)?;
         self.first_ticket += 1;
         if self.settings.synced {
             (self.durable.position, self.durable.zxid) = (write.end, write.report.zxid);
         }
-        Some(write.report)
+        let started = write.report.started;
+        Some(match write.is_roll {
+            true => Completion::Roll { started },
+            false => Completion::Batch(write.report),
+        })
     }
 
     /// With `forceSync=no` it stays where the log was last sealed.
@@ -324,7 +341,7 @@ impl LogWriter {
     }
 
     /// Where the log ends, while no write is in flight.
-    pub fn end(&self) -> Option<Link> {
+    pub fn end(&self) -> Option<LogEnd> {
         (self.in_flight.is_empty() && !self.is_suspended).then_some(self.tip)
     }
 }

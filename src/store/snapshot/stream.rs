@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::id::{SessionId, Zxid};
 use crate::state::{FrozenState, Sessions, State};
-use crate::tree::{AclId, NewNode, Owner, StoredStat, Tree, Walk};
+use crate::tree::{AclId, EphemeralOwner, NewNode, StoredStat, Tree, Walk};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 use crate::wire::records::AclList;
 
@@ -172,7 +172,7 @@ impl Decoder {
             version: input.int()?,
             cversion: input.int()?,
             aversion: input.int()?,
-            owner: Owner(input.u64()?),
+            owner: EphemeralOwner(input.u64()?),
             pzxid: Zxid(input.u64()?),
             is_ttl_lookalike: false,
         };

@@ -11,13 +11,14 @@ use crate::config::{Membership, Purge};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::sim::SimDisk;
 use crate::state::State;
-use crate::store::audit::audit;
-use crate::store::backup::{self, Backup, Extent};
 use crate::store::manifest::Manifest;
+use crate::store::offline::Builder;
+use crate::store::offline::audit::audit;
+use crate::store::offline::backup::{self, Backup, Extent};
+use crate::store::offline::restore::{self, Moment, Request, Restored};
+use crate::store::offline::stored::Stored;
 use crate::store::recovery::{self, NewStore};
-use crate::store::restore::{self, Moment, Request, Restored};
-use crate::store::stored::Stored;
-use crate::store::{Builder, Disk, Layout, Origin, Space, StoreError};
+use crate::store::{Disk, Layout, Origin, Space, StoreError};
 
 const MARGIN: u32 = 100;
 

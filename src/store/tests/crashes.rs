@@ -7,8 +7,9 @@ use std::time::Duration;
 use rand::RngExt;
 
 use super::rig::{BLOCK, Rig, Run};
-use crate::store::keeper::{Job, Report};
-use crate::store::{Disk, Layout, StoreError};
+use crate::processor::Input;
+use crate::store::maintenance::Job;
+use crate::store::{Disk, Layout, StoreChange, StoreError};
 
 const SEEDS: u64 = 800;
 const RUNS: usize = 25;
@@ -111,12 +112,15 @@ fn live(seed: u64, reached: &mut Reached) {
 
 fn serve(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, StoreError)> {
     let in_log = |error| ("failure in a log write", StoreError::Disk(error));
-    // Some runs have a slow device, and some a slow keeper.
-    let [device, keeper] = [(); 2].map(|()| run.rig.rng.random_range(2..12));
+    // Some runs have a slow device, and some a slow background role.
+    let [device, maintenance] = [(); 2].map(|()| run.rig.rng.random_range(2..12));
     let mut is_saving_epoch = false;
     for _ in 0..run.rig.rng.random_range(0..150) {
         let rng = &mut run.rig.rng;
-        let (step, chance) = (rng.random_range(0..4 + device + keeper), rng.random::<u8>());
+        let (step, chance) = (
+            rng.random_range(0..4 + device + maintenance),
+            rng.random::<u8>(),
+        );
         if step < 4 {
             let len_max = if chance < 24 { 9000 } else { 100 };
             let len = rng.random_range(0..len_max);
@@ -138,7 +142,7 @@ fn serve(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, 
                 run.rig.now.elapsed += Duration::from_millis(200);
                 run.tell_durable();
             }
-            keep(run, reached)?;
+            maintain(run, reached)?;
         }
         run.submit().map_err(in_log)?;
     }
@@ -154,8 +158,8 @@ fn serve(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, 
     Ok(())
 }
 
-fn keep(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, StoreError)> {
-    if let Err(error) = run.keep() {
+fn maintain(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, StoreError)> {
+    if let Err(error) = run.maintain() {
         let path = match run.job.expect("a job failed") {
             Job::SaveManifest => "failure in a manifest save",
             Job::Mark => "failure in a mark",
@@ -167,13 +171,16 @@ fn keep(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static str, S
         };
         return Err((path, error));
     }
-    for report in run.reports.drain(..) {
-        reached.note("epoch saved", matches!(report, Report::Stored));
-        if let Report::Spare(segment) = report {
-            let file = run.rig.layout.segment(segment.number);
-            let magic = run.rig.disk.read(&file, 2 * BLOCK, 4).unwrap();
-            reached.note("spare with stale batches", magic == b"RKBT");
-        }
+    for input in run.inputs.drain(..) {
+        reached.note(
+            "epoch saved",
+            matches!(input, Input::Stored(StoreChange::HardState)),
+        );
+    }
+    for segment in run.spares.drain(..) {
+        let file = run.rig.layout.segment(segment.number);
+        let magic = run.rig.disk.read(&file, 2 * BLOCK, 4).unwrap();
+        reached.note("spare with stale batches", magic == b"RKBT");
     }
     Ok(())
 }

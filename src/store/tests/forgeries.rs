@@ -2,10 +2,11 @@
 
 use super::rig::Rig;
 use crate::id::{ConnId, Epoch, Zxid};
-use crate::store::keeper::{Job, Part, Report, Request};
-use crate::store::log::{Packer, SegmentNumber};
+use crate::processor::Input;
+use crate::store::log::Packer;
+use crate::store::maintenance::{Job, Part, Request};
 use crate::store::manifest::Manifest;
-use crate::store::{Disk, StoreError};
+use crate::store::{Disk, SegmentNumber, StoreError};
 
 fn manifest(rig: &Rig) -> Manifest {
     Manifest::load(&rig.disk, &rig.layout).unwrap().unwrap()
@@ -56,18 +57,17 @@ fn a_learner_gets_a_snap_if_an_old_batch_holds_no_txn() {
     manifest.save(&rig.disk, &rig.layout).unwrap();
 
     let (mut run, link) = (rig.start(), ConnId(1));
-    run.keeper.request(Request::Feed {
+    run.request(Request::Feed {
         link,
         after: Zxid(1),
         state: run.state.freeze(),
         log_bytes_max: usize::MAX,
     });
-    let (disk, now) = (&run.rig.disk, run.rig.now);
-    run.keeper.run(Job::Feed(link), disk, now).unwrap();
-    let reports = run.keeper.take_reports();
+    run.inputs.clear();
+    assert_eq!(run.maintain().unwrap(), Some(Job::Feed(link)));
     assert!(matches!(
-        reports[..],
-        [Report::Fed(_, Part::Snapshot { .. })]
+        run.inputs[..],
+        [Input::Fed(_, Part::Snapshot { .. })]
     ));
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::id::{SessionId, StoreId, Zxid};
 use crate::limits::{GATHER_BYTES, LOG_WRITES_MAX};
-use crate::store::log::{Link, LogWriter, Segment, SegmentNumber, Write, WriterSettings};
+use crate::store::log::{Completion, LogWriter, Write, WriterSettings};
+use crate::store::{LogEnd, Segment, SegmentNumber};
 use crate::txn::{Change, Txn, TxnHeader, Txns};
 use crate::wire::jute::Writer;
 
@@ -22,7 +23,7 @@ impl Log {
             batch_bytes_max: 64 << 10,
             synced: true,
         };
-        let mut writer = LogWriter::new(StoreId(1), Link::default(), settings);
+        let mut writer = LogWriter::new(StoreId(1), LogEnd::default(), settings);
         (1..=spares).for_each(|number| writer.add_spare(segment(number)));
         Log { writer, last: 0 }
     }
@@ -58,7 +59,11 @@ impl Log {
     fn complete(&mut self, write: &Write) -> Vec<u64> {
         self.writer.complete(write.ticket, Duration::ZERO);
         let durable = std::iter::from_fn(|| self.writer.pop_durable());
-        durable.map(|batch| batch.zxid.0).collect()
+        let zxid = |completion| match completion {
+            Completion::Batch(batch) => batch.zxid.0,
+            Completion::Roll { .. } => panic!("no roll was asked for"),
+        };
+        durable.map(zxid).collect()
     }
 
     /// Writes one txn, and returns its segment and offset.

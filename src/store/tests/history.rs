@@ -6,11 +6,13 @@ use super::rig::{BLOCK, Rig};
 use crate::config::{Config, Purge};
 use crate::id::Zxid;
 use crate::sim::SimDisk;
-use crate::store::audit::audit;
+use crate::store::maintenance::purge_request;
+use crate::store::maintenance::retention::Policy;
 use crate::store::manifest::{Base, Manifest};
-use crate::store::retention::Policy;
-use crate::store::stored::Stored;
-use crate::store::{Disk, StoreError, ballast, purge};
+use crate::store::offline::audit::audit;
+use crate::store::offline::purge;
+use crate::store::offline::stored::Stored;
+use crate::store::{Disk, StoreError, reserve};
 
 const SEGMENT: u64 = 8 * BLOCK;
 const THREE: Policy = Policy {
@@ -48,7 +50,7 @@ fn history_keeps_within_its_bound_and_uses_most_of_it() {
     for _ in 0..20 {
         run.write_snapshots(1);
         // Beyond history: the log of three snapshots, two spares, four to reuse, and the snapshots.
-        assert!(run.rig.disk.used() <= (32 + 12) * SEGMENT + 2 * ballast::BYTES as u64);
+        assert!(run.rig.disk.used() <= (32 + 12) * SEGMENT + 2 * reserve::BYTES as u64);
         assert!(first_moment(run.rig) <= run.durable.0 - 20 * 7);
     }
 }
@@ -131,7 +133,7 @@ fn a_running_server_purges_when_asked_though_purging_is_off() {
     rig.config.purge = Purge::Never;
     let mut run = rig.start();
     run.write_snapshots(6);
-    purge::ask_server(&run.rig.disk, &run.rig.layout, THREE).unwrap();
+    purge_request::write(&run.rig.disk, &run.rig.layout, THREE).unwrap();
     run.rig.now.elapsed += Duration::from_secs(2);
     run.settle();
     assert!(run.rig.disk.len(&run.rig.layout.purge_request()).is_err());

@@ -46,7 +46,7 @@ fn a_newest_segment_that_a_crash_left_without_a_header_costs_nothing() {
     let mut run = rig.start();
     run.write(7);
     run.propose(10);
-    assert_eq!(run.writer.next_write().unwrap().offset, 0);
+    assert_eq!(run.take_writes()[0].offset, 0);
     // And the crash also came just as a further file was made.
     rig.disk.write(&rig.segment(9), 0, &[]).unwrap();
     let mut run = rig.start();

@@ -1,4 +1,4 @@
-//! The real log writer, keeper and recovery on a [`crate::sim::SimDisk`].
+//! The real log writer, maintenance and recovery on a [`crate::sim::SimDisk`].
 
 mod copies;
 mod crashes;

@@ -8,9 +8,9 @@ use crate::config::{Ensemble, Membership};
 use crate::id::{Epoch, ServerId, StoreId, Zxid};
 use crate::sim::SimDisk;
 use crate::store::manifest::Manifest;
-use crate::store::recovery::Recovered;
-use crate::store::stored::{self, Stored};
-use crate::store::{Disk, Layout, Origin, StoreError, repair};
+use crate::store::offline::stored::{self, Stored};
+use crate::store::recovery::{Recovered, repair};
+use crate::store::{Disk, Layout, Origin, StoreError};
 
 fn ensemble(voters: usize) -> Ensemble {
     let lines = String::from_iter((1..=voters).map(|id| format!("server.{id}=s{id}:1:2\n")));

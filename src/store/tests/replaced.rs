@@ -5,11 +5,12 @@ use std::path::Path;
 use super::rig::{BLOCK, Rig, Run};
 use super::shared::Shared;
 use crate::id::{Epoch, Zxid};
+use crate::processor::Input;
 use crate::sim::SimDisk;
 use crate::state::State;
-use crate::store::keeper::{Report, Rewrite};
+use crate::store::maintenance::Rewrite;
 use crate::store::manifest::Manifest;
-use crate::store::stored::Stored;
+use crate::store::offline::stored::Stored;
 use crate::store::{Disk, Layout, Space, StoreError, recovery, replaced};
 
 const DAY_MS: i64 = 24 * 3600 * 1000;
@@ -31,7 +32,7 @@ fn replace_in(run: &mut Run<'_>, epochs: std::ops::RangeInclusive<u32>) {
 
 /// The last txn and the digest of each state that is set aside, in order. Each must be whole.
 pub fn kept(disk: &SimDisk, layout: &Layout) -> Vec<(Zxid, u64)> {
-    let slots = replaced::SLOTS.map(|slot| layout.replaced(slot));
+    let slots = Layout::REPLACED_SLOTS.map(|slot| layout.replaced(slot));
     let held = slots.filter(|files| replaced::has_data(disk, files).unwrap());
     let mut kept = Vec::from_iter(held.map(|files| {
         let stored = Stored::open(disk, &files).unwrap();
@@ -143,8 +144,8 @@ fn a_full_disk_takes_the_oldest_and_refuses_no_write() {
     assert_eq!(epochs_kept(&run.rig.disk, &run.rig.layout), [2, 3]);
     run.write(14);
     assert_eq!(epochs_kept(&run.rig.disk, &run.rig.layout), [0; 0]);
-    let is_full = |it: &Report| matches!(it, Report::Space { is_full: true });
-    assert!(!run.reports.iter().any(is_full));
+    let is_full = |it: &Input| matches!(it, Input::Space { is_full: true });
+    assert!(!run.inputs.iter().any(is_full));
 }
 
 #[test]

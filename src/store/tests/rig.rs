@@ -1,22 +1,27 @@
-//! Plays the runtime's part, one step at a time, and remembers what clients were promised.
+//! Drives the log and background roles one step at a time, and remembers what clients were promised.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
 
 use super::shared::Shared;
 use crate::config::{Config, History};
 use crate::hard_state::HardState;
-use crate::id::{Epoch, SessionId, StoreId, Zxid};
+use crate::id::{Epoch, SessionId, Zxid};
+use crate::node::{
+    self, BackgroundRole, Geometry, LogFiles, LogRole, Message, Step, ToBackground, ToLog,
+};
+use crate::processor::Input;
 use crate::sim::{Harm, SimDisk, WriteId};
 use crate::state::{FrozenState, State};
-use crate::store::keeper::{Job, Keeper, Report, Request, Rewrite};
-use crate::store::log::{LogWriter, SegmentNumber, Ticket, WriterSettings};
-use crate::store::recovery::{self, NewStore, Summary};
-use crate::store::{Disk, DiskError, Layout, StoreError};
+use crate::store::log::{Mark, Ticket, Write};
+use crate::store::maintenance::{Job, Request, Rewrite};
+use crate::store::recovery::{self, Summary};
+use crate::store::{Disk, DiskError, Layout, Segment, SegmentNumber, StoreChange, StoreError};
 use crate::time::Now;
 use crate::txn::{Change, CreateKind, Txn, TxnHeader, Txns};
 use crate::wire::jute::Writer;
@@ -41,7 +46,7 @@ pub struct Rig {
     /// Every later start must find this txn, and this epoch.
     pub promised: Zxid,
     pub promised_epoch: Epoch,
-    /// The last snapshot that the keeper reported as written.
+    /// The last snapshot that maintenance reported as written.
     pub published: Option<Zxid>,
     serial: u64,
 }
@@ -52,23 +57,52 @@ pub struct Run<'a> {
     pub summary: Summary,
     /// Proposed in the last run, and not recovered.
     pub discarded: usize,
-    pub writer: LogWriter,
-    pub keeper: Keeper,
+    log: LogRole,
+    background: BackgroundRole,
+    files: Files,
     /// With every proposed txn applied.
     pub state: State,
     pub durable: Zxid,
     pub in_flight: Vec<(Ticket, WriteId)>,
     /// The segment of each write that is submitted and not yet reported durable.
     pub unacknowledged: VecDeque<SegmentNumber>,
-    /// The keeper's latest.
+    /// The latest that the background role has run.
     pub job: Option<Job>,
-    /// On their way to the keeper.
-    pub requests: VecDeque<Request>,
-    pub reports: Vec<Report>,
+    /// On their way to the background role.
+    requests: VecDeque<ToBackground>,
+    /// What the processor would have been told.
+    pub inputs: Vec<Input>,
+    /// What the background role has offered the log.
+    pub spares: Vec<Segment>,
+    is_rewriting: bool,
     epoch: Epoch,
     frozen: Option<FrozenState>,
     /// Of the snapshot under way.
     pub marked: Option<Zxid>,
+}
+
+/// What the log role has asked of its files, and the rig has not yet done.
+#[derive(Default)]
+struct Files {
+    opening: Vec<Segment>,
+    writes: Vec<Write>,
+}
+
+impl LogFiles for Files {
+    type Error = Infallible;
+
+    fn open(&mut self, segment: Segment) {
+        self.opening.push(segment);
+    }
+
+    fn close_all(&mut self) {
+        self.opening.clear();
+    }
+
+    fn write(&mut self, write: Write) -> Result<(), Infallible> {
+        self.writes.push(write);
+        Ok(())
+    }
 }
 
 impl Rig {
@@ -101,10 +135,7 @@ impl Rig {
 
     /// Recovers, and checks that the result is a prefix of history that keeps every promise.
     pub fn try_start(&mut self) -> Result<Run<'_>, StoreError> {
-        let new = NewStore {
-            id: StoreId(self.rng.random()),
-            start: Zxid::ZERO,
-        };
+        let new = node::new_store(&self.config, &mut self.rng);
         let new = self.config.create_store.then_some(new);
         let recovered = recovery::recover(&self.disk, &self.layout, new)?;
         let state = recovered.state;
@@ -122,40 +153,43 @@ impl Rig {
         // Clients may read whatever was recovered.
         (self.promised, self.promised_epoch) = (state.zxid, recovered.hard_state.current_epoch);
 
-        let keeper = Keeper::new(
-            &self.disk,
-            self.layout.clone(),
-            recovered.inventory,
-            &self.config,
-            self.config.segment_bytes,
-            SmallRng::from_rng(&mut self.rng),
-        )?;
-        let settings = WriterSettings {
+        let geometry = Geometry {
             block: self.block,
-            batch_txns_max: self.config.batch_txns_max,
+            segment_bytes: self.config.segment_bytes,
             batch_bytes_max: 3 * BLOCK as usize,
-            synced: self.config.force_sync,
         };
+        let (log, background) = node::storage_roles(
+            &self.config,
+            geometry,
+            &self.disk,
+            &self.layout,
+            recovered.inventory,
+            recovered.end,
+            &mut self.rng,
+        )?;
         Ok(Run {
             rig: self,
             summary: recovered.summary,
             discarded,
-            writer: LogWriter::new(recovered.store, recovered.end, settings),
-            keeper,
+            log,
+            background,
+            files: Files::default(),
             durable: state.zxid,
             state,
             in_flight: Vec::new(),
             unacknowledged: VecDeque::new(),
             job: None,
             requests: VecDeque::new(),
-            reports: Vec::new(),
+            inputs: Vec::new(),
+            spares: Vec::new(),
+            is_rewriting: false,
             epoch: recovered.hard_state.current_epoch,
             frozen: None,
             marked: None,
         })
     }
 
-    /// Starts, and lets the keeper catch up.
+    /// Starts, and lets maintenance catch up.
     #[track_caller]
     pub fn start(&mut self) -> Run<'_> {
         let mut run = self.try_start().unwrap();
@@ -297,14 +331,36 @@ impl Run<'_> {
         rig.history.push((self.state.zxid, digest));
         let mut bytes = Vec::new();
         bytes.sized(|out| txn.encode(out));
-        self.writer.append(Txns(bytes.into()));
+        self.tell_log(ToLog::Append(Txns(bytes.into())));
+    }
+
+    pub fn roll(&mut self) {
+        self.tell_log(ToLog::Roll);
+    }
+
+    pub fn request(&mut self, request: Request) {
+        self.deliver(request.into());
+    }
+
+    /// How far the log knows itself to be durable.
+    pub fn mark(&self) -> Mark {
+        self.log.durable()
+    }
+
+    /// The writes that are due. They never reach the disk unless the caller sees to it.
+    pub fn take_writes(&mut self) -> Vec<Write> {
+        for segment in self.files.opening.drain(..) {
+            self.log.note_opened(segment);
+        }
+        let mut sent = Vec::new();
+        let Ok(()) = self.log.submit(&mut self.files, &mut |it| sent.push(it));
+        self.deliver_all(sent);
+        std::mem::take(&mut self.files.writes)
     }
 
     /// Submits every write that is due.
     pub fn submit(&mut self) -> Result<(), DiskError> {
-        while let Some(write) = self.writer.next_write() {
-            let zeros = write.brings_zeros.then_some(Request::Zeros(write.segment));
-            self.requests.extend(zeros);
+        for write in self.take_writes() {
             let mut bytes = vec![0xee; write.len];
             write.fill(&mut bytes);
             let file = self.rig.layout.segment(write.segment);
@@ -322,113 +378,153 @@ impl Run<'_> {
             true => self.rig.disk.complete(id)?,
             false => self.rig.disk.complete_unsynced(id)?,
         }
-        self.writer.complete(ticket, Duration::ZERO);
-        while let Some(batch) = self.writer.pop_durable() {
-            self.unacknowledged.pop_front();
-            self.durable = batch.zxid;
-            if self.rig.config.force_sync {
-                self.rig.promised = batch.zxid;
-            }
-            if let Some((segment, follows)) = batch.started {
-                let started = Request::Started { segment, follows };
-                self.requests.push_back(started);
-            }
-        }
+        let mut sent = Vec::new();
+        self.log
+            .note_written(ticket, Duration::ZERO, &mut |it| sent.push(it));
+        self.deliver_all(sent);
         self.release_snapshot();
         Ok(())
     }
 
     /// A snapshot falls after the txns proposed so far.
     pub fn mark_snapshot(&mut self) {
-        self.writer.mark_snapshot();
+        self.tell_log(ToLog::MarkSnapshot);
         (self.frozen, self.marked) = (Some(self.state.freeze()), Some(self.state.zxid));
         self.release_snapshot();
     }
 
     fn release_snapshot(&mut self) {
         let ready = self.frozen.take_if(|frozen| frozen.zxid <= self.durable);
-        self.requests.extend(ready.map(Request::Snapshot));
+        if let Some(frozen) = ready {
+            self.request(Request::Snapshot(frozen));
+        }
     }
 
     pub fn save_next_epoch(&mut self) {
         let epoch = Epoch(self.epoch.0 + 1);
         let hard_state = HardState::in_epochs(epoch, epoch);
-        self.requests.push_back(Request::Save(hard_state.into()));
+        self.request(Request::Save(hard_state.into()));
     }
 
     /// As at a tick.
     pub fn tell_durable(&mut self) {
-        let durable = Request::Durable(self.writer.durable());
-        self.requests.push_back(durable);
+        let mut sent = Vec::new();
+        self.log.tick(&mut |it| sent.push(it));
+        self.deliver_all(sent);
     }
 
     /// As a leader asks. The rig's history and promises stay as they were.
+    pub fn begin_rewrite(&mut self, rewrite: Rewrite) {
+        self.is_rewriting = true;
+        self.tell_log(ToLog::Rewrite(rewrite));
+    }
+
     pub fn rewrite(&mut self, rewrite: Rewrite) -> Result<(), StoreError> {
-        let request = Request::Rewrite(rewrite, self.writer.suspend());
-        self.requests.push_back(request);
-        while self.writer.is_suspended() {
-            self.keep()?.expect("the rewrite goes on");
+        self.begin_rewrite(rewrite);
+        while self.is_rewriting {
+            self.maintain()?.expect("the rewrite goes on");
         }
         Ok(())
     }
 
     /// Delivers the requests, and runs one job if there is one.
-    pub fn keep(&mut self) -> Result<Option<Job>, StoreError> {
+    pub fn maintain(&mut self) -> Result<Option<Job>, StoreError> {
         for request in self.requests.drain(..) {
-            self.keeper.request(request);
+            self.background.handle(request);
         }
-        self.job = self.keeper.next_job(self.rig.now);
-        let Some(job) = self.job else {
+        let Some(step @ Step::Maintain(job)) = self.background.next_step(self.rig.now) else {
             return Ok(None);
         };
+        self.job = Some(job);
+        let save_membership = |_: &_, _| unreachable!("only an ensemble asks for this");
         let mut disk = Shared::new(&self.rig.disk);
         disk.is_pinned = self.rig.is_pinned;
-        self.keeper.run(job, &disk, self.rig.now)?;
-        for report in self.keeper.take_reports() {
-            match report {
-                Report::Spare(_) if self.writer.is_suspended() => {}
-                Report::Spare(segment) => self.writer.add_spare(segment),
-                Report::SnapshotEnded { bytes: None } => self.marked = None,
-                Report::SnapshotEnded { .. } => self.rig.published = self.marked.take(),
-                Report::Stored => {
-                    self.epoch.0 += 1;
-                    self.rig.promised_epoch = self.epoch;
-                }
-                Report::Sealed => self.rig.promised = self.durable,
-                Report::Space { .. } | Report::Scrubbed(_) => {}
-                Report::Resume(end) => self.writer.resume(end),
-                Report::Truncated(_) => {}
-                Report::Fed(..) => panic!("only an ensemble asks for this"),
-            }
-            self.reports.push(report);
+        self.background
+            .run(step, &disk, save_membership, self.rig.now)?;
+        drop(disk);
+        let mut sent = Vec::new();
+        self.background.flush(&mut |it| sent.push(it));
+        self.deliver_all(sent);
+        if self.background.is_sealed() {
+            self.rig.promised = self.durable;
         }
         Ok(Some(job))
     }
 
     /// As on SIGTERM.
     pub fn seal(&mut self) -> Result<(), StoreError> {
+        self.tell_log(ToLog::Stop);
         while !self.in_flight.is_empty() {
             self.complete(0)?;
         }
-        let end = self.writer.end().expect("nothing is in flight");
-        self.requests.push_back(Request::Seal(end));
-        while self.keep()?.is_some() {}
-        assert!(matches!(self.reports.last(), Some(Report::Sealed)));
+        assert!(
+            self.take_writes().is_empty(),
+            "a log that stops starts no write"
+        );
+        while self.maintain()?.is_some() {}
+        assert!(self.background.is_sealed());
         Ok(())
     }
 
-    /// Goes on until neither the log nor the keeper has anything to do.
+    fn tell_log(&mut self, message: ToLog) {
+        match message {
+            ToLog::Spare(segment) => self.spares.push(segment),
+            ToLog::Resume(_) => self.is_rewriting = false,
+            _ => {}
+        }
+        let mut sent = Vec::new();
+        self.log
+            .handle(message, &mut self.files, &mut |it| sent.push(it));
+        self.deliver_all(sent);
+    }
+
+    fn deliver_all(&mut self, messages: Vec<Message>) {
+        messages.into_iter().for_each(|it| self.deliver(it));
+    }
+
+    fn deliver(&mut self, message: Message) {
+        match message {
+            Message::Log(message) => self.tell_log(message),
+            Message::Background(request) => self.requests.push_back(request),
+            Message::Processor(input) => self.note(input),
+            Message::Shard(..) => unreachable!("only the processor sends these"),
+        }
+    }
+
+    /// Keeps track of what a processor would now promise.
+    fn note(&mut self, input: Input) {
+        match input {
+            Input::Durable(batch) => {
+                self.unacknowledged.pop_front();
+                self.durable = batch.zxid;
+                if self.rig.config.force_sync {
+                    self.rig.promised = batch.zxid;
+                }
+            }
+            Input::Stored(StoreChange::Roll) => _ = self.unacknowledged.pop_front(),
+            Input::Stored(StoreChange::HardState | StoreChange::Install) => {
+                self.epoch.0 += 1;
+                self.rig.promised_epoch = self.epoch;
+            }
+            Input::SnapshotEnded { bytes: None } => self.marked = None,
+            Input::SnapshotEnded { .. } => self.rig.published = self.marked.take(),
+            _ => {}
+        }
+        self.inputs.push(input);
+    }
+
+    /// Goes on until neither the log nor maintenance has anything to do.
     #[track_caller]
     pub fn settle(&mut self) {
         for _ in 0..10_000 {
             self.submit().unwrap();
             if !self.in_flight.is_empty() {
                 self.complete(0).unwrap();
-            } else if self.keep().unwrap().is_none() {
+            } else if self.maintain().unwrap().is_none() {
                 return;
             }
         }
-        panic!("the keeper spins");
+        panic!("maintenance spins");
     }
 
     /// Writes small txns, each in a batch of its own.

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::rig::{BLOCK, Rig};
 use crate::sim::Harm;
-use crate::store::restore::{Moment, Request};
-use crate::store::salvage::{Loss, salvage};
+use crate::store::offline::restore::{Moment, Request};
+use crate::store::offline::salvage::{Loss, salvage};
 use crate::store::{Layout, recovery};
 
 /// The last txn kept, those that are told as lost, and whether more may be.

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::rig::{BLOCK, Rig, Run};
 use crate::metrics::Scrubbed;
+use crate::processor::Input;
 use crate::sim::Harm;
-use crate::store::keeper::Report;
+use crate::store::StoreChange;
 
 fn scrubbing() -> Rig {
     let mut rig = Rig::new(1);
@@ -16,8 +17,8 @@ fn scrubbing() -> Rig {
 /// Lets time pass until a pass has ended.
 fn scrub(run: &mut Run<'_>) -> Scrubbed {
     let last = |run: &Run<'_>| {
-        let found = run.reports.iter().rev().find_map(|report| match report {
-            Report::Scrubbed(scrubbed) => Some(*scrubbed),
+        let found = run.inputs.iter().rev().find_map(|report| match report {
+            Input::Scrubbed(scrubbed) => Some(*scrubbed),
             _ => None,
         });
         found.unwrap_or_default()
@@ -38,7 +39,7 @@ fn whole_files_raise_no_alarm() {
         let mut run = rig.start();
         for txns in 0..9 {
             run.write(txns);
-            run.writer.roll();
+            run.roll();
             run.write_snapshots(txns % 2);
             assert_eq!(scrub(&mut run).finds, 0);
         }
@@ -68,7 +69,7 @@ fn damage_is_found_and_cured_before_a_start_needs_the_file() {
         let found = scrub(&mut run);
         assert_eq!((found.finds, found.needs_cure), (1, is_needed), "{file:?}");
         if is_needed {
-            run.writer.roll();
+            run.roll();
             run.mark_snapshot();
             run.settle();
         }
@@ -84,11 +85,14 @@ fn a_roll_with_no_spare_holds_no_write_back() {
     let mut run = rig.start();
     run.rig.disk.set_capacity(Some(run.rig.disk.used() + BLOCK));
     run.write(8);
-    run.writer.roll();
+    run.roll();
     run.propose(10);
-    let write = run.writer.next_write().unwrap();
+    let write = run.take_writes().remove(0);
     assert_eq!((write.segment.0, write.offset), (2, 2 * BLOCK));
-    assert_eq!(run.writer.pop_durable().unwrap().txns, 0);
+    assert!(matches!(
+        run.inputs.last(),
+        Some(Input::Stored(StoreChange::Roll))
+    ));
 }
 
 #[test]
@@ -98,7 +102,7 @@ fn a_stop_finishes_the_cure() {
     run.write(10);
     Harm::Zero.strike(&run.rig.disk, &run.rig.segment(1), 3);
     assert!(scrub(&mut run).needs_cure);
-    run.writer.roll();
+    run.roll();
     run.settle();
     run.mark_snapshot();
     run.seal().unwrap();

@@ -6,9 +6,10 @@ use super::rig::{BLOCK, Rig, Run};
 use crate::hard_state::Doubt;
 use crate::id::Zxid;
 use crate::sim::Harm;
-use crate::store::keeper::{Job, Rewrite};
+use crate::store::maintenance::{Job, Rewrite};
 use crate::store::manifest::Manifest;
-use crate::store::{StoreError, audit, recovery};
+use crate::store::offline::audit;
+use crate::store::{StoreError, recovery};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -16,7 +17,7 @@ const TICK: Duration = Duration::from_millis(100);
 fn tick(run: &mut Run<'_>) -> Result<bool, StoreError> {
     run.rig.now.elapsed += TICK;
     run.tell_durable();
-    Ok(run.keep()? == Some(Job::Mark))
+    Ok(run.maintain()? == Some(Job::Mark))
 }
 
 fn idle(run: &mut Run<'_>) -> Result<(), StoreError> {
@@ -167,7 +168,7 @@ fn damage_that_no_mark_covers_leaves_a_doubt() {
         let mut run = whole.start();
         run.write_snapshots(snapshots);
         run.write(txns);
-        let end = run.writer.durable();
+        let end = run.mark();
         let file = whole.layout.segment(end.position.segment);
         assert_eq!(recovered(&whole), (end.zxid.0, false));
         for harm in in_identity.into_iter().chain(elsewhere) {
@@ -187,7 +188,7 @@ fn so_does_damage_to_the_first_write_of_a_segment() {
         run.propose(10);
         run.submit().unwrap();
         run.complete(0).unwrap();
-        let segment = run.writer.durable().position.segment;
+        let segment = run.mark().position.segment;
         rig.disk.edit(&rig.layout.segment(segment), |bytes| {
             bytes[zeroed.start as usize..zeroed.end as usize].fill(0)
         });
@@ -220,7 +221,7 @@ fn a_write_that_overtook_one_that_never_began_leaves_no_doubt() {
     let mut run = rig.start();
     run.write(2);
     (0..4).for_each(|_| run.propose(10));
-    run.writer.next_write().unwrap();
+    assert_eq!(run.take_writes().len(), 1);
     (0..2).for_each(|_| run.propose(10));
     run.submit().unwrap();
     run.complete(0).unwrap();

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::rig::{BLOCK, Rig};
+use super::rig::{BLOCK, Rig, Run};
 use crate::config::Purge;
 use crate::id::Zxid;
-use crate::store::keeper::{Report, Request, Rewrite};
+use crate::processor::Input;
+use crate::store::maintenance::Rewrite;
 use crate::store::{Disk, recovery};
-use crate::time::Now;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -59,9 +59,9 @@ fn writes_wait_on_a_full_disk_and_then_go_on() {
     run.write(3);
     assert_eq!(run.durable, Zxid(14));
     assert!(
-        run.reports
+        run.inputs
             .iter()
-            .any(|report| matches!(report, Report::SnapshotEnded { bytes: None }))
+            .any(|report| matches!(report, Input::SnapshotEnded { bytes: None }))
     );
     let files = run.rig.disk.files();
     assert!(
@@ -115,7 +115,7 @@ fn a_log_that_outruns_its_spares_does_not_starve_snapshots() {
             run.complete(0).unwrap();
             run.submit().unwrap();
         }
-        run.keep().unwrap();
+        run.maintain().unwrap();
     }
     assert!((3..=4).contains(&rig.snapshots().len()));
     assert!(rig.disk.len(&rig.segment(1)).is_err(), "nothing was purged");
@@ -147,7 +147,7 @@ fn files_of_several_steps_survive_a_crash_at_each() {
         let mut run = rig.try_start().unwrap();
         run.rig.disk.fail_after(calls);
         run.mark_snapshot();
-        while let Ok(Some(_)) = run.keep() {}
+        while let Ok(Some(_)) = run.maintain() {}
         let has_failed = rig.disk.has_failed();
         rig.disk.crash(&mut rig.rng);
         let snapshot = rig.try_start().unwrap().summary.snapshot;
@@ -158,9 +158,9 @@ fn files_of_several_steps_survive_a_crash_at_each() {
     }
 }
 
-fn space_reports(reports: &[Report]) -> Vec<bool> {
+fn space_reports(reports: &[Input]) -> Vec<bool> {
     let each = reports.iter().filter_map(|report| match report {
-        Report::Space { is_full } => Some(*is_full),
+        Input::Space { is_full } => Some(*is_full),
         _ => None,
     });
     each.collect()
@@ -175,14 +175,14 @@ fn a_full_disk_is_reported_while_the_log_has_room_and_only_if_purge_does_not_hel
         run.write_snapshots(6);
         run.rig.disk.set_capacity(Some(run.rig.disk.used()));
         run.write(1);
-        assert_eq!(space_reports(&run.reports), told);
+        assert_eq!(space_reports(&run.inputs), told);
         run.write(13);
         assert_eq!(run.durable, Zxid(56));
 
         run.rig.disk.set_capacity(None);
         run.rig.now.elapsed += Duration::from_millis(200);
         run.settle();
-        assert_ne!(space_reports(&run.reports).last(), Some(&true));
+        assert_ne!(space_reports(&run.inputs).last(), Some(&true));
     }
 }
 
@@ -202,24 +202,21 @@ fn a_cut_on_a_full_disk_waits_for_room_and_is_not_reported_before() {
     let mut rig = Rig::new(1);
     let mut run = rig.start();
     run.write(10);
-    let (disk, now) = (run.rig.disk.clone(), run.rig.now);
-    disk.set_capacity(Some(0));
-    let cut = Request::Rewrite(Rewrite::Truncate(Zxid(5)), run.writer.suspend());
-    run.keeper.request(cut);
-    let mut is_cut_at = |elapsed| {
-        let now = Now { elapsed, ..now };
-        while let Some(job) = run.keeper.next_job(now) {
-            run.keeper.run(job, &disk, now).unwrap();
-        }
-        let reports = run.keeper.take_reports();
-        reports
+    run.rig.disk.set_capacity(Some(0));
+    run.begin_rewrite(Rewrite::Truncate(Zxid(5)));
+    let is_cut_at = |run: &mut Run<'_>, elapsed| {
+        run.rig.now.elapsed = elapsed;
+        run.settle();
+        run.inputs
             .iter()
-            .any(|it| matches!(it, Report::Truncated(Some(_))))
+            .any(|it| matches!(it, Input::Truncated(Some(_))))
     };
-    assert!(!is_cut_at(Duration::ZERO));
-    disk.set_capacity(None);
-    assert!(is_cut_at(Duration::from_secs(1)));
-    let state = recovery::recover(&disk, &rig.layout, None).unwrap().state;
+    assert!(!is_cut_at(&mut run, Duration::ZERO));
+    run.rig.disk.set_capacity(None);
+    assert!(is_cut_at(&mut run, Duration::from_secs(1)));
+    let state = recovery::recover(&rig.disk, &rig.layout, None)
+        .unwrap()
+        .state;
     assert_eq!(state.zxid, Zxid(5));
 }
 

@@ -12,7 +12,7 @@ use crate::config::Membership;
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::{FEED_AHEAD_BYTES, LEARNER_QUEUE_BYTES_MAX};
 use crate::state::State;
-use crate::store::keeper::{Part, Request};
+use crate::store::maintenance::{Part, Request};
 use crate::txn;
 use crate::wire::quorum::{SNAP_SIGNATURE, ToLearner};
 use crate::zab::member::Member;
@@ -305,7 +305,7 @@ fn request_feed(peer: &mut Peer, state: &State, member: &mut Member) {
         let log_bytes_max = (state.tree.data_bytes() as usize / 3)
             .clamp(LOG_DIFF_BYTES_MIN, LEARNER_QUEUE_BYTES_MAX / 4);
         let after = std::mem::replace(&mut peer.acked, feed.through);
-        member.effects.push(Effect::Keeper(Request::Feed {
+        member.effects.push(Effect::Maintenance(Request::Feed {
             link: peer.conn,
             after,
             state: frozen,
@@ -315,6 +315,6 @@ fn request_feed(peer: &mut Peer, state: &State, member: &mut Member) {
         feed.awaits_part = true;
         member
             .effects
-            .push(Effect::Keeper(Request::FeedMore(peer.conn)));
+            .push(Effect::Maintenance(Request::FeedMore(peer.conn)));
     }
 }

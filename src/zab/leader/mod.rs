@@ -23,7 +23,7 @@ use super::{Event, Leave};
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::limits::LEARNER_QUEUE_BYTES_MAX;
 use crate::state::State;
-use crate::store::keeper::Request;
+use crate::store::maintenance::Request;
 use crate::time::warn_throttled;
 use crate::transport::Port;
 use crate::wire::codes::op;
@@ -193,7 +193,7 @@ impl Leader {
         for peer in self.peers.drain(..).filter(|peer| peer.feed.is_some()) {
             member
                 .effects
-                .push(super::Effect::Keeper(Request::EndFeed(peer.conn)));
+                .push(super::Effect::Maintenance(Request::EndFeed(peer.conn)));
         }
     }
 
@@ -441,7 +441,7 @@ impl Leader {
         if peer.feed.is_some() {
             member
                 .effects
-                .push(super::Effect::Keeper(Request::EndFeed(peer.conn)));
+                .push(super::Effect::Maintenance(Request::EndFeed(peer.conn)));
         }
     }
 }

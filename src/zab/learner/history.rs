@@ -6,7 +6,7 @@ use super::{Learner, Stage};
 use crate::config::Membership;
 use crate::id::{Epoch, ServerId, Zxid};
 use crate::state::State;
-use crate::store::keeper::Rewrite;
+use crate::store::maintenance::Rewrite;
 use crate::txn::{Change, Txn};
 use crate::wire::jute::{DecodeError, Reader, Writer};
 use crate::wire::quorum::SNAP_SIGNATURE;

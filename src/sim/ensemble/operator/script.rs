@@ -11,8 +11,8 @@ use crate::sim::ensemble::plan;
 use crate::sim::ensemble::server::{Machine, Server, Stop};
 use crate::sim::ensemble::tally::Path;
 use crate::sim::ensemble::world::Shared;
-use crate::store::recovery::{self, Recovered};
-use crate::store::{Origin, repair};
+use crate::store::Origin;
+use crate::store::recovery::{self, Recovered, repair};
 use crate::zab::Zab;
 
 /// What the operator can reach.

@@ -9,9 +9,10 @@ use super::script::{Script, Site, contents};
 use crate::sim::SimDisk;
 use crate::sim::ensemble::plan;
 use crate::sim::ensemble::tally::Path;
-use crate::store::restore::{self, Moment, Request};
-use crate::store::stored::Stored;
-use crate::store::{Disk, Layout, salvage};
+use crate::store::offline::restore::{self, Moment, Request};
+use crate::store::offline::salvage;
+use crate::store::offline::stored::Stored;
+use crate::store::{Disk, Layout};
 
 fn replace_disk(script: Script, victim: usize, disk: SimDisk) -> Script {
     script.restart_with(victim, move |site| site.machine(victim).disk = disk)

@@ -1,165 +1,82 @@
-//! One run of a server: the real roles, joined as the runtime joins them, each at its own pace.
+//! One run of a server: the real roles, each at its own pace, and the checks on every pass.
 
+mod background;
+mod inbox;
+mod log;
 mod shard;
-mod storage;
+mod tasks;
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use rand::RngExt;
 
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
-
-use self::shard::Socket;
-use super::agenda::{Agenda, Event, ms, us};
-use super::inbox::{Inbox, Sender};
-use super::network::{Host, SocketId};
+use self::background::Background;
+use self::inbox::{Inboxes, Sender};
+use self::log::Log;
+use self::shard::{OwnShard, Shards};
+pub use self::tasks::Task;
+use self::tasks::Tasks;
+use super::agenda::{Agenda, ms, us};
+use super::network::{Packet, SocketId};
 use super::operator::STRAY;
 use super::plan::{self, BLOCK, TICK};
 use super::server::{Machine, Stop};
 use super::tally::Path;
 use super::world::Shared;
-use crate::config::Membership;
 use crate::hard_state::Secret;
-use crate::id::{ConnId, StoreId};
-use crate::limits::txn_bytes_max;
 use crate::metrics::Metrics;
 use crate::mode::Mode;
+use crate::node::{self, Host, Message, Roles, SendToShards};
 use crate::processor::{Effect, Input, Processor};
-use crate::sim::WriteId;
 use crate::store::StoreError;
-use crate::store::keeper::{Job, Keeper, Request, Rewrite};
-use crate::store::log::{Link, LogWriter, Segment, Ticket, WriterSettings, segment_bytes};
-use crate::store::recovery::NewStore;
-use crate::store::repair;
-use crate::store::schedule::Schedule;
-use crate::time::Now;
-use crate::transport::LinkEvent;
-use crate::txn::{self, Txns};
-use crate::zab::{Start, Zab};
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Task {
-    Tick,
-    Processor,
-    Log,
-    Written(WriteId),
-    Keeper,
-}
-
-enum ToLog {
-    Append(Txns),
-    MarkSnapshot,
-    Roll,
-    Tick,
-    Stop,
-    Spare(Segment),
-    Rewrite(Rewrite),
-    Resume(Link),
-}
-
-enum ToKeeper {
-    Request(Request),
-    SaveMembership(Membership, bool),
-}
-
-#[derive(PartialEq)]
-enum LogPhase {
-    Writing,
-    Draining,
-    Stopped,
-}
+use crate::store::maintenance::Request;
+use crate::store::recovery::repair;
+use crate::txn;
+use crate::zab::{self, Zab};
 
 pub struct Process {
     server: usize,
     run: u32,
-    started_at: Duration,
-    /// The tasks that are on the agenda.
-    due: Vec<Task>,
-
-    sockets: BTreeMap<ConnId, Socket>,
-    conns: BTreeMap<SocketId, ConnId>,
-    accepted: u64,
-    frame_bytes_max: usize,
-
+    tasks: Tasks,
+    inboxes: Inboxes,
+    shards: Shards,
     pub processor: Processor,
-    inputs: Inbox<Input>,
+    log: Log,
+    background: Background,
     /// How often it has lost the lead.
     terms: u32,
-
-    writer: LogWriter,
-    to_log: Inbox<ToLog>,
-    log_phase: LogPhase,
-    writes: BTreeMap<WriteId, Ticket>,
-
-    keeper: Keeper,
-    to_keeper: Inbox<ToKeeper>,
-    /// What the disk is busy with.
-    saving: Vec<(Membership, bool)>,
-    job: Option<Job>,
-    pub is_sealed: bool,
 }
 
 impl Process {
     pub fn start(machine: &Machine, agenda: &mut Agenda) -> Result<Process, StoreError> {
-        let (config, layout) = (&machine.config, plan::layout());
-        let new = NewStore {
-            id: StoreId(agenda.rng.random()),
-            start: machine.first_zxid(),
-        };
-        let recovered =
-            repair::recover(&machine.disk, &layout, Some(new), config.ensemble.as_ref())?;
-        let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
-        let size = segment_bytes(config.segment_bytes, txn_bytes_max, BLOCK);
-        let mut rng = || SmallRng::from_rng(&mut agenda.rng);
-        let keeper = Keeper::new(
-            &machine.disk,
-            layout,
-            recovered.inventory,
-            config,
-            size,
-            rng(),
-        )?;
-        let schedule = Schedule::new(config, recovered.growth, recovered.snapshot_bytes, rng());
-        let settings = WriterSettings {
+        let config = &machine.config;
+        let host = Host {
+            disk: &machine.disk,
+            layout: &plan::layout(),
             block: BLOCK,
-            batch_txns_max: config.batch_txns_max,
-            batch_bytes_max: txn_bytes_max,
-            synced: true,
-        };
-        let (now, state) = (clock(agenda.now, agenda), recovered.state);
-        tracing::info!("recovered {} with {:?}", state.zxid, recovered.hard_state);
-        let start = Start {
-            hard_state: recovered.hard_state,
-            mismatch: recovered.mismatch,
+            user: "",
             is_vouched_for: false,
-            seed: agenda.rng.random(),
             fresh_secret: Secret(agenda.rng.random()),
         };
-        let zab = Zab::new(config, &state, start, now);
-        let mut process = Process {
+        let new = Some(node::new_store(config, &mut agenda.rng));
+        let recovered = repair::recover(host.disk, host.layout, new, config.ensemble.as_ref())?;
+        let (zxid, hard_state) = (recovered.state.zxid, &recovered.hard_state);
+        tracing::info!("recovered {zxid} with {hard_state:?}");
+
+        let mut tasks = Tasks::new(machine.index, machine.run, agenda);
+        let now = tasks.now(agenda);
+        let roles = Roles::assemble(config, recovered, &host, &mut agenda.rng, || now)?;
+        tasks.wake(Task::Tick, agenda);
+        tasks.wake(Task::Background, agenda);
+        Ok(Process {
             server: machine.index,
             run: machine.run,
-            started_at: agenda.now,
-            due: Vec::new(),
-            sockets: BTreeMap::new(),
-            conns: BTreeMap::new(),
-            accepted: 0,
-            frame_bytes_max: config.frame_bytes_max,
-            processor: Processor::new(config.clone(), state, zab, schedule, "", now),
-            inputs: Inbox::default(),
+            tasks,
+            inboxes: Inboxes::default(),
+            shards: Shards::new(config.frame_bytes_max, agenda),
+            processor: roles.processor,
+            log: Log::new(roles.log),
+            background: Background::new(roles.background),
             terms: 0,
-            writer: LogWriter::new(recovered.store, recovered.end, settings),
-            to_log: Inbox::default(),
-            log_phase: LogPhase::Writing,
-            writes: BTreeMap::new(),
-            keeper,
-            to_keeper: Inbox::default(),
-            saving: Vec::new(),
-            job: None,
-            is_sealed: false,
-        };
-        process.wake(Task::Tick, agenda);
-        Ok(process)
+        })
     }
 
     pub fn zab(&self) -> &Zab {
@@ -167,13 +84,24 @@ impl Process {
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = SocketId> {
-        self.conns.keys().copied()
+        self.shards.sockets()
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.background.is_sealed()
+    }
+
+    pub fn hear(&mut self, socket: SocketId, packet: Packet, world: &mut Shared) {
+        self.shards.hear(socket, packet, &mut self.inboxes, world);
+        self.inboxes
+            .wake_readers(&mut self.tasks, &mut world.agenda);
     }
 
     /// As from a signal or an operator.
     pub fn tell(&mut self, input: Input, agenda: &mut Agenda) {
-        self.inputs.push(Sender::Processor, input);
-        self.wake(Task::Processor, agenda);
+        self.inboxes
+            .send(Sender::Processor, Message::Processor(input));
+        self.tasks.wake(Task::Processor, agenda);
     }
 
     /// Whether it leads with a reconfig proposed and not committed.
@@ -182,62 +110,43 @@ impl Process {
         zab.mode() == Some(Mode::Leader) && zab.ensemble().next.is_some()
     }
 
-    fn wake(&mut self, task: Task, agenda: &mut Agenda) {
-        if !self.due.contains(&task) {
-            let time = agenda.soon(us(5)..us(300));
-            self.schedule(task, time, agenda);
-        }
-    }
-
-    fn schedule(&mut self, task: Task, time: Duration, agenda: &mut Agenda) {
-        self.due.push(task);
-        let (server, run) = (self.server, self.run);
-        agenda.at(time, Event::Work { server, run, task });
-    }
-
     pub fn work(
         &mut self,
         task: Task,
         machine: &mut Machine,
         world: &mut Shared,
     ) -> Result<(), StoreError> {
-        self.due.retain(|&due| due != task);
-        let agenda = &mut world.agenda;
+        let (inboxes, tasks, agenda) = (&mut self.inboxes, &mut self.tasks, &mut world.agenda);
+        tasks.note_begun(task);
         match task {
             Task::Tick => {
-                self.schedule(Task::Tick, agenda.now + TICK / 2, agenda);
-                self.inputs.push(Sender::Processor, Input::Tick);
-                self.to_log.push(Sender::Log, ToLog::Tick);
-                let now = clock(self.started_at, agenda);
-                if self.keeper.next_job(now).is_some() {
-                    self.wake(Task::Keeper, agenda);
-                }
+                tasks.schedule(Task::Tick, agenda.now + TICK / 2, agenda);
+                inboxes.send(Sender::Processor, Message::Processor(Input::Tick));
+                self.log.tick(inboxes);
+                self.background.tick(tasks, agenda);
                 self.process(machine, world);
             }
+            Task::Shard(index) => {
+                for message in inboxes.take_for_shard(index, agenda) {
+                    self.shards.handle(message, machine, inboxes, tasks, world);
+                }
+            }
+            Task::Writable(conn) => self.shards.write(conn, inboxes, tasks, world),
             Task::Processor => self.process(machine, world),
+            Task::Log => self.log.work(machine, inboxes, tasks, agenda)?,
+            Task::Opened => {
+                self.log.finish_opening();
+                self.log.work(machine, inboxes, tasks, agenda)?;
+            }
             Task::Written(write) => {
-                machine.disk.complete(write)?;
-                let ticket = self.writes.remove(&write).expect("it is in flight");
-                self.writer.complete(ticket, Duration::ZERO);
-                self.log(machine, agenda)?;
+                self.log.finish_write(write, machine, inboxes)?;
+                self.log.work(machine, inboxes, tasks, agenda)?;
             }
-            Task::Log => self.log(machine, agenda)?,
-            Task::Keeper => self.keep(machine, agenda)?,
+            Task::Background => self.background.work(machine, inboxes, tasks, world)?,
         }
-        self.wake_readers(&mut world.agenda);
+        self.inboxes
+            .wake_readers(&mut self.tasks, &mut world.agenda);
         Ok(())
-    }
-
-    fn wake_readers(&mut self, agenda: &mut Agenda) {
-        for (task, is_idle) in [
-            (Task::Processor, self.inputs.is_empty()),
-            (Task::Log, self.to_log.is_empty()),
-            (Task::Keeper, self.to_keeper.is_empty()),
-        ] {
-            if !is_idle {
-                self.wake(task, agenda);
-            }
-        }
     }
 
     fn process(&mut self, machine: &mut Machine, world: &mut Shared) {
@@ -245,21 +154,11 @@ impl Process {
         let (mut logged, led) = (self.zab().journal().last, self.zab().leads());
         let had_open_reconfig = self.has_open_reconfig();
         let (before, was_repairing) = (self.rarities(), self.zab().is_repairing());
-        let (inputs, mut effects) = (self.inputs.take(agenda).into_iter(), Vec::new());
-        let now = clock(self.started_at, agenda);
-        if self
-            .processor
-            .step(now, inputs, |effect| effects.push(effect))
-        {
-            self.wake(Task::Processor, agenda);
-        }
-        // Connections are served in hash order, which differs from one process to the next.
-        effects.sort_by_key(|effect| match effect {
-            Effect::Socket(conn, _) | Effect::Dial(conn, ..) => Some(*conn),
-            _ => None,
-        });
+        let inputs = self.inboxes.take_for_processor(agenda).into_iter();
+        let (now, mut effects) = (self.tasks.now(agenda), Vec::new());
+        let mut is_busy = (self.processor).step(now, inputs, |effect| effects.push(effect));
         for effect in effects {
-            if let (Effect::Append(txns, _), false) = (&effect, is_away) {
+            if let (Effect::Zab(zab::Effect::Append(txns, _)), false) = (&effect, is_away) {
                 for (zxid, txn) in txn::framed(&txns.0) {
                     let follows = std::mem::replace(&mut logged, zxid);
                     world
@@ -268,6 +167,21 @@ impl Process {
                 }
             }
             self.carry_out(effect, machine, world);
+        }
+        let (inboxes, tasks) = (&mut self.inboxes, &mut self.tasks);
+        is_busy |= match self.shards.is_with_processor() {
+            true => self.processor.send_replies(&mut OwnShard {
+                shards: &mut self.shards,
+                machine,
+                inboxes,
+                tasks,
+                world,
+            }),
+            false => (self.processor)
+                .send_replies(&mut SendToShards(|it| inboxes.send(Sender::Processor, it))),
+        };
+        if is_busy {
+            self.tasks.wake(Task::Processor, &mut world.agenda);
         }
 
         // Nobody waits for the answers to an operator.
@@ -337,57 +251,25 @@ impl Process {
 
     fn carry_out(&mut self, effect: Effect, machine: &Machine, world: &mut Shared) {
         let rarity = match effect {
-            Effect::Rewrite(_) | Effect::SaveMembership { .. } => Some(1),
-            Effect::Keeper(Request::Save(_)) => Some(2),
-            Effect::Append(..) => Some(10),
+            Effect::Zab(zab::Effect::Rewrite(_) | zab::Effect::SaveMembership { .. }) => Some(1),
+            Effect::Zab(zab::Effect::Maintenance(Request::Save(_))) => Some(2),
+            Effect::Zab(zab::Effect::Append(..)) => Some(10),
             _ => None,
         };
         let odds = world.ambush(self.server);
-        let (agenda, from) = (&mut world.agenda, Sender::Processor);
+        let agenda = &mut world.agenda;
         if let (Some(odds), Some(rarity)) = (odds, rarity)
             && agenda.one_in(odds * rarity)
         {
             let how = agenda.pick(&[Stop::PowerCut, Stop::PowerCutInWrite, Stop::Kill]);
             machine.doom(how, us(20)..ms(10), agenda);
         }
-        match effect {
-            Effect::Socket(conn, outbound) => self.obey(conn, outbound, world),
-            Effect::Dial(conn, address, _) => match world.plan.resolve(&address) {
-                Some((server, port)) => {
-                    let host = Host::Server(self.server);
-                    let misroute = machine.misroute.filter(|&(from, _)| from == server);
-                    let server = misroute.map_or(server, |(_, to)| to);
-                    self.adopt(
-                        conn,
-                        world.network.dial(host, server, Some(port), agenda),
-                        true,
-                    );
-                }
-                None => self
-                    .inputs
-                    .push(Sender::Shard, Input::Link(conn, LinkEvent::Closed)),
-            },
-            // Addresses never change here.
-            Effect::Listen(_) => {}
-            Effect::Append(txns, _) => self.to_log.push(from, ToLog::Append(txns)),
-            Effect::MarkSnapshot => self.to_log.push(from, ToLog::MarkSnapshot),
-            Effect::Roll => self.to_log.push(from, ToLog::Roll),
-            Effect::Stop => self.to_log.push(from, ToLog::Stop),
-            Effect::Rewrite(rewrite) => self.to_log.push(from, ToLog::Rewrite(rewrite)),
-            Effect::Keeper(request) => self.to_keeper.push(from, ToKeeper::Request(request)),
-            Effect::SaveMembership {
-                membership,
-                committed,
-            } => self
-                .to_keeper
-                .push(from, ToKeeper::SaveMembership(membership, committed)),
+        match Message::from(effect) {
+            Message::Shard(_, message) if self.shards.is_with_processor() => {
+                let (inboxes, tasks) = (&mut self.inboxes, &mut self.tasks);
+                self.shards.handle(message, machine, inboxes, tasks, world);
+            }
+            message => self.inboxes.send(Sender::Processor, message),
         }
-    }
-}
-
-fn clock(started_at: Duration, agenda: &Agenda) -> Now {
-    Now {
-        elapsed: agenda.now - started_at,
-        wall_ms: 1_800_000_000_000 + agenda.now.as_millis() as i64,
     }
 }

@@ -1,0 +1,178 @@
+//! A pass: one turn each for the shard, the processor and the log that share an executor.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{self, Poll, Waker};
+
+use glommio::io::{PollState, PollableFd};
+use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::log::Log;
+use super::readiness::Readiness;
+use super::router::Router;
+use crate::id::ConnId;
+use crate::node::SendToShards;
+use crate::processor::{Input, Outgoing, Processor};
+use crate::runtime::error::{Context, ServeError};
+use crate::runtime::host::Busy;
+use crate::runtime::host::clock::Clock;
+use crate::runtime::net::shard::{Shard, ShardMessage};
+use crate::time::Now;
+use crate::transport::{Outbound, Sockets};
+
+pub struct Passes {
+    shard: Option<PolledShard>,
+    /// With the way to the admin thread.
+    processor: Option<(Processor, UnboundedSender<Outgoing>)>,
+    log: Option<Log>,
+    router: Rc<Router>,
+    clock: Clock,
+    busy: Arc<Busy>,
+    /// Empty between passes, and kept for its memory.
+    inputs: Vec<Input>,
+    always_ready: PollableFd<OwnedFd>,
+    always_ready_state: PollState,
+}
+
+impl Passes {
+    pub fn new(
+        shard: Option<Shard>,
+        processor: Option<(Processor, UnboundedSender<Outgoing>)>,
+        log: Option<Log>,
+        router: Rc<Router>,
+        clock: Clock,
+        busy: Arc<Busy>,
+    ) -> Result<Passes, ServeError> {
+        let always_ready = eventfd(0, EventfdFlags::CLOEXEC).context("make an eventfd")?;
+        Ok(Passes {
+            shard: shard.map(PolledShard::new).transpose()?,
+            processor,
+            log,
+            router,
+            clock,
+            busy,
+            inputs: Vec::new(),
+            always_ready: PollableFd::new(always_ready).context("poll an eventfd")?,
+            always_ready_state: PollState::default(),
+        })
+    }
+
+    /// Runs a pass, and has the task woken when the next is due.
+    ///
+    /// Sockets are read just before a batch is cut, and the batch goes to the device before the
+    /// replies go to the sockets, so that the device works while they are sent.
+    pub fn run_one(&mut self, ticked: bool, cx: &mut task::Context<'_>) -> Result<(), ServeError> {
+        let router = &*self.router;
+        // What this pass sends to its own roles need not wake it.
+        router.pass_waker().clear();
+        let now = self.clock.now();
+        if let Some(polled) = &mut self.shard {
+            polled.handle_messages(router, now)?;
+            polled.shard.serve_ready(router, now)?;
+            if ticked {
+                polled.shard.tick(now)?;
+            }
+        }
+        if let Some(log) = &mut self.log {
+            log.collect(router)?;
+            if ticked {
+                log.tick(router);
+            }
+        }
+        let mut more = false;
+        if let Some((processor, admin)) = &mut self.processor {
+            router.processor_inbox().take_into(&mut self.inputs);
+            let inputs = self.inputs.drain(..).chain(ticked.then_some(Input::Tick));
+            more = processor.step(now, inputs, |effect| router.send(effect.into()));
+            // The admin thread lasts as long as the process.
+            processor.take_outgoing().for_each(|it| _ = admin.send(it));
+        }
+        if let Some(log) = &mut self.log {
+            log.submit(router, cx)?;
+        }
+        if let Some((processor, _)) = &mut self.processor {
+            more |= match &mut self.shard {
+                Some(polled) => {
+                    // Other members get their packets first, since commits wait for those.
+                    polled.handle_messages(router, now)?;
+                    let shard = &mut polled.shard;
+                    processor.send_replies(&mut OwnShard { shard, router, now })
+                }
+                None => processor.send_replies(&mut SendToShards(|it| router.send(it))),
+            };
+        }
+        if let Some(polled) = &mut self.shard {
+            polled.handle_messages(router, now)?;
+            polled.await_readiness(cx.waker())?;
+        }
+        more |= router.flush();
+        more |= !router.shard_inbox().is_empty() || !router.processor_inbox().is_empty();
+        router.pass_waker().register(cx.waker());
+        self.busy.add(self.clock.elapsed() - now.elapsed);
+        // glommio submits IO only when no task is runnable. So the way to come straight back, but
+        // by way of the reactor, is to wait for something that is always ready.
+        let state = &mut self.always_ready_state;
+        while more && let Poll::Ready(result) = self.always_ready.poll_writable(cx, state) {
+            result.context("poll an eventfd")?;
+        }
+        Ok(())
+    }
+}
+
+/// The clients' sockets, for a processor that shares its executor with a shard.
+struct OwnShard<'a> {
+    shard: &'a mut Shard,
+    router: &'a Router,
+    now: Now,
+}
+
+impl Sockets for OwnShard<'_> {
+    #[inline]
+    fn write_now(&mut self, conn: ConnId, bytes: &[u8], credit: usize) -> Option<usize> {
+        (self.shard).write_now(conn, bytes, credit, self.router, self.now)
+    }
+
+    fn send(&mut self, conn: ConnId, outbound: Outbound) {
+        SendToShards(|it| self.router.send(it)).send(conn, outbound);
+    }
+}
+
+/// A shard whose epoll set glommio watches.
+struct PolledShard {
+    shard: Shard,
+    epoll: PollableFd<OwnedFd>,
+    readiness: Readiness,
+    /// Empty between passes, and kept for its memory.
+    messages: Vec<ShardMessage>,
+}
+
+impl PolledShard {
+    fn new(shard: Shard) -> Result<PolledShard, ServeError> {
+        let epoll = shard
+            .as_fd()
+            .try_clone_to_owned()
+            .context("copy an epoll set")?;
+        Ok(PolledShard {
+            epoll: PollableFd::new(epoll).context("poll an epoll set")?,
+            shard,
+            readiness: Readiness::default(),
+            messages: Vec::new(),
+        })
+    }
+
+    fn handle_messages(&mut self, router: &Router, now: Now) -> Result<(), ServeError> {
+        router.shard_inbox().take_into(&mut self.messages);
+        for message in self.messages.drain(..) {
+            self.shard.handle(message, router, now)?;
+        }
+        Ok(())
+    }
+
+    fn await_readiness(&mut self, task: &Waker) -> Result<(), ServeError> {
+        self.readiness
+            .watch(&self.epoll, task)
+            .context("poll an epoll set")
+    }
+}

@@ -1,0 +1,287 @@
+//! Where sockets come from: the ports that are listened on, and dials to other members.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::dialer::{Dialer, Outcome};
+use super::listener::{Listener, PortKind};
+use super::security::Credentials;
+use super::tls_handshaker::TlsHandshakers;
+use super::vetting::{Opened, Vetting};
+use crate::config::{Address, Config, Member};
+use crate::id::ConnId;
+use crate::time::{Now, Throttle, warn_throttled};
+use crate::tls::Stream;
+
+/// Connections accepted on one port in one pass.
+const ACCEPTS_MAX: usize = 128;
+/// Links that others have dialed. They draw on the descriptors that clients cannot have.
+const MEMBER_LINKS_MAX: usize = 64;
+/// A listener's epoll key is its place in the list. Connections' keys are all higher than this.
+pub const DIALER_KEY: u64 = 255;
+
+/// A socket that is ready for a shard.
+pub struct Accepted {
+    pub opened: Opened,
+    /// Of its certificate.
+    pub subject: Option<String>,
+    pub arrival: Arrival,
+}
+
+impl Accepted {
+    pub fn new(opened: impl Into<Opened>, arrival: Arrival) -> Box<Accepted> {
+        let opened = opened.into();
+        Box::new(Accepted {
+            subject: opened.stream.subject(),
+            opened,
+            arrival,
+        })
+    }
+}
+
+pub struct Arrival {
+    pub peer: SocketAddr,
+    pub kind: PortKind,
+    pub permit: Permit,
+}
+
+pub enum Ready {
+    Accepted(Box<Accepted>),
+    /// `None` if the dial failed.
+    Dialed(ConnId, Option<Opened>),
+}
+
+/// One descriptor from a pool. It goes back when its socket closes.
+pub struct Permit(Arc<AtomicUsize>);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+pub struct Acceptor {
+    config: Config,
+    ports: Vec<Watched>,
+    dialer: Dialer,
+    handshakers: Option<TlsHandshakers>,
+    client_permits: Arc<AtomicUsize>,
+    member_permits: Arc<AtomicUsize>,
+    warnings: Throttle,
+}
+
+struct Watched {
+    listener: Listener,
+    is_polled: bool,
+    /// Dropping it calls off a bind that is still being tried.
+    binding: Option<Arc<()>>,
+}
+
+impl Acceptor {
+    pub fn new(
+        config: &Config,
+        listeners: Vec<Listener>,
+        credentials: Credentials,
+        client_descriptors: usize,
+    ) -> io::Result<Acceptor> {
+        let dialer = Dialer::new(Vetting::new(config, credentials.members))?;
+        let start = |certificates| TlsHandshakers::start(config, &certificates, &dialer.reporter);
+        Ok(Acceptor {
+            config: config.clone(),
+            ports: listeners
+                .into_iter()
+                .map(|listener| Watched {
+                    listener,
+                    is_polled: false,
+                    binding: None,
+                })
+                .collect(),
+            handshakers: credentials.clients.map(start).transpose()?,
+            dialer,
+            client_permits: Arc::new(client_descriptors.into()),
+            member_permits: Arc::new(MEMBER_LINKS_MAX.into()),
+            warnings: Throttle::default(),
+        })
+    }
+
+    pub fn start(&mut self, epoll: &OwnedFd) -> io::Result<()> {
+        epoll::add(
+            epoll,
+            &self.dialer.outcomes,
+            EventData::new_u64(DIALER_KEY),
+            EventFlags::IN,
+        )?;
+        self.tend(epoll)
+    }
+
+    /// Polls every port that is bound, and binds those that are not.
+    pub fn tend(&mut self, epoll: &OwnedFd) -> io::Result<()> {
+        for (
+            key,
+            Watched {
+                listener,
+                is_polled,
+                binding,
+            },
+        ) in (0..).zip(&mut self.ports)
+        {
+            match &listener.socket {
+                Some(socket) if !*is_polled => {
+                    epoll::add(epoll, socket, EventData::new_u64(key), EventFlags::IN)?;
+                    *is_polled = true;
+                }
+                None if binding.is_none() => {
+                    let wanted = Arc::downgrade(binding.insert(Arc::default()));
+                    self.dialer.bind(
+                        listener.kind,
+                        listener.address.clone(),
+                        self.config.listen_backlog,
+                        wanted,
+                    )?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves to the addresses in this member's new server line.
+    pub fn listen_as(&mut self, line: &Member, epoll: &OwnedFd) -> io::Result<()> {
+        let on_all_ips = self
+            .config
+            .ensemble
+            .as_ref()
+            .is_some_and(|ensemble| ensemble.listen_on_all_ips);
+        for (kind, address) in PortKind::ALL
+            .into_iter()
+            .filter_map(|kind| Some((kind, kind.address(line, on_all_ips)?)))
+        {
+            let moved = Watched {
+                listener: Listener {
+                    kind,
+                    address,
+                    socket: None,
+                },
+                is_polled: false,
+                binding: None,
+            };
+            match self
+                .ports
+                .iter_mut()
+                .find(|port| port.listener.kind == kind)
+            {
+                Some(port) if port.listener.address == moved.listener.address => {}
+                Some(port) => *port = moved,
+                None => self.ports.push(moved),
+            }
+        }
+        self.tend(epoll)
+    }
+
+    pub fn dial(&self, conn: ConnId, address: Address, opening: Box<[u8]>) -> io::Result<()> {
+        self.dialer.dial(conn, address, opening)
+    }
+
+    /// What the threads have finished.
+    pub fn collect(&mut self, epoll: &OwnedFd) -> io::Result<Vec<Ready>> {
+        let mut ready = Vec::new();
+        for outcome in self.dialer.outcomes.take_all() {
+            match outcome {
+                Outcome::Dialed(conn, link) => ready.push(Ready::Dialed(conn, link)),
+                Outcome::Accepted(accepted) => ready.push(Ready::Accepted(accepted)),
+                Outcome::Bound(kind, address, socket) => {
+                    let mut listeners = self.ports.iter_mut().map(|port| &mut port.listener);
+                    if let Some(listener) = listeners
+                        .find(|listener| (listener.kind, &listener.address) == (kind, &address))
+                    {
+                        tracing::info!("listening on {address}");
+                        listener.socket.get_or_insert(socket);
+                    }
+                }
+            }
+        }
+        self.tend(epoll).map(|()| ready)
+    }
+
+    /// Sockets that need a handshake first come later, from [`Acceptor::collect`].
+    pub fn accept(&mut self, key: u64, epoll: &OwnedFd, now: Now) -> io::Result<Vec<Ready>> {
+        let mut ready = Vec::new();
+        for (socket, arrival) in self.take_arrivals(key, epoll, now)? {
+            let (kind, is_unified) = (arrival.kind, self.config.security.client_unification);
+            match (kind, &mut self.handshakers) {
+                (PortKind::SecureClients, handshakers) => {
+                    let handshakers = handshakers.as_mut().expect("the port needs a key store");
+                    handshakers.begin(socket, arrival);
+                }
+                (PortKind::Clients, Some(handshakers)) if is_unified => {
+                    handshakers.begin(socket, arrival)
+                }
+                (PortKind::Members(port), _) if self.dialer.vetting.is_needed() => {
+                    if let Err(error) = self.dialer.vet(socket, port, arrival) {
+                        warn_throttled!(self.warnings, now, "cannot start a thread: {error}");
+                    }
+                }
+                _ => ready.push(Ready::Accepted(Accepted::new(
+                    Stream::from(socket),
+                    arrival,
+                ))),
+            }
+        }
+        Ok(ready)
+    }
+
+    fn take_arrivals(
+        &mut self,
+        key: u64,
+        epoll: &OwnedFd,
+        now: Now,
+    ) -> io::Result<Vec<(TcpStream, Arrival)>> {
+        let Watched {
+            listener: Listener { kind, socket, .. },
+            is_polled,
+            ..
+        } = &mut self.ports[key as usize];
+        let (permits, remedy) = match kind {
+            PortKind::Clients | PortKind::SecureClients => (
+                &self.client_permits,
+                "no file descriptor is left for clients; raise `ulimit -n`",
+            ),
+            PortKind::Members(_) => (
+                &self.member_permits,
+                "too many links are open on the member ports; only members may connect there",
+            ),
+        };
+        let mut accepted = Vec::new();
+        for socket in socket.iter().cycle().take(ACCEPTS_MAX) {
+            match socket.accept() {
+                Ok((stream, peer))
+                    if permits
+                        .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| {
+                            free.checked_sub(1)
+                        })
+                        .is_ok() =>
+                {
+                    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+                    let (kind, permit) = (*kind, Permit(Arc::clone(permits)));
+                    accepted.push((stream, Arrival { peer, kind, permit }));
+                }
+                Ok((_, peer)) => warn_throttled!(self.warnings, now, "refusing {peer}: {remedy}"),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    // The listener stays ready, so to try again before the next tick would spin.
+                    warn_throttled!(self.warnings, now, "cannot accept a connection: {error}");
+                    epoll::delete(epoll, socket)?;
+                    *is_polled = false;
+                    break;
+                }
+            }
+        }
+        Ok(accepted)
+    }
+}

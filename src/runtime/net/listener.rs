@@ -1,0 +1,132 @@
+//! The listening sockets. They are bound here because glommio would set `SO_REUSEPORT`, which
+//! lets a second server bind the same port.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+
+use socket2::{Domain, Socket, Type};
+
+use crate::config::{Address, ClientAddress, Config, Member};
+use crate::runtime::ServeError;
+use crate::runtime::host::clock::retry_while;
+use crate::transport::Port;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortKind {
+    Clients,
+    SecureClients,
+    Members(Port),
+}
+
+impl PortKind {
+    pub const ALL: [PortKind; 4] = [
+        PortKind::Clients,
+        PortKind::SecureClients,
+        PortKind::Members(Port::Election),
+        PortKind::Members(Port::Quorum),
+    ];
+
+    pub fn is_for_clients(self) -> bool {
+        !matches!(self, PortKind::Members(_))
+    }
+
+    /// Where a member with this server line listens, if the line says.
+    pub fn address(self, line: &Member, on_all_ips: bool) -> Option<ClientAddress> {
+        let Address { host, port } = match self {
+            PortKind::Clients => return line.client.clone(),
+            PortKind::SecureClients => return None,
+            PortKind::Members(Port::Election) => line.election.clone(),
+            PortKind::Members(Port::Quorum) => line.quorum.clone(),
+        };
+        Some(ClientAddress {
+            host: (!on_all_ips).then_some(host),
+            port,
+        })
+    }
+}
+
+/// One of the server's ports. `socket` is absent until it could be bound.
+pub struct Listener {
+    pub kind: PortKind,
+    pub address: ClientAddress,
+    pub socket: Option<TcpListener>,
+}
+
+/// A member's own name may not resolve yet, as in a pod that has just started. Only that is
+/// left to be tried again.
+pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
+    let address = |kind: PortKind| match (kind, &config.ensemble) {
+        (PortKind::Clients, _) => config.client_address.clone(),
+        (PortKind::SecureClients, _) => config.security.secure_address.clone(),
+        (_, Some(ensemble)) => kind.address(
+            ensemble.membership.members.get(&ensemble.my_id)?,
+            ensemble.listen_on_all_ips,
+        ),
+        (_, None) => None,
+    };
+    let bind =
+        |(kind, address): (PortKind, ClientAddress)| match retry_while(ErrorKind::AddrInUse, || {
+            bind(&address, config.listen_backlog)
+        }) {
+            Err(source)
+                if kind.is_for_clients()
+                    || matches!(
+                        source.kind(),
+                        ErrorKind::AddrInUse | ErrorKind::PermissionDenied
+                    ) =>
+            {
+                let keys = match kind {
+                    PortKind::Clients => "clientPort and clientPortAddress",
+                    PortKind::SecureClients => "secureClientPort and secureClientPortAddress",
+                    PortKind::Members(_) => "this member's server line",
+                };
+                Err(ServeError::Listen {
+                    address: address.to_string(),
+                    source,
+                    keys,
+                })
+            }
+            socket => Ok(Listener {
+                kind,
+                address,
+                socket: socket.ok(),
+            }),
+        };
+    PortKind::ALL
+        .into_iter()
+        .filter_map(|kind| Some((kind, address(kind)?)))
+        .map(bind)
+        .collect()
+}
+
+pub fn bind(address: &ClientAddress, backlog: Option<u32>) -> io::Result<TcpListener> {
+    let at = resolve(address)?;
+    let socket = Socket::new(Domain::for_address(at), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    if at.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&at.into())?;
+    // The kernel cuts this down to its own limit.
+    socket.listen(
+        backlog
+            .and_then(|backlog| backlog.try_into().ok())
+            .unwrap_or(i32::MAX),
+    )?;
+    Ok(socket.into())
+}
+
+/// Chooses as Java does: IPv4 for a name that has both, and both for every interface.
+fn resolve(ClientAddress { host, port }: &ClientAddress) -> io::Result<SocketAddr> {
+    match host {
+        Some(host) => (host.as_str(), *port)
+            .to_socket_addrs()?
+            .min_by_key(SocketAddr::is_ipv6)
+            .ok_or(ErrorKind::NotFound.into()),
+        None if Socket::new(Domain::IPV6, Type::STREAM, None).is_ok() => {
+            Ok((Ipv6Addr::UNSPECIFIED, *port).into())
+        }
+        None => Ok((Ipv4Addr::UNSPECIFIED, *port).into()),
+    }
+}

@@ -1,0 +1,9 @@
+//! Sockets: listening, dialing, handshakes, and the network shards that read and write them.
+
+pub mod acceptor;
+mod dialer;
+pub mod listener;
+pub mod security;
+pub mod shard;
+mod tls_handshaker;
+mod vetting;
