@@ -10,6 +10,11 @@ pub struct Epoch(pub u32);
 impl Epoch {
     /// Java's zxids are signed.
     pub const MAX: Epoch = Epoch(i32::MAX as u32);
+
+    /// It saturates, since an epoch may come from a file.
+    pub fn next(self) -> Epoch {
+        Epoch(self.0.saturating_add(1))
+    }
 }
 
 /// A txn's place in history: its epoch, then a counter.

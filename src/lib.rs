@@ -24,6 +24,7 @@ mod node;
 mod pages;
 mod path;
 mod processor;
+mod quorum;
 mod runtime;
 mod sasl;
 mod sequencer;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// Top-level modules, lowest first. A module may use its own layer and those below.
 const LAYERS: [&[&str]; 10] = [
     &[
-        "id", "index", "limits", "mode", "pages", "path", "text", "time",
+        "id", "index", "limits", "mode", "pages", "path", "quorum", "text", "time",
     ],
     &[
         "config",
@@ -29,6 +29,10 @@ const LAYERS: [&[&str]; 10] = [
 ];
 const LOGIC_LAYER_MAX: usize = 7;
 
+/// Each may use those before it.
+const STORE_MODULES: &str = "change position origin disk layout error preamble reserve \
+    manifest log snapshot replaced recovery maintenance offline";
+
 /// Names that give access to files, sockets, threads, clocks or ambient randomness. Addresses,
 /// durations, generators that are handed in and per-process hash seeds are allowed.
 const AMBIENT: &str = "fs File OpenOptions read_dir canonicalize try_exists is_file is_dir \
@@ -42,6 +46,24 @@ fn imports_point_down() {
         let is_above = |module: &&str| layer_of(module).is_some_and(|it| it > source.layer);
         let roots = source.paths.iter().filter_map(|path| source.root_of(path));
         roots.filter(is_above).map(String::from).collect()
+    });
+}
+
+#[test]
+fn the_modules_of_the_store_import_each_other_in_no_circle() {
+    let rank = |name: &str| STORE_MODULES.split_whitespace().position(|it| it == name);
+    check(|source| match &source.module[..] {
+        [store, own, ..] if store == "store" => {
+            let own = rank(own).unwrap_or_else(|| panic!("add {own} to STORE_MODULES"));
+            let targets = source.paths.iter().map(|path| source.absolute(path));
+            let names = targets
+                .filter(|it| it.starts_with(&["store"]))
+                .filter_map(|it| it.get(1).copied());
+            // The store's root exports the types of its first modules, which must not go through it.
+            let is_later = |name: &&str| rank(name).or(rank("manifest")).is_some_and(|it| it > own);
+            names.filter(is_later).map(String::from).collect()
+        }
+        _ => Vec::new(),
     });
 }
 
@@ -122,12 +144,21 @@ impl Source {
         }
     }
 
-    /// The top-level module that a path reaches through the crate's root.
-    fn root_of<'a>(&self, path: &'a [String]) -> Option<&'a str> {
+    /// A path from the crate's root. It is empty unless it begins with `crate` or `super`.
+    fn absolute<'a>(&'a self, path: &'a [String]) -> Vec<&'a str> {
         let supers = path.iter().take_while(|part| *part == "super").count();
-        let at = if path[0] == "crate" { 1 } else { supers };
-        let from_root = path[0] == "crate" || supers >= self.module.len();
-        path.get(at).filter(|_| from_root).map(String::as_str)
+        let (kept, skipped) = match supers {
+            0 if path[0] == "crate" => (0, 1),
+            0 => return Vec::new(),
+            _ => (self.module.len().saturating_sub(supers), supers),
+        };
+        let parts = self.module[..kept].iter().chain(&path[skipped..]);
+        parts.map(String::as_str).collect()
+    }
+
+    /// The top-level module that a path reaches.
+    fn root_of<'a>(&'a self, path: &'a [String]) -> Option<&'a str> {
+        self.absolute(path).first().copied()
     }
 
     fn mentions(&self, names: &str) -> Vec<String> {

@@ -11,7 +11,7 @@ fn line<'a>(view: &View<'a>, id: ServerId) -> Option<&'a Member> {
     view.facts
         .status
         .sequencer
-        .position
+        .member
         .membership
         .members
         .get(&id)
@@ -22,7 +22,7 @@ fn client_address(view: &View<'_>, id: ServerId) -> Option<String> {
         .config
         .client_address
         .as_ref()
-        .filter(|_| id == view.status().sequencer.position.id);
+        .filter(|_| id == view.status().sequencer.member.id);
     let ClientAddress { host, port } = line(view, id)?.client.as_ref().or(keyed)?.clone();
     let host = host.unwrap_or_else(|| "0.0.0.0".into());
     Some(Address { host, port }.to_string())
@@ -32,7 +32,7 @@ pub fn leader(view: &View<'_>) -> Value {
     if view.config.ensemble.is_none() {
         return json!({ "error": "server is not initialized" });
     }
-    let leader = view.status().sequencer.position.leader;
+    let leader = view.status().sequencer.member.leader;
     json!({
         "is_leader": view.status().sequencer.mode == Some(Mode::Leader),
         "leader_id": leader.map_or(-1, |id| id.0),
@@ -41,7 +41,7 @@ pub fn leader(view: &View<'_>) -> Value {
 }
 
 pub fn observers(view: &View<'_>) -> Value {
-    let learners = view.status().sequencer.position.learners.iter();
+    let learners = view.status().sequencer.member.learners.iter();
     let observers = learners.filter(|it| it.is_observer && it.is_serving).map(|it| {
         json!({ "sid": it.id.0, "queued_packets_size": it.queued_bytes, "last_zxid": it.zxid.0 })
     });
@@ -50,7 +50,7 @@ pub fn observers(view: &View<'_>) -> Value {
 }
 
 pub fn voting_view(view: &View<'_>) -> Value {
-    let members = view.status().sequencer.position.membership.members.iter();
+    let members = view.status().sequencer.member.membership.members.iter();
     let voters = members.filter(|(_, line)| view.config.ensemble.is_some() && !line.observer);
     let voters = voters.map(|(&id, line)| {
         let fields = json!({
@@ -68,19 +68,19 @@ pub fn zabstate(view: &View<'_>) -> Value {
     if view.config.ensemble.is_none() {
         return json!({ "voting": false, "zabstate": "" });
     }
-    let (status, position) = (view.status(), &view.status().sequencer.position);
-    let own = line(view, position.id);
+    let (status, member) = (view.status(), &view.status().sequencer.member);
+    let own = line(view, member.id);
     json!({
-        "myid": position.id.0,
+        "myid": member.id.0,
         "is_leader": status.sequencer.mode == Some(Mode::Leader),
         "quorum_address": own.map(|line| addresses(&line.quorum)),
         "election_address": own.map(|line| addresses(&line.election)),
-        "client_address": client_address(view, position.id),
-        "voting": position.membership.is_voter(position.id),
+        "client_address": client_address(view, member.id),
+        "voting": member.membership.is_voter(member.id),
         "last_zxid": status.zxid.to_string(),
         "zab_epoch": status.zxid.epoch().0,
         "zab_counter": status.zxid.counter(),
-        "zabstate": position.phase.name(),
+        "zabstate": member.phase.name(),
     })
 }
 

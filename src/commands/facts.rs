@@ -10,7 +10,7 @@ use crate::metrics::{Activity, Counts, Metrics};
 use crate::mode::Mode;
 use crate::state::{FrozenState, State};
 use crate::time::Now;
-use crate::zab::Position;
+use crate::zab::MemberStatus;
 
 /// Ties facts to the query that asked for them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -89,7 +89,7 @@ pub struct SequencerStatus {
     pub is_repairing: bool,
     pub is_disk_full: bool,
     pub has_diverged: bool,
-    pub position: Position,
+    pub member: MemberStatus,
     pub undurable_bytes: usize,
     pub unapplied_bytes: usize,
 }

@@ -161,7 +161,7 @@ fn lifetimes(view: &View<'_>, all: &mut Samples) {
 
 #[rustfmt::skip]
 fn replication(view: &View<'_>, all: &mut Samples) {
-    let (status, counts, syncs) = (view.status(), &view.status().counts, &view.status().sequencer.position.syncs);
+    let (status, counts, syncs) = (view.status(), &view.status().counts, &view.status().sequencer.member.syncs);
     all.gauge("ready", f64::from(status.sequencer.hindrance.is_none()), "1 while writes can commit");
     // A whole zxid can have more digits than a sample holds.
     all.gauge("zxid_epoch", status.zxid.epoch().0.into(), "The high half of the last zxid applied");
@@ -178,21 +178,21 @@ fn replication(view: &View<'_>, all: &mut Samples) {
     all.counter("holds_dropped", status.clients.holds_dropped, "Connections closed while they waited for a leader");
     all.counter("writes_resent", counts.writes_resent, "Writes sent again since a new history lacked them");
     if view.config.ensemble.is_some() {
-        all.gauge("quorum_size", status.sequencer.position.membership.voters().count() as f64, "Voters");
+        all.gauge("quorum_size", status.sequencer.member.membership.voters().count() as f64, "Voters");
     }
 }
 
 #[rustfmt::skip]
 fn leadership(view: &View<'_>, all: &mut Samples) {
-    let (status, position) = (view.status(), &view.status().sequencer.position);
-    let serving = || position.learners.iter().filter(|it| it.is_serving);
+    let (status, member) = (view.status(), &view.status().sequencer.member);
+    let serving = || member.learners.iter().filter(|it| it.is_serving);
     let followers = || serving().filter(|it| !it.is_observer);
-    let voteless = followers().filter(|it| !position.membership.is_voter(it.id));
-    all.gauge("learners", position.learners.len() as f64, "Connected followers and observers");
+    let voteless = followers().filter(|it| !member.membership.is_voter(it.id));
+    all.gauge("learners", member.learners.len() as f64, "Connected followers and observers");
     all.gauge("synced_followers", followers().count() as f64, "Followers that serve");
     all.gauge("synced_non_voting_followers", voteless.count() as f64, "Those of them that have no vote");
     all.gauge("synced_observers", serving().filter(|it| it.is_observer).count() as f64, "Observers that serve");
-    all.gauge("pending_syncs", position.pending_syncs as f64, "Syncs that await a quorum");
+    all.gauge("pending_syncs", member.pending_syncs as f64, "Syncs that await a quorum");
     all.gauge("leader_uptime", status.sequencer.time_in_mode.as_millis() as f64, "Time as leader, in ms");
     let [last, min, max] = status.counts.traffic.proposal_bytes.sizes();
     all.gauge("last_proposal_size", last as f64, "Bytes in the last txn");
@@ -245,14 +245,14 @@ pub fn mntr_json(view: &View<'_>) -> Value {
 }
 
 fn flat(view: &View<'_>) -> Vec<(String, Value)> {
-    let (status, position) = (view.status(), &view.status().sequencer.position);
-    let state = status.sequencer.mode.map_or(position.role, Mode::name);
+    let (status, member) = (view.status(), &view.status().sequencer.member);
+    let state = status.sequencer.mode.map_or(member.role, Mode::name);
     let mut all = vec![
         ("version".into(), VERSION.into()),
         ("server_state".into(), state.into()),
     ];
     if view.config.ensemble.is_some() {
-        let text = format!("{} - {}", position.role, position.phase.name());
+        let text = format!("{} - {}", member.role, member.phase.name());
         all.push(("peer_state".into(), text.into()));
     }
     all.extend(samples(view).into_iter().map(

@@ -195,7 +195,7 @@ pub fn conf(view: &View<'_>, out: &mut String) -> fmt::Result {
     let Some(ensemble) = &config.ensemble else {
         return Ok(());
     };
-    let membership = &view.status().sequencer.position.membership;
+    let membership = &view.status().sequencer.member.membership;
     let ticks = |limit: std::time::Duration| limit.as_millis() / config.tick.as_millis();
     writeln!(out, "initLimit={}", ticks(ensemble.init_limit))?;
     writeln!(out, "syncLimit={}", ticks(ensemble.sync_limit))?;

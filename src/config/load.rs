@@ -159,7 +159,7 @@ impl Loader<'_> {
     ) -> Result<(), ConfigError> {
         let identity =
             members::identify(self.settings, &config.data_dir, files, &mut self.warnings)?;
-        if let Some((id, membership)) = identity.seat {
+        if let Some((id, membership)) = identity.member {
             let mut ensemble = Ensemble::new(id, membership, config.tick);
             ensemble.configure(path, self.settings, config.tick, files, &mut self.warnings)?;
             config.ensemble = Some(ensemble);

@@ -19,7 +19,7 @@ pub struct Identity {
     pub my_id: Option<u64>,
     pub client_address: Option<ClientAddress>,
     /// This server's place in an ensemble; `None` when it is standalone.
-    pub seat: Option<(ServerId, Membership)>,
+    pub member: Option<(ServerId, Membership)>,
 }
 
 pub fn identify(
@@ -89,7 +89,7 @@ pub fn identify(
     Ok(Identity {
         my_id,
         client_address,
-        seat: id.filter(|_| is_ensemble).map(|id| (id, membership)),
+        member: id.filter(|_| is_ensemble).map(|id| (id, membership)),
     })
 }
 

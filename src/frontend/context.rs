@@ -81,7 +81,7 @@ impl<'a> Context<'a> {
     /// The last txn that is known to be in flight. With no leader, none will apply.
     pub fn last_in_flight(&self) -> Zxid {
         match self.has_leader() {
-            true => self.sequencer.zab().journal().last,
+            true => self.sequencer.zab().txns().last(),
             false => Zxid::ZERO,
         }
     }

@@ -1,12 +1,12 @@
 //! What a server must remember beside its txns, in order to vote safely. The manifest holds it.
 
+mod last_run;
 mod lineage;
 mod passwords;
-mod seat;
 
+pub use self::last_run::LastRun;
 pub use self::lineage::Lineage;
 pub use self::passwords::{Passwords, Secret};
-pub use self::seat::Seat;
 use crate::id::{Epoch, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
@@ -28,7 +28,7 @@ pub struct HardState {
     pub overruled_before: Epoch,
     pub passwords: Passwords,
     /// Absent until a server has run on this store.
-    pub seat: Option<Seat>,
+    pub last_run: Option<LastRun>,
 }
 
 /// Why a member's files may not be the history that it has acknowledged.
@@ -98,12 +98,12 @@ impl HardState {
 
     /// For a member that is to take whatever history its leader has. Only its promise stays.
     pub fn given_up(&self) -> HardState {
-        let accepted_epoch = match (self.doubt, &self.seat) {
+        let accepted_epoch = match (self.doubt, &self.last_run) {
             // The epoch that a restore moves to is no promise.
             (Some(Doubt::Restored { .. }), _) => Epoch(0),
             (
                 _,
-                Some(Seat::Standalone {
+                Some(LastRun::Standalone {
                     was_member: false, ..
                 }),
             ) => Epoch(0),
@@ -122,8 +122,10 @@ impl HardState {
         Doubt::encode(self.doubt, out);
         out.bool(self.is_trusted).u32(self.repairs);
         self.passwords.encode(out.u32(self.overruled_before.0));
-        out.bool(self.seat.is_some());
-        self.seat.iter().for_each(|seat| seat.encode(out));
+        out.bool(self.last_run.is_some());
+        self.last_run
+            .iter()
+            .for_each(|last_run| last_run.encode(out));
     }
 
     pub fn decode(input: &mut Reader<'_>) -> Decoded<HardState> {
@@ -136,7 +138,7 @@ impl HardState {
             repairs: input.u32()?,
             overruled_before: Epoch(input.u32()?),
             passwords: Passwords::decode(input)?,
-            seat: input.bool()?.then(|| Seat::decode(input)).transpose()?,
+            last_run: input.bool()?.then(|| LastRun::decode(input)).transpose()?,
         })
     }
 }

@@ -39,7 +39,7 @@ pub async fn run(
     match facts.refusal {
         Some(why) => failure(StatusCode::CONFLICT, name, &why),
         None => {
-            let leader = facts.status.sequencer.position.leader.map(|id| id.0);
+            let leader = facts.status.sequencer.member.leader.map(|id| id.0);
             success(
                 name,
                 json!({ "leader_id": leader, "last_zxid": facts.status.zxid.0 }),

@@ -6,7 +6,7 @@ use rand::{Rng, RngExt, SeedableRng};
 use super::background::BackgroundRole;
 use super::log::LogRole;
 use crate::config::Config;
-use crate::hard_state::{Doubt, Seat, Secret};
+use crate::hard_state::{Doubt, LastRun, Secret};
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
 use crate::processor::Processor;
@@ -159,7 +159,7 @@ pub fn divergence(config: &Config, recovered: &Recovered) -> Option<Zxid> {
         return Some(mismatch.zxid);
     }
     // A crash may have come before the doubt was saved.
-    let was_member = matches!(hard_state.seat, Some(Seat::Member { .. }));
+    let was_member = matches!(hard_state.last_run, Some(LastRun::Member { .. }));
     let mismatch = recovered
         .mismatch
         .filter(|it| was_member && config.txn_digests && hard_state.counts(it));

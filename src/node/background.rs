@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::message::{Message, ToBackground, ToLog};
 use crate::config::Membership;
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::store::maintenance::{Job, Maintenance, Report};
 use crate::store::{Disk, DiskError, StoreChange, StoreError};
 use crate::time::Now;
@@ -114,19 +114,31 @@ impl BackgroundRole {
     /// Sends the other roles what the steps so far have brought about.
     pub fn flush(&mut self, send: &mut impl FnMut(Message)) {
         for _ in 0..std::mem::take(&mut self.memberships_saved) {
-            send(Message::Processor(Input::Stored(StoreChange::Membership)));
+            send(Message::Processor(Input::Store(StoreEvent::Stored(
+                StoreChange::Membership,
+            ))));
         }
         for report in self.maintenance.take_reports() {
             send(match report {
                 Report::Spare(segment) => Message::Log(ToLog::Spare(segment)),
                 Report::Resume(end) => Message::Log(ToLog::Resume(end)),
-                Report::Stored(change) => Message::Processor(Input::Stored(change)),
-                Report::Truncated(state) => Message::Processor(Input::Truncated(state)),
-                Report::Fed(link, part) => Message::Processor(Input::Fed(link, part)),
-                Report::Space { is_full } => Message::Processor(Input::Space { is_full }),
-                Report::Scrubbed(scrubbed) => Message::Processor(Input::Scrubbed(scrubbed)),
+                Report::Stored(change) => {
+                    Message::Processor(Input::Store(StoreEvent::Stored(change)))
+                }
+                Report::Truncated(state) => {
+                    Message::Processor(Input::Store(StoreEvent::Truncated(state)))
+                }
+                Report::Fed(link, part) => {
+                    Message::Processor(Input::Store(StoreEvent::Fed(link, part)))
+                }
+                Report::Space { is_full } => {
+                    Message::Processor(Input::Store(StoreEvent::Space { is_full }))
+                }
+                Report::Scrubbed(scrubbed) => {
+                    Message::Processor(Input::Store(StoreEvent::Scrubbed(scrubbed)))
+                }
                 Report::SnapshotEnded { bytes } => {
-                    Message::Processor(Input::SnapshotEnded { bytes })
+                    Message::Processor(Input::Store(StoreEvent::SnapshotEnded { bytes }))
                 }
                 Report::Sealed => {
                     self.is_sealed = true;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::message::{Message, ToLog};
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::store::log::{Completion, LogWriter, Mark, Ticket, Write};
 use crate::store::maintenance::Request;
 use crate::store::{Segment, StoreChange};
@@ -143,8 +143,12 @@ impl LogRole {
     fn report_durable(&mut self, send: &mut impl FnMut(Message)) {
         while let Some(completion) = self.writer.pop_durable() {
             let (started, input) = match completion {
-                Completion::Batch(batch) => (batch.started, Input::Durable(batch)),
-                Completion::Roll { started } => (started, Input::Stored(StoreChange::Roll)),
+                Completion::Batch(batch) => {
+                    (batch.started, Input::Store(StoreEvent::Durable(batch)))
+                }
+                Completion::Roll { started } => {
+                    (started, Input::Store(StoreEvent::Stored(StoreChange::Roll)))
+                }
             };
             if let Some((segment, follows)) = started {
                 send(Request::Started { segment, follows }.into());

@@ -1,7 +1,7 @@
 //! The request processor: the state, the front end and the sequencer, and the order of a pass.
 //!
 //! It is told what happened and what time it is, and leaves [`Effect`]s for its caller to carry
-//! out. It never waits. Only [`Processor::apply_committed`] and a leader's snapshot change the state.
+//! out. It never waits. Only this file changes the state.
 
 mod listing;
 mod queries;
@@ -15,13 +15,10 @@ use crate::config::Config;
 pub use crate::frontend::Audit;
 use crate::frontend::{self, FrontEnd};
 use crate::id::{ConnId, Zxid};
-use crate::metrics::{Metrics, Scrubbed};
+use crate::metrics::Metrics;
 use crate::sequencer::{self, Notice, Sequencer};
-pub use crate::sequencer::{Effect, undeletable_path_bytes};
+pub use crate::sequencer::{Effect, StoreEvent, undeletable_path_bytes};
 use crate::state::{ApplyHooks, Divergence, State};
-use crate::store::StoreChange;
-use crate::store::log::Durable;
-use crate::store::maintenance::Part;
 use crate::store::snapshot::schedule::Schedule;
 use crate::time::Now;
 use crate::transport::{Inbound, LinkEvent, Sockets};
@@ -33,23 +30,13 @@ use crate::{path, sasl};
 pub enum Input {
     Client(ConnId, Inbound),
     Link(ConnId, LinkEvent),
-    Durable(Durable),
-    Stored(StoreChange),
-    Truncated(Option<Box<State>>),
-    Fed(ConnId, Part),
-    SnapshotEnded {
-        bytes: Option<u64>,
-    },
-    Space {
-        is_full: bool,
-    },
-    Scrubbed(Scrubbed),
+    Store(StoreEvent),
     Query(Ticket, Box<Query>),
     /// The text for a connection that sent a four-letter word.
     Answer(ConnId, Vec<u8>),
     /// Comes about ten times a second.
     Tick,
-    /// Ends in [`Effect::Stop`].
+    /// The server hands over if it leads, seals its log, and exits.
     Stop,
 }
 
@@ -168,31 +155,20 @@ impl Processor {
     #[inline]
     fn take_in(&mut self, input: Input) {
         let (shared, sequencer) = (&mut self.shared, &mut self.sequencer);
-        let input = match input {
+        match input {
             Input::Client(conn, event) => {
-                return self
-                    .front_end
-                    .hear(conn, event, &mut shared.for_front_end(sequencer));
+                (self.front_end).hear(conn, event, &mut shared.for_front_end(sequencer))
             }
+            Input::Link(conn, event) => sequencer.hear_link(conn, event),
+            Input::Store(event) => sequencer.hear_store(event, &mut shared.for_sequencer()),
             Input::Query(ticket, query) => {
                 let cx = &mut shared.for_sequencer();
-                return self
-                    .queries
-                    .take(ticket, *query, &mut self.front_end, sequencer, cx);
+                (self.queries).take(ticket, *query, &mut self.front_end, sequencer, cx)
             }
-            Input::Answer(conn, text) => return self.front_end.answer_word(conn, text),
-            Input::Tick => return self.tick(),
-            Input::Link(conn, event) => sequencer::Input::Link(conn, event),
-            Input::Durable(batch) => sequencer::Input::Durable(batch),
-            Input::Stored(change) => sequencer::Input::Stored(change),
-            Input::Truncated(state) => sequencer::Input::Truncated(state),
-            Input::Fed(link, part) => sequencer::Input::Fed(link, part),
-            Input::SnapshotEnded { bytes } => sequencer::Input::SnapshotEnded { bytes },
-            Input::Space { is_full } => sequencer::Input::Space { is_full },
-            Input::Scrubbed(scrubbed) => sequencer::Input::Scrubbed(scrubbed),
-            Input::Stop => sequencer::Input::Stop,
-        };
-        sequencer.hear(input, &mut shared.for_sequencer());
+            Input::Answer(conn, text) => self.front_end.answer_word(conn, text),
+            Input::Tick => self.tick(),
+            Input::Stop => sequencer.stop(),
+        }
     }
 
     fn tick(&mut self) {

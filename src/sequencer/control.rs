@@ -166,7 +166,7 @@ impl Control {
 }
 
 fn do_all_serve(zab: &mut Zab) -> bool {
-    let status = zab.position();
+    let status = zab.status();
     let serves = |id| {
         status
             .learners

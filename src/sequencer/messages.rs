@@ -6,8 +6,11 @@ use crate::acl::Identities;
 use crate::config::Config;
 use crate::hard_state::Passwords;
 use crate::id::{ConnId, Epoch, SessionId};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Scrubbed};
 use crate::state::{FrozenState, State};
+use crate::store::StoreChange;
+use crate::store::log::Durable;
+use crate::store::maintenance::Part;
 use crate::time::Now;
 use crate::wire::quorum::Forwarded;
 use crate::wire::request::Update;
@@ -57,6 +60,25 @@ pub enum Notice {
     Revalidated { session: SessionId, valid: bool },
     /// They hold for the sessions that exist once the committed txns are applied.
     PasswordsChanged,
+}
+
+/// From the log and the background role.
+pub enum StoreEvent {
+    /// A batch of txns is on disk.
+    Durable(Durable),
+    Stored(StoreChange),
+    /// The state after a cut of the log, or `None` if it could not be cut there.
+    Truncated(Option<Box<State>>),
+    /// The next part of a DIFF or a SNAP for a learner.
+    Fed(ConnId, Part),
+    /// `bytes` is absent if the snapshot failed.
+    SnapshotEnded {
+        bytes: Option<u64>,
+    },
+    Space {
+        is_full: bool,
+    },
+    Scrubbed(Scrubbed),
 }
 
 /// For the other roles to carry out, in order.

@@ -22,7 +22,7 @@ use std::time::Duration;
 use self::control::Control;
 pub use self::control::{Order, Outcome};
 use self::disk::DiskHealth;
-pub use self::messages::{Context, Effect, Notice, Request, Term, Write};
+pub use self::messages::{Context, Effect, Notice, Request, StoreEvent, Term, Write};
 use self::passwords::PasswordChange;
 use self::proposer::{Origin, Proposer};
 use self::reaper::Reaper;
@@ -37,14 +37,10 @@ use crate::config::Config;
 use crate::hard_state::Passwords;
 use crate::id::{ConnId, SessionId};
 use crate::limits::{PASS_WORK_MAX, WORK_BYTES};
-use crate::metrics::Scrubbed;
 use crate::mode::Mode;
 use crate::path;
 use crate::session::Owner;
 use crate::state::{Divergence, State};
-use crate::store::StoreChange;
-use crate::store::log::Durable;
-use crate::store::maintenance::Part;
 use crate::store::snapshot::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
 use crate::transport::LinkEvent;
@@ -71,24 +67,6 @@ pub struct Sequencer {
     mismatches: Throttle,
 }
 
-/// What the other members and this member's own disk have to say.
-pub enum Input {
-    Link(ConnId, LinkEvent),
-    Durable(Durable),
-    Stored(StoreChange),
-    Truncated(Option<Box<State>>),
-    Fed(ConnId, Part),
-    SnapshotEnded {
-        bytes: Option<u64>,
-    },
-    Space {
-        is_full: bool,
-    },
-    Scrubbed(Scrubbed),
-    /// Ends in [`zab::Effect::Stop`].
-    Stop,
-}
-
 impl Sequencer {
     /// `state` is all that the log holds, and `zab` starts from the same txn.
     pub fn new(
@@ -98,7 +76,7 @@ impl Sequencer {
         schedule: Schedule,
         now: Now,
     ) -> Sequencer {
-        assert_eq!(zab.journal().last, state.zxid);
+        assert_eq!(zab.txns().last(), state.zxid);
         Sequencer {
             zab,
             service: Service::new(now.elapsed),
@@ -224,20 +202,29 @@ impl Sequencer {
         }
     }
 
-    pub fn hear(&mut self, input: Input, cx: &mut Context<'_>) {
-        match input {
-            Input::Link(conn, event) => self.zab.hear(conn, event),
-            Input::Durable(batch) => {
+    pub fn hear_link(&mut self, conn: ConnId, event: LinkEvent) {
+        self.zab.hear(conn, event);
+    }
+
+    /// Ends in [`zab::Effect::Stop`].
+    pub fn stop(&mut self) {
+        self.zab.retire();
+    }
+
+    pub fn hear_store(&mut self, event: StoreEvent, cx: &mut Context<'_>) {
+        match event {
+            StoreEvent::Durable(batch) => {
                 self.zab.note_durable(batch.zxid);
                 self.disk.note_batch(&batch, cx);
             }
-            Input::Stored(_) => self.zab.note_stored(),
-            Input::Truncated(state) => self.zab.note_truncated(state),
-            Input::Fed(link, part) => self.zab.note_fed(link, part),
-            Input::SnapshotEnded { bytes } => self.snapshots.note_ended(bytes, cx.now, cx.metrics),
-            Input::Space { is_full } => self.zab.note_space(is_full),
-            Input::Scrubbed(scrubbed) => self.disk.note_scrubbed(scrubbed, cx),
-            Input::Stop => self.zab.retire(),
+            StoreEvent::Stored(change) => self.zab.note_stored(change),
+            StoreEvent::Truncated(state) => self.zab.note_truncated(state),
+            StoreEvent::Fed(link, part) => self.zab.note_fed(link, part),
+            StoreEvent::SnapshotEnded { bytes } => {
+                self.snapshots.note_ended(bytes, cx.now, cx.metrics)
+            }
+            StoreEvent::Space { is_full } => self.zab.note_space(is_full),
+            StoreEvent::Scrubbed(scrubbed) => self.disk.note_scrubbed(scrubbed, cx),
         }
     }
 
@@ -299,7 +286,7 @@ impl Sequencer {
         // Any other member now has a tree that a quorum has shown to be right.
         self.has_diverged &= mode == Mode::Standalone;
         let epoch = self.zab.epoch();
-        let oldest_open = self.zab.journal().open().next().map(|(zxid, _)| zxid);
+        let oldest_open = self.zab.txns().open().next().map(|(zxid, _)| zxid);
         Term {
             epoch,
             oldest_open_epoch: oldest_open.map_or(epoch, |zxid| zxid.epoch()),
@@ -481,18 +468,18 @@ impl Sequencer {
             }
             effects.push(Effect::Zab(effect));
         });
-        let journal = self.zab.journal();
+        let txns = self.zab.txns();
         if self.has_leader() && self.zab.mode().is_some() && !self.zab.is_restoring() {
-            (self.snapshots).start_if_due(journal.last, cx.state, cx.now, effects);
+            (self.snapshots).start_if_due(txns.last(), cx.state, cx.now, effects);
         }
-        self.snapshots.write_if_durable(journal.durable, effects);
+        self.snapshots.write_if_durable(txns.durable(), effects);
         more_to_close || more_for_control || more_for_zab
     }
 
     pub fn status(&mut self, cx: &Context<'_>) -> SequencerStatus {
-        let position = self.zab.position();
+        let member = self.zab.status();
         let (zab, trouble) = (&self.zab, self.service.trouble(&self.zab));
-        let hindrance = self.service.hindrance(position.is_in_touch, zab, cx);
+        let hindrance = self.service.hindrance(member.is_in_touch, zab, cx);
         SequencerStatus {
             mode: self.mode(),
             time_in_mode: cx.now.elapsed - self.service.since(),
@@ -501,9 +488,9 @@ impl Sequencer {
             is_repairing: zab.is_repairing(),
             is_disk_full: zab.is_disk_full(),
             has_diverged: self.has_diverged || zab.is_diverged(),
-            position,
-            undurable_bytes: zab.journal().undurable_bytes(),
-            unapplied_bytes: zab.journal().unapplied_bytes(),
+            member,
+            undurable_bytes: zab.txns().undurable_bytes(),
+            unapplied_bytes: zab.txns().unapplied_bytes(),
         }
     }
 

@@ -91,8 +91,8 @@ impl Service {
     /// Comes with each pass.
     pub fn watch_progress(&mut self, zab: &Zab, cx: &mut Context<'_>) {
         let now = cx.now.elapsed;
-        if !self.has_leader() || zab.journal().durable.min(cx.state.zxid) >= self.awaited {
-            self.awaited = zab.journal().last;
+        if !self.has_leader() || zab.txns().durable().min(cx.state.zxid) >= self.awaited {
+            self.awaited = zab.txns().last();
             self.awaited_since = now;
         }
         match (self.looking_since, zab.looking_since()) {
@@ -127,7 +127,7 @@ impl Service {
             Some("this member has not heard from a quorum lately")
         } else if zab.is_restoring() {
             Some("a snapshot is being restored")
-        } else if is_overdue && zab.journal().durable < self.awaited {
+        } else if is_overdue && zab.txns().durable() < self.awaited {
             Some("the log has not finished a write for a whole tick; its disk may be full")
         } else if is_overdue {
             Some("a txn has waited a whole tick for a quorum")

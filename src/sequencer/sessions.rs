@@ -140,7 +140,7 @@ impl Sessions {
                 prepare.delete_all(&paths)
             });
             self.closing.push_back(Closing {
-                after: zab.journal().last,
+                after: zab.txns().last(),
                 origin,
                 is_forwarded,
             });
@@ -156,9 +156,9 @@ impl Sessions {
         zab: &mut Zab,
         cx: &mut Context<'_>,
     ) -> bool {
-        let start = zab.journal().fresh_bytes();
+        let start = zab.txns().fresh_bytes();
         while zab.has_room() {
-            if zab.journal().fresh_bytes() - start > CLOSE_BYTES_PER_PASS {
+            if zab.txns().fresh_bytes() - start > CLOSE_BYTES_PER_PASS {
                 return true;
             }
             if let Some(closing) = self.closing.pop_front_if(|it| it.after <= cx.state.zxid) {

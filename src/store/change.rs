@@ -12,6 +12,8 @@ pub enum StoreChange {
     Membership,
     /// A SNAP or a restored snapshot has replaced the history, and the hard state with it.
     Install,
+    /// The log has been cut, or has turned out not to reach back that far.
+    Truncate,
     /// The log has started a new segment, or had no spare to start.
     Roll,
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::DiskError;
+use super::disk::DiskError;
 use crate::id::Zxid;
 
 const SALVAGE: &str = "nothing was changed; `ringkeeper salvage` builds a new store from what is whole and \

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use super::SegmentNumber;
+use super::position::SegmentNumber;
 use crate::id::Zxid;
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Disk, DiskError, Layout};
+use super::disk::{Disk, DiskError};
+use super::layout::Layout;
 
 pub const NAME: &str = "reserve";
 /// Room for the manifest of a thousand segments.

@@ -1,109 +1,125 @@
-//! What a member does with a notification, in whatever role: first it decides whose it is.
+//! What a member does with a notification, in whatever role. First it decides whether the sender
+//! belongs to this ensemble. Then it counts the vote, or tells the sender who leads.
 
 use std::time::Duration;
 
-use super::claim::{Claim, Kinship, Surplus};
-use super::election::Entry;
-use super::mesh::Heard;
-use super::trust::Trust;
-use super::{Role, Zab};
+use super::claim::Claim;
+use super::election::Voter;
+use super::leader::Leader;
+use super::member::Member;
+use super::mesh::{Heard, Mesh};
+use super::role::Role;
+use super::trust::{Party, Trust};
 use crate::wire::election::Standing;
 
-/// How often a leader has stepped down for a member of another history. If that member keeps losing
-/// the election, the tries get rarer.
+const STEP_DOWN_DOUBLINGS_MAX: u32 = 16;
+
 #[derive(Default)]
-pub struct Concessions {
-    count: u32,
-    next_at: Duration,
+pub struct Admission {
+    /// How often this member has given up the lead for one of another history, and when it next may.
+    /// If that one keeps losing the election, the tries get rarer.
+    step_downs: u32,
+    next_step_down_at: Duration,
 }
 
-impl Zab {
-    pub(super) fn consider(&mut self, heard: Heard) {
+impl Admission {
+    pub fn consider(
+        &mut self,
+        heard: Heard,
+        role: &mut Role,
+        mesh: &mut Mesh,
+        member: &mut Member,
+    ) {
         let Heard {
             conn,
             from,
-            notification,
+            notification: theirs,
             claim,
             membership,
         } = heard;
-        let (own, ours) = (self.member.claim(), self.notification());
-        let is_asked = notification.standing == Standing::Looking && self.backs_its_leader();
-        let member = &mut self.member;
-        let claim = claim.unwrap_or_else(|| member.guess_claim(from, notification));
-        let trust = Trust::judge(
-            (&own, member.membership()),
-            from,
-            (&claim, membership.as_ref()),
-        );
-        let is_second = trust != Trust::Proven && self.mesh.has_other_proven(from, conn);
-        let is_admitted = trust.counts_in_elections() && !is_second;
-        let is_new = is_admitted && self.mesh.admit(conn, from, trust, member);
+        let guess = || {
+            member
+                .history
+                .guess_claim(from, theirs, &member.memberships)
+        };
+        let claim = claim.unwrap_or_else(guess);
+        let own = member.claim();
+        let relation = own.relation(&claim);
+        let party = Party {
+            id: from,
+            claim: &claim,
+            list: membership.as_ref(),
+        };
+        let trust = Trust::judge(&own, member.memberships.current(), party, relation);
+
+        let ours = member.ballot.notification(role.standing());
+        let owes_answer = theirs.standing == Standing::Looking && role.may_name_its_leader();
+        // Two servers use this id, and the other one is known to be the member.
+        let is_duplicate = trust != Trust::Proven && mesh.has_other_proven(from, conn);
+        let is_admitted = trust.counts_in_elections() && !is_duplicate;
+        let is_new_link = is_admitted && mesh.admit(conn, from, trust, member);
         if !is_admitted {
-            // ZooKeeper would follow any leader that it is told of.
-            let would_err = claim.is_guess && matches!(trust, Trust::Refused(_));
-            let answer = Some(ours).filter(|_| is_asked && !would_err);
-            self.mesh.dismiss(conn, answer, member);
-            if let Some(why) = trust
-                .objection()
-                .filter(|_| ours.standing != Standing::Looking)
+            // ZooKeeper follows any leader that it is told of, even one of another ensemble.
+            let would_be_misled = claim.is_guess && matches!(trust, Trust::Refused(_));
+            let answer = (owes_answer && !would_be_misled).then_some(ours);
+            mesh.dismiss(conn, answer, member);
+            // A member that is looking says this in its explanation of the outage.
+            if ours.standing != Standing::Looking
+                && let Some(why) = trust.objection()
             {
-                member.note_refusal(from, &why);
+                member.warnings.refusal(from, &why, member.now);
             }
         }
-        match &mut self.role {
-            _ if is_second => {}
-            Role::Looking(election) => {
-                let has_same_voters =
-                    (membership.as_ref()).is_none_or(|list| list.counts_like(member.membership()));
-                let is_adopted = |newer| trust == Trust::Proven && member.activate(newer);
-                if membership.is_some_and(is_adopted) {
-                    election.restart(member);
-                }
-                let follows = (notification.standing != Standing::Looking)
-                    .then_some(notification.vote.leader);
-                let entry = Entry {
-                    claim,
-                    trust,
-                    follows,
-                    vote: notification.vote,
-                    heard_at: member.now.elapsed,
-                    has_same_voters,
-                };
-                election.hear(from, notification, entry, &mut self.mesh, member);
-                if is_new {
-                    self.mesh.repeat(from, member);
-                }
+        if is_duplicate {
+            return;
+        }
+
+        if let Role::Looking(election) = role {
+            let own_list = member.memberships.current();
+            let has_same_voters = membership
+                .as_ref()
+                .is_none_or(|it| it.counts_like(own_list));
+            if let Some(list) = membership
+                && trust == Trust::Proven
+                && member.activate(list)
+            {
+                election.restart(member);
             }
-            _ if is_admitted && is_asked => {
-                self.mesh.send(from, ours, member);
-                self.concede_if_overtaken(&own, &claim);
+            let voter = Voter {
+                claim,
+                trust,
+                follows: (theirs.standing != Standing::Looking).then_some(theirs.vote.leader),
+                vote: theirs.vote,
+                heard_at: member.now.elapsed,
+                has_same_voters,
+            };
+            election.hear(from, theirs, voter, mesh, member);
+            if is_new_link {
+                mesh.repeat(from, member);
             }
-            _ => {}
+        } else if is_admitted && owes_answer {
+            mesh.send(from, ours, member);
+            if let Role::Leading(leader) = role
+                && relation.lacks_their_writes()
+            {
+                self.step_down_for(&claim, leader, member);
+            }
         }
     }
 
-    /// As when a grown or scaled-down ensemble has started before the member that has its data.
-    /// The others can back that member only if each of them hears all the rest.
-    fn concede_if_overtaken(&mut self, own: &Claim, theirs: &Claim) {
-        let (now, member) = (self.member.now.elapsed, &mut self.member);
-        if let Role::Leading(leader) = &mut self.role
-            && let Kinship::Forked {
-                theirs: Surplus::Writes,
-                ..
-            } = own.kinship(theirs)
-            && theirs.mismatch().is_none()
-            && member.can_lead(theirs.id)
+    /// A grown or scaled-down ensemble may start before the member that has its data. The others can
+    /// elect that member only if each of them hears all the rest, so the leader waits until they do.
+    fn step_down_for(&mut self, theirs: &Claim, leader: &mut Leader, member: &mut Member) {
+        let now = member.now.elapsed;
+        if theirs.mismatch().is_none()
+            && member.memberships.can_lead(theirs.id)
             && leader.is_followed_by_all_but(theirs.id, member)
-            && now >= self.concessions.next_at
+            && now >= self.next_step_down_at
         {
-            let Concessions { count, next_at } = &mut self.concessions;
-            *next_at = now
-                + member
-                    .ensemble
-                    .sync_limit
-                    .saturating_mul(1 << (*count).min(16));
-            *count += 1;
-            leader.begin_yield("another member has writes that it lacks", member);
+            let factor = 1 << self.step_downs.min(STEP_DOWN_DOUBLINGS_MAX);
+            self.next_step_down_at = now + member.settings.sync_limit.saturating_mul(factor);
+            self.step_downs += 1;
+            leader.begin_handover("another member has writes that it lacks", member);
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
 const MAGIC: &[u8] = b"RKCL";
 
+/// It travels as trailing bytes of notifications and of the first packets on the quorum port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub id: ServerId,
@@ -21,6 +22,7 @@ pub struct Claim {
     pub doubt: Option<Doubt>,
     /// A quorum has found the tree of a leader before this epoch to be wrong.
     pub overruled_before: Epoch,
+    /// It may vote in spite of its doubt, on the operator's word or in a first boot.
     pub is_trusted: bool,
     /// Its data is a standalone server's, which no ensemble has ever had.
     pub was_alone: bool,
@@ -30,9 +32,10 @@ pub struct Claim {
     pub is_guess: bool,
 }
 
+/// Of our history to theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kinship {
-    /// Epochs and zxids say which has more.
+pub enum Relation {
+    /// They are one history, so epochs and zxids say which member has more of it.
     Same,
     /// They part after `shared`, which is zero if they are unrelated.
     Forked {
@@ -51,11 +54,11 @@ pub enum Surplus {
     Writes,
 }
 
-impl Kinship {
+impl Relation {
     pub fn is_related(self) -> bool {
         !matches!(
             self,
-            Kinship::Forked {
+            Relation::Forked {
                 shared: Zxid::ZERO,
                 ..
             }
@@ -66,39 +69,44 @@ impl Kinship {
     pub fn would_lose_writes(self) -> bool {
         matches!(
             self,
-            Kinship::Forked {
+            Relation::Forked {
                 ours: Surplus::Writes,
                 ..
             }
         )
     }
 
-    pub fn is_conflict(self) -> bool {
+    /// Whether theirs is another history, with writes that ours lacks.
+    pub fn lacks_their_writes(self) -> bool {
         matches!(
             self,
-            Kinship::Forked {
-                ours: Surplus::Writes,
+            Relation::Forked {
                 theirs: Surplus::Writes,
                 ..
             }
         )
     }
 
+    pub fn is_conflict(self) -> bool {
+        self.would_lose_writes() && self.lacks_their_writes()
+    }
+
     /// Whether theirs is another history, and has more.
     pub fn is_overtaken(self) -> bool {
-        matches!(self, Kinship::Forked { ours, theirs, .. } if theirs > ours)
+        matches!(self, Relation::Forked { ours, theirs, .. } if theirs > ours)
     }
 }
 
 impl Claim {
-    /// The most that a vote allows. `reach` is how much of our history such a peer can have.
+    /// The longest history that a peer with this vote could have. `reach` is how much of our own
+    /// history a peer that makes no claim can share.
     pub fn guess(id: ServerId, theirs: Notification, lineage: &Lineage, reach: Zxid) -> Claim {
         let epoch = u32::try_from(theirs.vote.epoch).ok().map(Epoch);
         let zxid = u64::try_from(theirs.vote.zxid).ok().map(Zxid);
         let (current, last) = match (epoch.zip(zxid), theirs.standing) {
             (None, _) => Default::default(),
             (Some(position), Standing::Looking) => position,
-            // Its vote is as old as its leader's election.
+            // A member with a leader repeats the vote of its election, and may have logged more since.
             (Some((Epoch(0), last)), _) => (Epoch(0), last),
             (Some((epoch, _)), _) => (epoch, Zxid::new(epoch, u32::MAX)),
         };
@@ -139,13 +147,13 @@ impl Claim {
         }
     }
 
-    pub fn kinship(&self, other: &Claim) -> Kinship {
+    pub fn relation(&self, other: &Claim) -> Relation {
         let shared = self.shared_with(other);
         if shared == Lineage::ALL {
-            return Kinship::Same;
+            return Relation::Same;
         }
         let common = shared.min(self.last).min(other.last);
-        Kinship::Forked {
+        Relation::Forked {
             shared,
             ours: self.surplus_after(common),
             theirs: other.surplus_after(common),
@@ -154,9 +162,9 @@ impl Claim {
 
     /// Whether `other` loses nothing by taking this history.
     pub fn covers(&self, other: &Claim) -> bool {
-        match self.kinship(other) {
-            Kinship::Same => (self.current, self.last) >= (other.current, other.last),
-            Kinship::Forked { ours, theirs, .. } => theirs <= ours && theirs < Surplus::Writes,
+        match self.relation(other) {
+            Relation::Same => (self.current, self.last) >= (other.current, other.last),
+            Relation::Forked { ours, theirs, .. } => theirs <= ours && theirs < Surplus::Writes,
         }
     }
 

@@ -9,14 +9,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Buf;
-
 use super::claim::Claim;
 use super::member::Member;
 use super::trust::Trust;
 use crate::config::{Address, Membership};
 use crate::id::{ConnId, ServerId};
-use crate::time::warn_throttled;
 use crate::transport::Port;
 use crate::wire::election::{Greeting, Notification, Sender, Standing, Vote};
 use crate::wire::jute::{DecodeError, Decoded, Reader};
@@ -26,15 +23,15 @@ const UNSENT_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Mesh {
-    links: BTreeMap<ConnId, Channel>,
+    links: BTreeMap<ConnId, ElectionLink>,
     /// The last notification of an election that is under way. A new link starts with it.
     cast: Option<Notification>,
-    /// Members that hung up or refused a dial, and have had no link since. A dial that only asks
-    /// for one proves nothing: a member that is stopping still listens.
+    /// Members that hung up or refused a dial, and have had no link since. That one of them accepts
+    /// a dial does not take it off this list, since a member that is stopping still listens.
     gone: BTreeSet<ServerId>,
 }
 
-struct Channel {
+struct ElectionLink {
     /// Unknown until an accepted link has greeted.
     peer: Option<ServerId>,
     greeted: bool,
@@ -44,9 +41,9 @@ struct Channel {
     heard_at: Duration,
 }
 
-impl Channel {
-    fn new(peer: Option<ServerId>, greeted: bool, member: &Member) -> Channel {
-        Channel {
+impl ElectionLink {
+    fn new(peer: Option<ServerId>, greeted: bool, member: &Member) -> ElectionLink {
+        ElectionLink {
             peer,
             greeted,
             trust: None,
@@ -61,20 +58,21 @@ pub struct Heard {
     pub from: ServerId,
     pub notification: Notification,
     pub claim: Option<Claim>,
-    /// The sender's, where it is not ours.
+    /// The sender's server list, if it differs from ours.
     pub membership: Option<Membership>,
 }
 
 impl Mesh {
     pub fn accept(&mut self, conn: ConnId, member: &mut Member) {
-        member.links.get(conn).is_paused = false;
-        self.links.insert(conn, Channel::new(None, false, member));
+        member.links.get_mut(conn).set_paused(false);
+        self.links
+            .insert(conn, ElectionLink::new(None, false, member));
     }
 
     pub fn send(&mut self, to: ServerId, notification: Notification, member: &mut Member) {
         let conns = self.links_to(to);
         if conns.is_empty() {
-            self.dial(to, member.election_address(to), member);
+            self.dial(to, member.memberships.election_address(to), member);
         }
         for conn in conns {
             self.write(conn, notification, member);
@@ -91,8 +89,8 @@ impl Mesh {
     ) {
         let now = member.now.elapsed;
         for conn in self.links_to(to) {
-            if let Some(channel) = self.links.get_mut(&conn).filter(|it| it.remind_at <= now) {
-                channel.remind_at = now + gap;
+            if let Some(state) = self.links.get_mut(&conn).filter(|it| it.remind_at <= now) {
+                state.remind_at = now + gap;
                 self.write(conn, notification, member);
             }
         }
@@ -101,7 +99,7 @@ impl Mesh {
     /// Sends a vote to every voter.
     pub fn cast(&mut self, notification: Notification, member: &mut Member) {
         self.cast = Some(notification);
-        for voter in member.other_voters() {
+        for voter in member.memberships.other_voters() {
             self.send(voter, notification, member);
         }
     }
@@ -124,8 +122,8 @@ impl Mesh {
         trust: Trust,
         member: &mut Member,
     ) -> bool {
-        let channel = self.links.get_mut(&conn);
-        let is_new = channel.is_some_and(|channel| channel.trust.replace(trust).is_none());
+        let state = self.links.get_mut(&conn);
+        let is_new = state.is_some_and(|state| state.trust.replace(trust).is_none());
         if is_new {
             self.drop_links(peer, |other, _| other != conn, member);
         }
@@ -151,8 +149,8 @@ impl Mesh {
 
     fn write(&self, conn: ConnId, notification: Notification, member: &mut Member) {
         match self.links[&conn] {
-            Channel { trust: Some(_), .. } => encode(notification, conn, member),
-            Channel { greeted: true, .. } if notification.standing == Standing::Looking => {
+            ElectionLink { trust: Some(_), .. } => encode(notification, conn, member),
+            ElectionLink { greeted: true, .. } if notification.standing == Standing::Looking => {
                 encode(without_vote(notification), conn, member)
             }
             _ => {}
@@ -162,10 +160,11 @@ impl Mesh {
     fn drop_links(
         &mut self,
         peer: ServerId,
-        is_void: impl Fn(ConnId, &Channel) -> bool,
+        is_void: impl Fn(ConnId, &ElectionLink) -> bool,
         member: &mut Member,
     ) {
-        let is_dropped = |&conn: &_, it: &mut Channel| it.peer == Some(peer) && is_void(conn, it);
+        let is_dropped =
+            |&conn: &_, it: &mut ElectionLink| it.peer == Some(peer) && is_void(conn, it);
         for (conn, _) in self.links.extract_if(.., is_dropped) {
             member.links.abort(conn);
         }
@@ -186,8 +185,8 @@ impl Mesh {
     /// After a partition, TCP's own retries can be minutes apart.
     pub fn drop_silent(&mut self, patience: Duration, member: &mut Member) {
         let now = member.now.elapsed;
-        for (conn, _) in self.links.extract_if(.., |_, channel| {
-            channel.greeted && channel.heard_at + patience < now
+        for (conn, _) in self.links.extract_if(.., |_, state| {
+            state.greeted && state.heard_at + patience < now
         }) {
             member.links.abort(conn);
         }
@@ -206,23 +205,21 @@ impl Mesh {
                     Err(error) => break Some(error),
                 }
             };
-            let Some(channel) = self.links.get(&conn) else {
+            let Some(state) = self.links.get(&conn) else {
                 continue;
             };
             if let Some(error) = error {
-                warn_throttled!(
-                    member.warnings,
-                    member.now,
-                    "closing a link on the election port: {error}; only members may connect there"
-                );
+                member.warnings.bad_election_link(error, member.now);
             }
-            let never_greeted = channel.peer.is_none()
-                && channel.heard_at + member.ensemble.sync_limit < member.now.elapsed;
-            let listed = channel.peer.filter(|&id| member.line_of(id).is_some());
+            let never_greeted = state.peer.is_none()
+                && state.heard_at + member.settings.sync_limit < member.now.elapsed;
+            let listed = state
+                .peer
+                .filter(|&id| member.memberships.line_of(id).is_some());
             let link = member.links.get(conn);
-            self.gone.extend(listed.filter(|_| link.has_ended));
+            self.gone.extend(listed.filter(|_| link.has_ended()));
             if error.is_some()
-                || link.has_ended
+                || link.has_ended()
                 || link.unsent() > UNSENT_BYTES_MAX
                 || never_greeted
             {
@@ -235,15 +232,15 @@ impl Mesh {
 
     /// Takes one step on a link. Returns whether another may be possible.
     fn read(&mut self, conn: ConnId, member: &mut Member, heard: &mut Vec<Heard>) -> Decoded<bool> {
-        let channel = self.links.get_mut(&conn).expect("it is being read");
+        let state = self.links.get_mut(&conn).expect("it is being read");
         let link = member.links.get(conn);
-        let mut input = Reader::new(&link.input);
-        match (channel.peer, channel.greeted) {
+        let mut input = Reader::new(link.input());
+        match (state.peer, state.greeted) {
             (Some(from), true) => {
                 let (notification, sender) = Notification::decode(&mut input)?;
                 // Parsing costs far more than all the rest, and the text is nearly always ours.
                 let text = Some(sender.membership)
-                    .filter(|&text| text != member.ensemble.membership.text().as_bytes());
+                    .filter(|&text| text != member.memberships.current().text().as_bytes());
                 heard.push(Heard {
                     conn,
                     from,
@@ -251,16 +248,17 @@ impl Mesh {
                     claim: Claim::decode(&mut Reader::new(sender.claim))?,
                     membership: text.and_then(|text| Membership::parse(text).ok()),
                 });
-                link.input.advance(link.input.len() - input.rest().len());
-                channel.heard_at = member.now.elapsed;
+                let unread = input.rest().len();
+                member.links.get_mut(conn).keep_unread(unread);
+                state.heard_at = member.now.elapsed;
                 Ok(true)
             }
-            (Some(peer), false) if link.is_open => {
-                if !member.logs_in {
+            (Some(peer), false) if link.is_open() => {
+                if !member.settings.logs_in {
                     let greeting = greeting(member);
-                    member.links.get(conn).output.extend(greeting);
+                    member.links.output(conn).extend(greeting);
                 }
-                if peer > member.id {
+                if peer > member.id() {
                     self.links.remove(&conn);
                     member.links.close(conn);
                     return Ok(false);
@@ -272,25 +270,30 @@ impl Mesh {
             (None, _) => {
                 let Greeting { from, address } = Greeting::decode(&mut input)?;
                 let told = str::from_utf8(address).ok().and_then(Address::parse);
-                link.input.advance(link.input.len() - input.rest().len());
-                if from == member.id {
+                let unread = input.rest().len();
+                member.links.get_mut(conn).keep_unread(unread);
+                if from == member.id() {
                     return Err(DecodeError::Invalid(
                         "server id: it is this member's own myid",
                     ));
                 }
                 self.gone.remove(&from);
-                if from > member.id {
+                if from > member.id() {
                     self.drop_links(from, |_, old| old.trust.is_none(), member);
                     self.open(conn, from, member);
                     return Ok(true);
                 }
-                // A dial under way is as fresh as any that could replace it.
+                // It asks to be dialed, so our open links to it are dead. A dial under way stays.
                 self.drop_links(from, |_, old| old.greeted, member);
                 self.links.remove(&conn);
                 member.links.abort(conn);
                 if self.links_to(from).is_empty() {
                     // Its own line may say 0.0.0.0, so ours is the better guide.
-                    self.dial(from, member.election_address(from).or(told), member);
+                    self.dial(
+                        from,
+                        member.memberships.election_address(from).or(told),
+                        member,
+                    );
                 }
                 Ok(false)
             }
@@ -300,7 +303,7 @@ impl Mesh {
     fn open(&mut self, conn: ConnId, peer: ServerId, member: &mut Member) {
         self.gone.remove(&peer);
         self.links
-            .insert(conn, Channel::new(Some(peer), true, member));
+            .insert(conn, ElectionLink::new(Some(peer), true, member));
         if let Some(cast) = self.cast {
             self.write(conn, cast, member);
         }
@@ -308,15 +311,15 @@ impl Mesh {
 
     fn dial(&mut self, peer: ServerId, address: Option<Address>, member: &mut Member) {
         if let Some(address) = address {
-            // A login comes after the greeting, yet before the link is ours to write on.
-            let opening = if member.logs_in {
+            // The dialer sends the greeting itself if a login must follow it.
+            let opening = if member.settings.logs_in {
                 greeting(member)
             } else {
                 Vec::new()
             };
             let conn = member.links.dial(Port::Election, address, opening);
             self.links
-                .insert(conn, Channel::new(Some(peer), false, member));
+                .insert(conn, ElectionLink::new(Some(peer), false, member));
         }
     }
 
@@ -338,18 +341,21 @@ fn without_vote(notification: Notification) -> Notification {
 }
 
 fn encode(notification: Notification, conn: ConnId, member: &mut Member) {
-    let (text, claim) = (member.membership().text(), member.claim().encode());
+    let (text, claim) = (member.memberships.current().text(), member.claim().encode());
     let sender = Sender {
         membership: text.as_bytes(),
         claim: &claim,
     };
-    notification.encode(sender, &mut member.links.get(conn).output);
+    notification.encode(sender, member.links.output(conn));
 }
 
 fn greeting(member: &Member) -> Vec<u8> {
-    let own = member.election_address(member.id).map(|it| it.to_string());
+    let own = member
+        .memberships
+        .election_address(member.id())
+        .map(|it| it.to_string());
     let address = own.as_deref().unwrap_or("0.0.0.0:0").as_bytes();
-    let (from, mut bytes) = (member.id, Vec::new());
+    let (from, mut bytes) = (member.id(), Vec::new());
     Greeting { from, address }.encode(&mut bytes);
     bytes
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use crate::config::{self, Address, Membership};
 use crate::id::{ConnId, ServerId, SessionId};
 use crate::state::State;
+use crate::store::StoreChange;
 use crate::store::maintenance::{Request, Rewrite};
 use crate::transport::Outbound;
 use crate::txn::Txns;
@@ -35,7 +36,21 @@ pub enum Effect {
     },
 }
 
-/// For the processor.
+impl Effect {
+    /// What the store reports once it has carried this out, if ZAB waits for that.
+    pub fn store_change(&self) -> Option<StoreChange> {
+        Some(match self {
+            Effect::Maintenance(Request::Save(_)) => StoreChange::HardState,
+            Effect::SaveMembership { .. } => StoreChange::Membership,
+            Effect::Rewrite(Rewrite::Install(..)) => StoreChange::Install,
+            Effect::Rewrite(Rewrite::Truncate(_)) => StoreChange::Truncate,
+            Effect::Roll => StoreChange::Roll,
+            _ => return None,
+        })
+    }
+}
+
+/// For the sequencer.
 pub enum Event {
     /// The tree is up to date with an established leader.
     Serving,

@@ -2,235 +2,238 @@
 //!
 //! Inputs only fill buffers. A pass is [`Zab::advance`], which reads them; then the caller handles
 //! the [`Event`]s, applies what is committed and adds its own requests; then [`Zab::flush`].
+//!
+//! [`Zab`] is a `member`, which lasts as long as the process, in one `role` at a time: an `election`,
+//! a `leader` or a `learner`. Votes travel over the `mesh`. `claim`, `trust` and `admission` decide
+//! whether another server belongs to this ensemble and holds the same history.
 
 mod admission;
 mod claim;
-mod divergence;
 mod election;
-mod handover;
-mod journal;
+mod introduction;
 mod leader;
 mod learner;
+mod leave;
 mod links;
 mod member;
 mod mesh;
 mod messages;
-mod position;
-mod provenance;
-mod requests;
+mod outage;
 mod restore;
-mod seat;
-mod start;
-mod trouble;
+mod role;
+mod status;
 mod trust;
+mod txn_buffer;
 
 use std::time::Duration;
 
-use self::election::{Election, Terms};
-use self::journal::Journal;
+use self::admission::Admission;
+use self::election::{Election, Outcome};
 use self::leader::Leader;
 use self::learner::Learner;
+use self::leave::Leave;
 use self::member::Member;
+pub use self::member::Start;
 use self::mesh::Mesh;
 pub use self::messages::{Effect, Event, LearnerRequest, RequestKind};
-pub use self::position::Position;
-pub use self::start::Start;
-use self::trouble::Outage;
-use crate::config::{Config, Ensemble};
-use crate::hard_state::{Doubt, HardState};
-use crate::id::{ConnId, Epoch, ServerId, Zxid};
+use self::outage::Outage;
+use self::role::Role;
+pub use self::status::MemberStatus;
+use self::status::Phase;
+use self::txn_buffer::TxnBuffer;
+use crate::config::{Config, Ensemble, Membership};
+use crate::hard_state::{Doubt, HardState, Mismatch};
+use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::mode::Mode;
 use crate::state::State;
-use crate::store::maintenance::Part;
+use crate::store::StoreChange;
+use crate::store::maintenance::{Part, Request};
 use crate::time::Now;
 use crate::transport::{LinkEvent, Port};
 use crate::txn::Txns;
-use crate::wire::election::{Notification, Standing};
-
-/// After a role that never served, so that a fault that repeats cannot spin.
-const RETRY_DELAY: Duration = Duration::from_millis(50);
-/// From so many such roles in a row, the delay doubles, up to this.
-const FAILURES_BEFORE_BACKOFF: u32 = 4;
-const RETRY_DELAY_MAX: Duration = Duration::from_millis(800);
-
-/// Why a role ends.
-struct Leave {
-    why: String,
-    /// A reconfig names the next leader, which spares an election.
-    leader: Option<ServerId>,
-}
-
-impl Leave {
-    fn because(why: impl Into<String>) -> Leave {
-        Leave {
-            why: why.into(),
-            leader: None,
-        }
-    }
-
-    fn to(leader: ServerId) -> Leave {
-        Leave {
-            why: format!("after a reconfig it has another role, under leader {leader}"),
-            leader: Some(leader),
-        }
-    }
-}
-
-enum Role {
-    Looking(Election),
-    Leading(Leader),
-    Learning(Learner),
-    /// The process is about to end.
-    Retired,
-}
+use crate::wire::codes::{Code, op};
+use crate::wire::quorum::{Forwarded, ToLeader};
+use crate::wire::request::Reconfig;
 
 pub struct Zab {
     member: Member,
-    mesh: Mesh,
     role: Role,
-    /// Put off until the flush, so that clients still hear of what the role committed last.
+    /// Why the role will end at the next flush. It lasts until then, so that clients still hear of
+    /// what it committed last.
     leaving: Option<Leave>,
+    mesh: Mesh,
+    admission: Admission,
     outage: Outage,
-    concessions: admission::Concessions,
-    initial_counter: u32,
 }
 
+/// A pass.
 impl Zab {
     /// `state` has applied the whole log.
     pub fn new(config: &Config, state: &State, start: Start, now: Now) -> Zab {
         let mut member = Member::start(config, state, start, now);
-        let role = match member.is_standalone {
+        let role = match member.settings.is_standalone {
             true => Role::Leading(Leader::standalone(&mut member)),
             false => Role::Looking(Election::new(&member, Duration::ZERO)),
         };
         Zab {
             member,
-            mesh: Mesh::default(),
             role,
             leaving: None,
+            mesh: Mesh::default(),
+            admission: Admission::default(),
             outage: Outage::starting(now.elapsed),
-            concessions: Default::default(),
-            initial_counter: config.initial_counter,
         }
     }
 
-    /// Whether it waits for a leader to confirm or replace a history that it once had.
-    pub fn is_repairing(&self) -> bool {
-        !matches!(self.hard_state().doubt, None | Some(Doubt::Empty))
-    }
-
-    pub fn hard_state(&self) -> &HardState {
-        &self.member.hard
-    }
-
-    pub fn is_disk_full(&self) -> bool {
-        self.member.is_disk_full
-    }
-
-    /// From when clients may be held, should this member lose its leader.
-    pub fn contact(&self) -> Option<Duration> {
-        self.member.contact.filter(|_| !self.member.is_retiring)
-    }
-
-    pub fn id(&self) -> ServerId {
-        self.member.id
-    }
-
-    pub fn ensemble(&self) -> &Ensemble {
-        &self.member.ensemble
-    }
-
-    /// `None` while this member is not serving.
-    pub fn mode(&self) -> Option<Mode> {
-        match &self.role {
-            _ if self.member.hard.doubt.is_some() => None,
-            Role::Leading(_) if self.member.is_standalone => Some(Mode::Standalone),
-            Role::Leading(leader) if leader.is_serving() => Some(Mode::Leader),
-            Role::Learning(learner) if learner.is_serving() && learner.is_observer => {
-                Some(Mode::Observer)
+    /// `applied` is the last txn in the tree.
+    pub fn advance(&mut self, now: Now, applied: Zxid) {
+        self.member.now = now;
+        if self.is_restoring()
+            && let Err(leave) = restore::advance(&mut self.role, &mut self.member)
+        {
+            self.leaving = Some(leave);
+        }
+        let (mesh, member) = (&mut self.mesh, &mut self.member);
+        for heard in mesh.receive(member) {
+            self.admission.consider(heard, &mut self.role, mesh, member);
+        }
+        if let Role::Looking(election) = &mut self.role {
+            // Learners that were quicker to decide stay connected, in case this member wins.
+            member.links.abort_ended(Port::Quorum);
+            match election.advance(mesh, member) {
+                Some(outcome) => self.take_role(outcome),
+                None => self.outage.log_if_due(&self.role, mesh, member),
             }
-            Role::Learning(learner) if learner.is_serving() => Some(Mode::Follower),
-            _ => None,
+        } else if member.history.doubt().is_none() && member.history.forget_old_repairs(now.elapsed)
+        {
+            member.save();
+        }
+        let result = match &mut self.role {
+            Role::Looking(_) | Role::Retired => Ok(()),
+            Role::Leading(leader) => leader.advance(&mut self.member),
+            Role::Learning(learner) => learner.advance(applied, &mut self.member),
+        };
+        if let Err(leave) = result {
+            self.leaving.get_or_insert(leave);
         }
     }
 
-    #[inline]
-    pub fn leads(&self) -> bool {
-        matches!(self.role, Role::Leading(_))
+    pub fn pop_event(&mut self) -> Option<Event> {
+        self.member.outbox.pop_event()
     }
 
-    pub fn looking_since(&self) -> Option<Duration> {
-        if let Role::Looking(election) = &self.role {
-            Some(election.since)
+    pub fn pop_committed(&mut self) -> Option<Txns> {
+        self.member.txns.pop_committed()
+    }
+
+    /// Ends a pass. Returns whether another is needed at once.
+    pub fn flush(&mut self, state: &State, mut emit: impl FnMut(Effect)) -> bool {
+        let member = &mut self.member;
+        member.history.note_applied(state);
+        let mut again = false;
+        if let (Role::Leading(leader), None) = (&mut self.role, &self.leaving) {
+            let had_room = leader.has_room(member);
+            self.leaving = leader.flush(state, member).err();
+            again = leader.has_confirmed_sync(member) || had_room != leader.has_room(member);
+        }
+        if let Some(leave) = self.leaving.take() {
+            self.leave(leave);
+        }
+        self.member.outbox.drain_effects().for_each(&mut emit);
+        self.member.links.flush(emit);
+        again || self.member.outbox.has_events()
+    }
+
+    fn take_role(&mut self, outcome: Outcome) {
+        let member = &mut self.member;
+        member.ballot.name_leader(outcome.leader);
+        member.candidacy.note_new_role();
+        member.outbox.raise(Event::Stopped);
+        self.mesh.end_election();
+        self.role = match outcome.leader == member.id() {
+            true => Role::Leading(Leader::new(member)),
+            false => Role::Learning(Learner::new(outcome, member)),
+        };
+        // A member that is still looking would otherwise find out only when it next asks.
+        if member.memberships.is_voter(member.id()) && self.role.may_name_its_leader() {
+            let notification = member.ballot.notification(self.role.standing());
+            self.mesh.announce(notification, member);
+        }
+    }
+
+    fn leave(&mut self, Leave { why, leader }: Leave) {
+        let role = if self.leads() { "leader" } else { "learner" };
+        let member = &mut self.member;
+        match self.role.is_serving() {
+            true => self.outage = Outage::starting(member.now.elapsed),
+            false => self.outage.note_failure(&why),
+        }
+        if let Role::Leading(leader) = &mut self.role {
+            leader.resign(member);
+        }
+        match member.candidacy.is_leaving_on_purpose() {
+            true => tracing::info!("this member leaves its role: {why}"),
+            false => tracing::warn!("this member is no longer a {role}: {why}"),
+        }
+        member.log_fresh();
+        for conn in member.links.on(Port::Quorum) {
+            member.links.close(conn);
+        }
+        member.outbox.raise(Event::Stopped);
+        if member.candidacy.is_retiring() {
+            self.finish_retiring();
+        } else if let Some(leader) = leader.filter(|_| !member.history.is_diverged()) {
+            self.take_role(Outcome::named(leader, &self.member));
         } else {
-            None
+            self.role = Role::Looking(Election::new(member, self.outage.retry_delay()));
         }
     }
 
-    pub fn epoch(&self) -> Epoch {
-        self.member.hard.current_epoch
+    /// Hangs up, so that the others know at once that its vote will not come.
+    fn finish_retiring(&mut self) {
+        for conn in self.member.links.on(Port::Election) {
+            self.member.links.abort(conn);
+        }
+        self.mesh = Mesh::default();
+        self.role = Role::Retired;
+        self.member.outbox.send(Effect::Stop);
     }
+}
 
-    #[cfg(test)]
-    pub fn counts(&self) -> crate::metrics::SyncCounts {
-        self.member.counts
-    }
-
-    /// Whether its next report to a leader will name this session.
-    #[cfg(test)]
-    pub fn will_report(&self, session: crate::id::SessionId) -> bool {
-        self.member.touched.contains_key(&session)
-    }
-
-    pub fn journal(&self) -> &Journal {
-        &self.member.journal
-    }
-
+/// Inputs from the network and the store.
+impl Zab {
     pub fn hear(&mut self, conn: ConnId, event: LinkEvent) {
         let member = &mut self.member;
-        match (event, member.links.find(conn)) {
-            (LinkEvent::Accepted(_), _) if matches!(self.role, Role::Retired) => {
-                member.links.abort(conn)
-            }
-            (LinkEvent::Accepted(port), _) => {
-                member.links.accept(conn, port);
-                if port == Port::Election {
-                    self.mesh.accept(conn, member);
-                }
-            }
-            (LinkEvent::Connected, None) => member.links.abort(conn),
-            (_, None) => {}
-            (LinkEvent::Connected, Some(link)) => link.is_open = true,
-            (LinkEvent::Received(bytes), Some(link)) => link.received(&bytes),
-            (LinkEvent::Sent(len), Some(link)) => link.note_sent(len),
-            (LinkEvent::Closed, Some(link)) => link.has_ended = true,
+        let is_accepted = matches!(event, LinkEvent::Accepted(_));
+        if is_accepted && matches!(self.role, Role::Retired) {
+            return member.links.abort(conn);
+        }
+        let is_for_votes = matches!(event, LinkEvent::Accepted(Port::Election));
+        member.links.hear(conn, event);
+        if is_for_votes {
+            self.mesh.accept(conn, member);
         }
     }
 
     pub fn note_durable(&mut self, zxid: Zxid) {
-        self.member.journal.note_durable(zxid);
+        self.member.txns.note_durable(zxid);
     }
 
-    /// So that a start can do without the segment being written. The member must be serving.
-    pub fn roll_log(&mut self) {
-        self.member.store(Effect::Roll);
-    }
-
-    /// The oldest change that the store was asked for is durable.
-    pub fn note_stored(&mut self) {
-        self.member.note_stored();
+    /// A change that the store was asked for is durable.
+    pub fn note_stored(&mut self, change: StoreChange) {
+        self.member.note_stored(change);
     }
 
     /// `state` is absent if the log could not be cut there, and is as it was.
     pub fn note_truncated(&mut self, state: Option<Box<State>>) {
         let member = &mut self.member;
-        member.note_stored();
+        member.note_stored(StoreChange::Truncate);
         match state {
             Some(state) => {
-                member.journal.restart(state.zxid);
-                member.events.push_back(Event::Replaced(state));
+                member.txns.restart(state.zxid);
+                member.outbox.raise(Event::Replaced(state));
             }
-            None => member.needs_snap_in = Some(member.hard.accepted_epoch),
+            None => member.history.require_snap(),
         }
     }
 
@@ -240,141 +243,302 @@ impl Zab {
         }
     }
 
-    /// `applied` is the last txn in the tree.
-    pub fn advance(&mut self, now: Now, applied: Zxid) {
-        self.member.now = now;
-        if self.is_restoring() {
-            self.advance_restore();
+    /// A member with a full disk leads only if no other will.
+    pub fn note_space(&mut self, is_full: bool) {
+        self.member.candidacy.set_disk_full(is_full);
+        if is_full {
+            self.hand_over("its disk is full");
         }
-        for heard in self.mesh.receive(&mut self.member) {
-            self.consider(heard);
+    }
+
+    /// A txn's digest is not the tree's. Returns whether this member must now let go of its clients.
+    pub fn note_mismatch(&mut self, mismatch: Mismatch) -> bool {
+        let has_diverged = self.member.diverge(mismatch);
+        if has_diverged && matches!(self.role, Role::Leading(_) | Role::Learning(_)) {
+            self.leaving = Some(Leave::because("its tree has diverged"));
         }
-        let member = &mut self.member;
-        if let Role::Looking(election) = &mut self.role {
-            // Learners that were quicker to decide wait here, in case this member wins.
-            for conn in member.links.on(Port::Quorum) {
-                if member.links.get(conn).has_ended {
-                    member.links.abort(conn);
-                }
+        has_diverged
+    }
+}
+
+/// How clients' writes, syncs and sessions reach the leader, from whichever role.
+impl Zab {
+    /// Whether a write may be proposed, or forwarded, now.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.leaving.is_none()
+            && match &self.role {
+                Role::Looking(_) | Role::Retired => false,
+                Role::Leading(leader) => leader.has_room(&self.member),
+                Role::Learning(learner) => learner.is_serving(),
             }
-            match election.advance(&mut self.mesh, member) {
-                Some(terms) => self.take_role(terms),
-                None => self.log_trouble(),
-            }
-        } else if self.member.hard.doubt.is_none() {
-            self.forget_old_repairs();
-        }
-        let result = match &mut self.role {
-            Role::Looking(_) | Role::Retired => Ok(()),
-            Role::Leading(leader) => leader.advance(&mut self.member),
-            Role::Learning(learner) => learner.advance(applied, &mut self.member),
+    }
+
+    /// On a leader with room: numbers a txn, which the caller appends to the buffer after its length.
+    #[inline]
+    pub fn propose(&mut self) -> (Zxid, &mut Vec<u8>) {
+        let Role::Leading(leader) = &mut self.role else {
+            panic!("only a leader proposes")
         };
-        self.leaving = self.leaving.take().or(result.err());
+        let zxid = leader.take_zxid();
+        (zxid, self.member.txns.push(zxid))
     }
 
-    pub fn pop_event(&mut self) -> Option<Event> {
-        self.member.events.pop_front()
+    /// On a learner: passes a client's request to the leader, or asks it about a session.
+    #[inline]
+    pub fn tell_leader(&mut self, packet: ToLeader<'_>) {
+        let Role::Learning(learner) = &self.role else {
+            panic!("only a learner has a leader")
+        };
+        learner.send(packet, &mut self.member);
     }
 
-    pub fn pop_committed(&mut self) -> Option<Txns> {
-        self.member.journal.pop_committed()
-    }
-
-    /// Ends a pass. Returns whether another is needed at once.
-    pub fn flush(&mut self, state: &State, emit: impl FnMut(Effect)) -> bool {
-        let mut again = false;
-        self.member.applied = (state.zxid, state.last_write());
-        if let (Role::Leading(leader), None) = (&mut self.role, &self.leaving) {
-            let had_room = leader.has_room(&self.member);
-            self.leaving = leader.flush(state, &mut self.member).err();
-            again = leader.has_confirmed_sync(&self.member)
-                || had_room != leader.has_room(&self.member);
+    /// Starts a sync, which ends in [`Event::Synced`]. `request` is its forwarded form.
+    pub fn sync(&mut self, conn: ConnId, request: Forwarded<&[u8]>) {
+        debug_assert_eq!(request.op, op::SYNC);
+        match &mut self.role {
+            Role::Looking(_) | Role::Retired => {}
+            Role::Leading(leader) => leader.raise_once_confirmed(Event::Synced(conn)),
+            Role::Learning(learner) => learner.sync(conn, request, &mut self.member),
         }
-        if let Some(leave) = self.leaving.take() {
-            self.leave(leave);
+    }
+
+    /// Asks whether a session may resume here, which ends in [`Event::Revalidated`].
+    pub fn revalidate(&mut self, session: SessionId, timeout: Duration) {
+        match &mut self.role {
+            Role::Leading(leader) => leader.raise_once_confirmed(Event::Revalidated {
+                session,
+                valid: true,
+            }),
+            _ => self.tell_leader(ToLeader::Revalidate { session, timeout }),
         }
+    }
+
+    /// Reports a session as alive with the next ping from a leader.
+    pub fn touch(&mut self, session: SessionId, timeout: Duration) {
+        self.member.contact.touch(session, timeout);
+    }
+
+    /// On a leader: the time up to which a learner, or else every learner, has reported its clients.
+    pub fn reported_through(&self, learner: Option<ServerId>) -> Duration {
+        match &self.role {
+            Role::Leading(leader) => leader.reported_through(learner),
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// On a leader: every client has a password of the kind in use.
+    pub fn settle_passwords(&mut self) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.settle_passwords(&mut self.member);
+        }
+    }
+
+    /// On a leader: the next request of a learner that can be taken up now.
+    pub fn next_request(&mut self) -> Option<LearnerRequest> {
+        match (&mut self.role, &self.leaving) {
+            (Role::Leading(leader), None) => leader.next_request(&mut self.member),
+            _ => None,
+        }
+    }
+
+    /// On a leader: the answer to a [`RequestKind::Resume`].
+    pub fn revalidated(&mut self, link: ConnId, session: SessionId, valid: bool) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.revalidated(link, session, valid, &mut self.member);
+        }
+    }
+
+    /// On a leader with room: the membership that `request` asks for, were it the next txn.
+    pub fn plan_reconfig(&self, request: &Reconfig<'_>) -> Result<Membership, Code> {
+        match &self.role {
+            Role::Leading(leader) if !self.member.settings.is_standalone => {
+                leader.plan_reconfig(request, &self.member)
+            }
+            _ => Err(Code::UNIMPLEMENTED),
+        }
+    }
+
+    /// The txn just proposed is a reconfig to `next`.
+    pub fn note_reconfig(&mut self, next: Membership) {
+        self.member.expect_membership(next);
+    }
+}
+
+/// What an operator can ask for.
+impl Zab {
+    /// Returns whether a handover is under way. One needs a leader with a follower that could lead.
+    pub fn hand_over(&mut self, why: &'static str) -> bool {
+        match &mut self.role {
+            Role::Leading(leader) if leader.has_successor(&self.member) => {
+                leader.begin_handover(why, &mut self.member);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Ends in [`Effect::Stop`], after a handover if this member leads.
+    pub fn retire(&mut self) {
         let member = &mut self.member;
-        member.links.flush(&mut member.effects);
-        member.effects.drain(..).for_each(emit);
-        again || !member.events.is_empty()
+        if member.candidacy.is_retiring() {
+            return;
+        }
+        member.candidacy.retire();
+        member.outbox.send(Effect::Maintenance(Request::Stopping));
+        if member.settings.is_standalone {
+            member.outbox.send(Effect::Stop);
+        } else if !self.hand_over("it is stopping") {
+            self.leaving = Some(Leave::because("it is stopping"));
+        }
     }
 
-    fn notification(&self) -> Notification {
-        Notification {
-            standing: match &self.role {
-                Role::Looking(_) | Role::Retired => Standing::Looking,
-                Role::Leading(_) => Standing::Leading,
-                Role::Learning(learner) if learner.is_observer => Standing::Observing,
-                Role::Learning(_) => Standing::Following,
+    /// Has a learner replace its history by its leader's. Returns whether this member is one.
+    pub fn fetch_snap(&mut self) -> bool {
+        let is_learner = matches!(&self.role, Role::Learning(learner) if learner.is_serving());
+        if is_learner {
+            self.member.history.require_snap();
+            self.leaving = Some(Leave::because("it has been told to repair itself"));
+        }
+        is_learner
+    }
+
+    /// On a leader with room. `epoch` is the latest that `state` knows of: later txns get a higher one.
+    pub fn restore(&mut self, state: Box<State>, epoch: Epoch) {
+        restore::begin(state, epoch, &mut self.member);
+    }
+
+    /// So that a start can do without the segment being written. The member must be serving.
+    pub fn roll_log(&mut self) {
+        self.member.change_store(Effect::Roll);
+    }
+}
+
+/// Where this member stands.
+impl Zab {
+    pub fn id(&self) -> ServerId {
+        self.member.id()
+    }
+
+    pub fn ensemble(&self) -> &Ensemble {
+        self.member.memberships.ensemble()
+    }
+
+    pub fn hard_state(&self) -> &HardState {
+        self.member.history.hard_state()
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.member.history.current_epoch()
+    }
+
+    pub fn txns(&self) -> &TxnBuffer {
+        &self.member.txns
+    }
+
+    /// `None` while this member is not serving.
+    pub fn mode(&self) -> Option<Mode> {
+        if self.member.history.doubt().is_some() {
+            return None;
+        }
+        match &self.role {
+            Role::Leading(_) if self.member.settings.is_standalone => Some(Mode::Standalone),
+            Role::Leading(leader) if leader.is_serving() => Some(Mode::Leader),
+            Role::Learning(learner) if learner.is_serving() => match learner.is_observer() {
+                true => Some(Mode::Observer),
+                false => Some(Mode::Follower),
             },
-            vote: self.member.vote,
-            round: self.member.round,
+            _ => None,
         }
     }
 
-    fn take_role(&mut self, terms: Terms) {
-        let member = &mut self.member;
-        (member.vote.leader, member.has_yielded) = (terms.leader, false);
-        member.events.push_back(Event::Stopped);
-        self.mesh.end_election();
-        self.role = match terms.leader == member.id {
-            true => Role::Leading(Leader::new(member, self.initial_counter)),
-            false => Role::Learning(Learner::new(terms, member)),
-        };
-        // A member that is still looking would otherwise find out only when it next asks.
-        if member.is_voter(member.id) && self.backs_its_leader() {
-            self.mesh.announce(self.notification(), &mut self.member);
+    #[inline]
+    pub fn leads(&self) -> bool {
+        matches!(self.role, Role::Leading(_))
+    }
+
+    /// Whether its leader has made no claim, as ZooKeeper and releases of format 1 do not.
+    pub fn follows_zookeeper(&self) -> bool {
+        matches!(&self.role, Role::Learning(learner) if learner.follows_zookeeper())
+    }
+
+    pub fn looking_since(&self) -> Option<Duration> {
+        match &self.role {
+            Role::Looking(election) => Some(election.since()),
+            _ => None,
         }
     }
 
-    /// Whether others may count it towards its leader's quorum.
-    fn backs_its_leader(&self) -> bool {
-        !matches!(&self.role, Role::Learning(learner) if !learner.may_promise())
+    /// The moment from which the time that clients may be held is counted, should it lose its leader.
+    pub fn contact(&self) -> Option<Duration> {
+        let is_staying = !self.member.candidacy.is_retiring();
+        self.member.contact.last().filter(|_| is_staying)
     }
 
-    fn leave(&mut self, Leave { why, leader }: Leave) {
-        let has_served = match &self.role {
-            Role::Leading(leader) => leader.is_serving(),
-            Role::Learning(learner) => learner.is_serving(),
-            Role::Looking(_) | Role::Retired => false,
+    /// Whether it waits for a leader to confirm or replace a history that it once had.
+    pub fn is_repairing(&self) -> bool {
+        !matches!(self.member.history.doubt(), None | Some(Doubt::Empty))
+    }
+
+    pub fn is_diverged(&self) -> bool {
+        self.member.history.is_diverged()
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.member.restore.is_under_way()
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.member.candidacy.is_disk_full()
+    }
+
+    /// Whether its tree, however stale, is one that its ensemble has had.
+    pub fn may_serve_stale_reads(&self) -> bool {
+        let member = &self.member;
+        matches!(member.history.doubt(), None | Some(Doubt::Tail))
+            && !member.list_change().has_moved()
+            && !matches!(&self.role, Role::Looking(election) if election.is_disputed(member))
+    }
+
+    /// What keeps it from serving, and what to do, unless that is likely to pass by itself.
+    pub fn trouble(&self) -> Option<String> {
+        self.outage.explain(&self.role, &self.mesh, &self.member)
+    }
+
+    pub fn status(&self) -> MemberStatus {
+        let member = &self.member;
+        // Pings come twice a tick, so this is two missed in a row.
+        let recently = member
+            .now
+            .elapsed
+            .saturating_sub(member.settings.tick * 3 / 2);
+        let mut status = MemberStatus {
+            id: member.id(),
+            role: "looking",
+            phase: Phase::Election,
+            leader: None,
+            membership: member.memberships.current().clone(),
+            is_in_touch: false,
+            learners: Vec::new(),
+            pending_syncs: 0,
+            syncs: member.counts,
         };
-        let member = &mut self.member;
-        if has_served {
-            self.outage = Outage::starting(member.now.elapsed);
-        } else {
-            self.outage.failures += 1;
-            self.outage.last_failure = Some(why.clone());
+        match &self.role {
+            Role::Looking(_) | Role::Retired => {}
+            Role::Leading(leader) => leader.describe(&mut status, recently, member),
+            Role::Learning(learner) => learner.describe(&mut status, recently),
         }
-        let role = if let Role::Leading(leader) = &mut self.role {
-            leader.resign(member);
-            "leader"
-        } else {
-            "learner"
-        };
-        match member.is_retiring || member.has_yielded {
-            true => tracing::info!("this member leaves its role: {why}"),
-            false => tracing::warn!("this member is no longer a {role}: {why}"),
-        }
-        member.log_fresh();
-        member
-            .links
-            .on(Port::Quorum)
-            .into_iter()
-            .for_each(|conn| member.links.close(conn));
-        member.events.push_back(Event::Stopped);
-        let doublings = self.outage.failures.saturating_sub(FAILURES_BEFORE_BACKOFF);
-        let delay = match has_served {
-            true => Duration::ZERO,
-            false => {
-                RETRY_DELAY_MAX.min(RETRY_DELAY.saturating_mul(2_u32.saturating_pow(doublings)))
-            }
-        };
-        match leader {
-            _ if member.is_retiring => self.finish_retiring(),
-            Some(leader) if !member.is_diverged() => {
-                self.take_role(Terms::named(leader, &self.member))
-            }
-            _ => self.role = Role::Looking(Election::new(member, delay)),
-        }
+        status
+    }
+
+    #[cfg(test)]
+    pub fn counts(&self) -> crate::metrics::SyncCounts {
+        self.member.counts
+    }
+
+    /// Whether its next report to a leader will name this session.
+    #[cfg(test)]
+    pub fn will_report(&self, session: SessionId) -> bool {
+        self.member.contact.will_report(session)
     }
 }

@@ -1,11 +1,12 @@
 //! Whether the server at the other end of a link belongs to this ensemble.
 
-use super::claim::{Claim, Kinship};
+use super::claim::{Claim, Relation};
 use crate::config::Membership;
 use crate::id::{ServerId, Zxid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trust {
+    /// It has this ensemble's server list, or its history id.
     Proven,
     /// Its server list differs, and there are no history ids to go by. Its vote counts, as in
     /// ZooKeeper, but it takes no proven member's place, and alone it is not followed.
@@ -26,32 +27,46 @@ pub enum Refusal {
     Conflict(Zxid),
 }
 
+/// The server that is judged.
+pub struct Party<'a> {
+    /// Who it should be, by the address that was dialed or by its greeting.
+    pub id: ServerId,
+    pub claim: &'a Claim,
+    /// Its server list. `None` if that is unknown, or is the same as ours.
+    pub list: Option<&'a Membership>,
+}
+
 impl Trust {
-    /// Of the server that should be `peer`. `their_list` is absent if it is `own_list` or unknown.
+    /// `relation` is that of `own` to the party's claim.
     pub fn judge(
-        (own, own_list): (&Claim, &Membership),
-        peer: ServerId,
-        (theirs, their_list): (&Claim, Option<&Membership>),
+        own: &Claim,
+        own_list: &Membership,
+        party: Party<'_>,
+        relation: Relation,
     ) -> Trust {
-        let is_alike = their_list.is_none_or(|list| own_list.is_alike(own.id, peer, list));
-        let kinship = own.kinship(theirs);
-        match kinship {
+        let Party {
+            id: peer,
+            claim: theirs,
+            list,
+        } = party;
+        let is_alike = list.is_none_or(|list| own_list.is_alike(own.id, peer, list));
+        match relation {
             _ if theirs.id != peer => Trust::Refused(Refusal::WrongId(theirs.id)),
-            _ if !is_alike && !kinship.is_related() => Trust::Refused(Refusal::OtherEnsemble),
-            Kinship::Forked { shared, .. } if kinship.is_conflict() => {
+            _ if !is_alike && !relation.is_related() => Trust::Refused(Refusal::OtherEnsemble),
+            Relation::Forked { shared, .. } if relation.is_conflict() => {
                 Trust::Refused(Refusal::Conflict(shared))
             }
-            // It would take any vote that it heard for a better one, and give up its data.
-            _ if theirs.is_guess && !kinship.is_related() && kinship.is_overtaken() => {
+            // ZooKeeper adopts any vote with a higher epoch, and would then give up its data.
+            _ if theirs.is_guess && !relation.is_related() && relation.is_overtaken() => {
                 Trust::Refused(Refusal::Unnamed)
             }
             _ if is_alike => Trust::Proven,
             _ if own.is_blank() || theirs.is_blank() => Trust::Plausible,
-            Kinship::Forked { .. } => Trust::Doubtful,
+            Relation::Forked { .. } => Trust::Doubtful,
             _ if own.has_moved || theirs.has_moved => Trust::Doubtful,
             _ if theirs.is_guess && own.lineage.is_open() => Trust::Plausible,
             _ if theirs.is_guess => Trust::Doubtful,
-            Kinship::Same => match (own.lineage.id(), theirs.lineage.id()) {
+            Relation::Same => match (own.lineage.id(), theirs.lineage.id()) {
                 (Some(_), Some(_)) => Trust::Proven,
                 (None, None) => Trust::Plausible,
                 _ => Trust::Doubtful,

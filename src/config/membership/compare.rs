@@ -9,8 +9,7 @@ use crate::id::ServerId;
 impl Membership {
     /// Whether the same sets of ids are a quorum in both.
     pub fn counts_like(&self, other: &Membership) -> bool {
-        self.voters().eq(other.voters())
-            && (&self.groups, &self.weights) == (&other.groups, &other.weights)
+        self.voters().eq(other.voters()) && self.rule == other.rule
     }
 
     /// Whether both give a server the same addresses. `None` if one of them does not say: it lacks

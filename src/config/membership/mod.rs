@@ -1,4 +1,4 @@
-//! Who belongs to an ensemble, and which sets of them are a quorum.
+//! Who belongs to an ensemble: the server, group and weight lines, and changes to them.
 
 mod compare;
 
@@ -11,6 +11,7 @@ use super::setting::Setting;
 use super::sources::{self, Settings};
 use super::{Address, keys};
 use crate::id::{ServerId, Zxid};
+use crate::quorum::QuorumRule;
 
 /// One version of an ensemble's configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,10 +19,7 @@ pub struct Membership {
     /// The zxid of the reconfig that made it; zero for a static file.
     pub version: Zxid,
     pub members: BTreeMap<ServerId, Member>,
-    /// Empty under the majority rule.
-    groups: BTreeMap<i64, BTreeSet<ServerId>>,
-    /// Has everyone who is in a group.
-    weights: BTreeMap<ServerId, u64>,
+    rule: QuorumRule,
 }
 
 impl Membership {
@@ -59,31 +57,18 @@ impl Membership {
         self.members.get(&id).is_some_and(|member| !member.observer)
     }
 
-    pub fn voters(&self) -> impl Iterator<Item = ServerId> {
+    pub fn voters(&self) -> impl Iterator<Item = ServerId> + Clone {
         let voters = self.members.iter().filter(|(_, member)| !member.observer);
         voters.map(|(id, _)| *id)
     }
 
-    /// Under the majority rule every id weighs 1, listed or not: as in ZooKeeper, a voter of the
-    /// next configuration can then win an election.
     pub fn weight(&self, id: ServerId) -> u64 {
-        let unlisted = u64::from(self.groups.is_empty());
-        self.weights.get(&id).copied().unwrap_or(unlisted)
+        self.rule.weight(id)
     }
 
     /// Whether the voters for which `has` holds can decide for all.
     pub fn is_quorum(&self, has: impl Fn(ServerId) -> bool) -> bool {
-        if self.groups.is_empty() {
-            return Tally::of(self.voters().map(|id| (1, has(id)))).is_majority();
-        }
-        let groups = self.groups.values().map(|group| {
-            let votes = group
-                .iter()
-                .map(|&id| (self.weight(id), self.is_voter(id) && has(id)));
-            let tally = Tally::of(votes);
-            (u64::from(tally.all > 0), tally.is_majority())
-        });
-        Tally::of(groups).is_majority()
+        self.rule.is_met(self.voters(), has)
     }
 
     /// What a reconfig request asks for. `members` replaces everything, and wins over the two lists.
@@ -127,7 +112,7 @@ impl Membership {
         }
         for (id, line) in numbered(settings, "weight")? {
             let weight = line.integer(0..=i64::MAX, "votes")?;
-            this.weights.insert(ServerId(id), weight.unsigned_abs());
+            this.rule.set_weight(ServerId(id), weight.unsigned_abs());
         }
         let mut grouped = BTreeSet::new();
         for (number, line) in numbered(settings, "group")? {
@@ -138,16 +123,15 @@ impl Membership {
                 if !grouped.insert(id) {
                     return Err(line.error(format!("server {id} is already in a group")));
                 }
-                if !this.is_voter(id) && !this.weights.contains_key(&id) {
+                if !this.is_voter(id) && !this.rule.weights().contains_key(&id) {
                     return Err(line.error(format!("server {id} is not a voter; take it out")));
                 }
-                this.weights.entry(id).or_insert(1);
-                this.groups.entry(number).or_default().insert(id);
+                this.rule.add_to_group(number, id);
             }
         }
         let ungrouped = this.voters().find(|id| !grouped.contains(id));
         match ungrouped.and_then(|id| servers.get(&id.0)) {
-            Some(line) if !this.weights.is_empty() => Err(line.error(
+            Some(line) if !this.rule.weights().is_empty() => Err(line.error(
                 "with groups or weights every voter needs a group; add it to a group.<number> line",
             )),
             _ => Ok(this),
@@ -158,11 +142,11 @@ impl Membership {
     pub(super) fn lines(&self) -> Vec<String> {
         let servers = self.members.iter();
         let servers = servers.map(|(id, member)| format!("server.{id}={member}"));
-        let groups = self.groups.iter().map(|(number, group)| {
+        let groups = self.rule.groups().iter().map(|(number, group)| {
             let ids: Vec<String> = group.iter().map(ServerId::to_string).collect();
             format!("group.{number}={}", ids.join(":"))
         });
-        let weights = self.weights.iter();
+        let weights = self.rule.weights().iter();
         let weights = weights.map(|(id, weight)| format!("weight.{id}={weight}"));
         servers.chain(groups).chain(weights).collect()
     }
@@ -171,8 +155,7 @@ impl Membership {
         Membership {
             version: Zxid::ZERO,
             members,
-            groups: BTreeMap::new(),
-            weights: BTreeMap::new(),
+            rule: QuorumRule::default(),
         }
     }
 
@@ -187,7 +170,7 @@ impl Membership {
 
     /// Leavers go first, so that one request can hand an address from one server to another.
     fn amended(&self, joining: &str, leaving: &str) -> Result<Membership, String> {
-        if !self.groups.is_empty() {
+        if !self.rule.groups().is_empty() {
             return Err("a membership with groups can only be replaced whole".to_owned());
         }
         let parse_id = |text: &str| {
@@ -235,28 +218,6 @@ impl Membership {
             members.insert(id, member);
         }
         Ok(Membership::majority(members))
-    }
-}
-
-/// Sums of weights, too wide to overflow.
-#[derive(Default)]
-struct Tally {
-    present: u128,
-    all: u128,
-}
-
-impl Tally {
-    fn of(votes: impl Iterator<Item = (u64, bool)>) -> Tally {
-        let mut tally = Tally::default();
-        for (weight, is_present) in votes {
-            tally.all += u128::from(weight);
-            tally.present += u128::from(if is_present { weight } else { 0 });
-        }
-        tally
-    }
-
-    fn is_majority(&self) -> bool {
-        self.present > self.all / 2
     }
 }
 

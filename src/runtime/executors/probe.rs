@@ -12,7 +12,7 @@ use super::router::{self, Router};
 use crate::id::{SessionId, StoreId, Zxid};
 use crate::limits::BATCH_BYTES_MAX;
 use crate::node::{LogRole, Message, ToLog};
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::runtime::error::{Context, ServeError};
 use crate::runtime::files::{Files, attempt};
 use crate::runtime::host::machine::LogDevice;
@@ -140,7 +140,7 @@ impl Probe {
                 router.processor_inbox().take_into(&mut inputs);
                 router.background_inbox().take_into(&mut Vec::new());
                 for input in inputs {
-                    if let Input::Durable(write) = input {
+                    if let Input::Store(StoreEvent::Durable(write)) = input {
                         in_flight -= 1;
                         record(write.took);
                         if let Some((segment, _)) = write.started {

@@ -1,18 +1,20 @@
 //! A client that pipelines random requests, moves between servers, and checks all that it is told.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::agenda::{Agenda, Event, ms};
 use super::history::Write;
 use super::network::{Host, Packet, SocketId};
 use super::plan::{self, Plan, SERVERS_MAX, SESSION_TIMEOUT, TICK};
-use super::request::{Edit, Key, PATHS, Request, Value};
+use super::request::{Edit, Key, PATHS, Request, Scope, Value};
 use super::tally::Path;
+use super::watches::Watches;
 use super::world::Shared;
 use crate::id::{SessionId, Zxid};
+use crate::path;
 use crate::session::password;
-use crate::wire::codes::{Code, op, xid};
+use crate::wire::codes::{Code, EventKind, op, xid};
 use crate::wire::jute::{Reader, Writer};
 
 type Password = [u8; 16];
@@ -34,8 +36,7 @@ pub struct Client {
     xid: i32,
     pub connections_made: usize,
     seen: Zxid,
-    /// Each with the point in history from which it must fire.
-    watches: BTreeMap<Key, Zxid>,
+    watches: Watches,
     silent_until: Duration,
     /// A write that it sent after the faults ended has been answered.
     pub has_progressed: bool,
@@ -76,7 +77,7 @@ impl Client {
             xid: 0,
             connections_made: 0,
             seen: Zxid::ZERO,
-            watches: BTreeMap::new(),
+            watches: Watches::default(),
             silent_until: Duration::ZERO,
             has_progressed: false,
         }
@@ -219,6 +220,13 @@ impl Client {
             14..18 => Request::Edit(vec![self.draw_edit(world), self.draw_edit(world)]),
             18..24 => Request::Sync,
             24 if world.plan.reconfigures => draw_reconfig(&world.plan, agenda),
+            36 | 37 => Request::GetChildren {
+                watch: agenda.one_in(2),
+            },
+            38 if agenda.one_in(8) => {
+                let one = Scope::One(agenda.below(PATHS.len()));
+                Request::AddWatch(agenda.pick(&[one, Scope::All]))
+            }
             _ => Request::Get {
                 key: agenda.below(PATHS.len()),
                 watch: agenda.one_in(2),
@@ -271,7 +279,7 @@ impl Client {
         self.hang_up(world);
         self.close_abandoned(world);
         self.session = SessionId::NONE;
-        self.watches.clear();
+        self.watches = Watches::default();
     }
 
     pub fn send(&mut self, request: Request, world: &mut Shared) {
@@ -360,9 +368,8 @@ impl Client {
             !self.has_public_password() || !world.plan.zookeepers.is_empty(),
             "ringkeeper's members hand out a public password"
         );
-        if !self.watches.is_empty() {
-            let keys = self.watches.keys().copied().collect();
-            self.send(Request::SetWatches(self.seen, keys), world);
+        if let Some(request) = self.watches.restore(self.seen) {
+            self.send(request, world);
         }
     }
 
@@ -373,7 +380,7 @@ impl Client {
             world.history.note_shown(zxid, &mut world.agenda);
         }
         if xid == xid::EVENT {
-            return self.check_event(frame, world);
+            return self.check_event(zxid, frame, world);
         }
         let link = self.link.as_mut().expect("it is connected");
         // A member that is without a leader answers pings, and nothing that came before them.
@@ -390,10 +397,7 @@ impl Client {
         if code == Code::SESSION_EXPIRED {
             return self.hang_up(world);
         }
-        for (&key, &since) in &self.watches {
-            let (changed, _) = history.model.at(key, zxid);
-            assert!(changed <= since, "{zxid} is shown before {changed}'s event");
-        }
+        self.watches.check_none_is_late(zxid, &history.model);
 
         // On a quiet network a member's report of a session reaches the leader within a tick.
         let session = history.sessions.entry(self.session).or_default();
@@ -417,7 +421,7 @@ impl Client {
                 frame.take(32).unwrap();
                 assert_eq!(frame.int().unwrap(), node.version, "a read at {zxid}");
                 if watch {
-                    self.watches.entry(key).or_insert(zxid);
+                    self.watches.add_data(key, zxid);
                 }
             }
             Request::Sync => {
@@ -425,7 +429,34 @@ impl Client {
                 assert_eq!(code, Code::OK);
                 assert!(zxid >= sent.floor, "a sync misses {}", sent.floor);
             }
-            Request::SetWatches(..) | Request::Ping => assert_eq!(code, Code::OK),
+            Request::GetChildren { watch } => {
+                agenda.tally.note(Path::Read);
+                assert_eq!(code, Code::OK, "a read at {zxid}");
+                let names =
+                    Vec::from_iter((0..frame.int().unwrap()).map(|_| frame.bytes().unwrap()));
+                for (key, path) in PATHS.iter().enumerate() {
+                    let exists = history.model.at(key, zxid).1.is_some();
+                    assert_eq!(
+                        names.contains(&&path.as_bytes()[1..]),
+                        exists,
+                        "{path} at {zxid}"
+                    );
+                }
+                if watch {
+                    self.watches.add_children(zxid);
+                }
+            }
+            Request::AddWatch(scope) => {
+                assert_eq!(code, Code::OK);
+                self.watches.add_persistent(scope, zxid, &history.model);
+            }
+            Request::SetWatches(_, lists) => {
+                assert_eq!(code, Code::OK);
+                for scope in lists.persistent {
+                    self.watches.add_persistent(scope, zxid, &history.model);
+                }
+            }
+            Request::Ping => assert_eq!(code, Code::OK),
             // The session's expiry may stand in for its close.
             Request::Close => self.start_afresh(world),
             Request::Edit(_) | Request::Reconfig(_) => {
@@ -440,15 +471,32 @@ impl Client {
         }
     }
 
-    fn check_event(&mut self, mut frame: Reader<'_>, world: &mut Shared) {
-        frame.take(8).unwrap();
+    fn check_event(&mut self, zxid: Zxid, mut frame: Reader<'_>, world: &mut Shared) {
+        use EventKind::*;
+        let kind =
+            [Created, Deleted, DataChanged, ChildrenChanged][frame.u32().unwrap() as usize - 1];
+        frame.int().unwrap();
         let path = frame.bytes().unwrap();
+        let (model, end, tally) = (
+            &world.history.model,
+            world.history.end(),
+            &mut world.agenda.tally,
+        );
+        // Each member writes that node for itself, so the model does not have it.
+        if path == path::CONFIG {
+            return;
+        }
+        tally.note(Path::Event);
+        if kind == ChildrenChanged {
+            assert_eq!(path, b"/");
+            self.watches.check_children_event(end, model);
+            return tally.note(Path::ChildEvent);
+        }
         let key = PATHS.iter().position(|known| known.as_bytes() == path);
         let key = key.expect("an event is for a known path");
-        let since = self.watches.remove(&key).expect("an event has a watch");
-        let (changed, _) = world.history.model.at(key, world.history.end());
-        assert!(changed > since, "an event tells of no committed change");
-        world.agenda.tally.note(Path::Event);
+        if self.watches.check_event(key, kind, zxid, end, model) {
+            tally.note(Path::PersistentEvent);
+        }
     }
 }
 

@@ -69,7 +69,7 @@ pub fn is_flawless(machine: &Machine) -> bool {
 pub fn strike(server: &mut Server, world: &mut Shared) {
     let (machine, agenda) = (&server.machine, &mut world.agenda);
     let files = targets(&machine.disk);
-    if world.wounded.is_some()
+    if world.damaged.is_some()
         || world.is_mistaken
         || files.is_empty()
         || !machine.disk.is_at_rest()
@@ -89,6 +89,6 @@ pub fn strike(server: &mut Server, world: &mut Shared) {
         tracing::info!("{harm:?} in block {block} of {file:?}");
         strike(&machine.disk);
         agenda.tally.note(Path::Damage);
-        world.wounded = Some(machine.index);
+        world.damaged = Some(machine.index);
     }
 }

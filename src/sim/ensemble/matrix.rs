@@ -38,7 +38,7 @@ fn three_members_heal_from_any_single_fault() {
                     undetectable += 1;
                 }
                 harm.strike(disk, file, block);
-                world.shared.wounded = Some(victim);
+                world.shared.damaged = Some(victim);
                 tally.add(&world.run().tally);
                 cases += 1;
             }

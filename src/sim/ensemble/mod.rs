@@ -18,6 +18,7 @@ mod request;
 mod scenes;
 mod server;
 mod tally;
+mod watches;
 mod world;
 
 use std::ops::Range;

@@ -3,7 +3,7 @@
 
 use super::request::{Edit, Key, PATHS, Value};
 use crate::id::{SessionId, Zxid};
-use crate::wire::codes::Code;
+use crate::wire::codes::{Code, EventKind};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
@@ -19,9 +19,35 @@ pub struct Model([Vec<(Zxid, Option<Node>)>; PATHS.len()]);
 impl Model {
     /// The key's last change up to `zxid`.
     pub fn at(&self, key: Key, zxid: Zxid) -> (Zxid, Option<Node>) {
-        let changes = &self.0[key];
-        let known = &changes[..changes.partition_point(|change| change.0 <= zxid)];
+        let known = &self.0[key][..self.count_changes(key, zxid)];
         known.last().copied().unwrap_or((Zxid::ZERO, None))
+    }
+
+    /// How many changes the key has had, up to `zxid`.
+    pub fn count_changes(&self, key: Key, zxid: Zxid) -> usize {
+        self.0[key].partition_point(|change| change.0 <= zxid)
+    }
+
+    /// The event for the key's change with this index.
+    pub fn event(&self, key: Key, index: usize) -> Option<(Zxid, EventKind)> {
+        let (zxid, node) = *self.0[key].get(index)?;
+        let kind = match node {
+            None => EventKind::Deleted,
+            Some(Node { version: 0, .. }) => EventKind::Created,
+            Some(_) => EventKind::DataChanged,
+        };
+        Some((zxid, kind))
+    }
+
+    /// The last txn up to `zxid` that created or deleted a key.
+    pub fn children_changed(&self, zxid: Zxid) -> Zxid {
+        let last_of = |key| {
+            let indexes = (0..self.count_changes(key, zxid)).rev();
+            let mut events = indexes.filter_map(|index| self.event(key, index));
+            events.find(|(_, kind)| *kind != EventKind::DataChanged)
+        };
+        let lasts = (0..PATHS.len()).filter_map(last_of);
+        lasts.map(|(zxid, _)| zxid).max().unwrap_or(Zxid::ZERO)
     }
 
     /// All or nothing.

@@ -49,7 +49,7 @@ pub struct Plan {
     pub fault_gap: Duration,
     pub faults_end: Duration,
     /// One in so many rewrites of history or membership draws a crash. Other writes draw fewer.
-    pub ambush: Option<u32>,
+    pub crash_odds: Option<u32>,
     pub sync_limit: Duration,
     /// The sizes of values.
     pub paddings: &'static [usize],
@@ -111,7 +111,7 @@ impl Plan {
             faults,
             fault_gap: ms(agenda.pick(&[300, 1000, 1000, 5000])),
             faults_end: ms(2000 + agenda.below(5000) as u64),
-            ambush: agenda.pick(&[None, None, Some(4), Some(16)]),
+            crash_odds: agenda.pick(&[None, None, Some(4), Some(16)]),
             sync_limit: SYNC_LIMIT,
             paddings: &[0, 0, 50, 400],
             snap_count: agenda.pick(&[6, 20, 100, 100_000]),
@@ -138,7 +138,7 @@ impl Plan {
             think: ms(30),
             faults: Vec::new(),
             faults_end: Duration::MAX,
-            ambush: None,
+            crash_odds: None,
             hold_time: ms(3000),
             scrubs: false,
             snap_count: 100_000,

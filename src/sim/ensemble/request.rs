@@ -37,9 +37,52 @@ pub enum Request {
         key: Key,
         watch: bool,
     },
-    SetWatches(Zxid, Vec<Key>),
+    /// Of the root.
+    GetChildren {
+        watch: bool,
+    },
+    AddWatch(Scope),
+    SetWatches(Zxid, WatchLists),
     Sync,
     Ping,
+}
+
+/// What a persistent watch is set on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    One(Key),
+    /// It is recursive, on the root.
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub struct WatchLists {
+    pub data: Vec<Key>,
+    pub children: bool,
+    pub persistent: Vec<Scope>,
+}
+
+impl Scope {
+    pub fn covers(self, key: Key) -> bool {
+        self == Scope::All || self == Scope::One(key)
+    }
+}
+
+impl WatchLists {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let root_if = |is_watched: bool| Vec::from_iter(is_watched.then_some("/"));
+        let ones = (0..PATHS.len()).filter(|&key| self.persistent.contains(&Scope::One(key)));
+        for paths in [
+            Vec::from_iter(self.data.iter().map(|&key| PATHS[key])),
+            Vec::new(),
+            root_if(self.children),
+            Vec::from_iter(ones.map(|key| PATHS[key])),
+            root_if(self.persistent.contains(&Scope::All)),
+        ] {
+            out.count(paths.len());
+            paths.iter().for_each(|path| _ = out.bytes(path.as_bytes()));
+        }
+    }
 }
 
 impl Value {
@@ -135,13 +178,14 @@ impl Request {
                 out.int(op::GET_DATA).bytes(PATHS[*key].as_bytes());
                 out.bool(*watch);
             }
-            Request::SetWatches(seen, keys) => {
-                out.int(op::SET_WATCHES).u64(seen.0).count(keys.len());
-                for &key in keys {
-                    out.bytes(PATHS[key].as_bytes());
-                }
-                out.count(0).count(0);
+            Request::GetChildren { watch } => {
+                _ = out.int(op::GET_CHILDREN).bytes(b"/").bool(*watch)
             }
+            Request::AddWatch(Scope::One(key)) => {
+                _ = out.int(op::ADD_WATCH).bytes(PATHS[*key].as_bytes()).int(0)
+            }
+            Request::AddWatch(Scope::All) => _ = out.int(op::ADD_WATCH).bytes(b"/").int(1),
+            Request::SetWatches(seen, lists) => lists.encode(out.int(op::SET_WATCHES2).u64(seen.0)),
             Request::Sync => _ = out.int(op::SYNC).bytes(b"/"),
             Request::Ping => _ = out.int(op::PING),
         }

@@ -11,7 +11,7 @@ use super::process::{Process, Task};
 use super::tally::Path;
 use super::world::Shared;
 use crate::commands::{Query, Ticket};
-use crate::config::{Config, Membership};
+use crate::config::Config;
 use crate::id::Zxid;
 use crate::node;
 use crate::processor::Input;
@@ -72,18 +72,6 @@ impl Machine {
         time.max(self.hung_disk_until)
     }
 
-    pub fn save_membership(&mut self, membership: Membership, committed: bool) {
-        let files = self.config.ensemble.as_mut().expect("it is a member");
-        if committed {
-            files
-                .next
-                .take_if(|next| next.version <= membership.version);
-            files.membership = membership;
-        } else {
-            files.next = Some(membership);
-        }
-    }
-
     pub fn doom(&self, how: Stop, delay: Range<Duration>, agenda: &mut Agenda) {
         let (server, run) = (self.index, self.run);
         agenda.within(delay, Event::Stop { server, run, how });
@@ -117,13 +105,13 @@ impl Server {
         if self.machine.is_held_down || self.process.is_some() {
             return;
         }
-        let ambush = world.ambush(self.machine.index);
+        let crash_odds = world.crash_odds(self.machine.index);
         if std::mem::take(&mut self.machine.is_damage_due) && !world.is_calm {
             damage::strike(self, world);
         }
         let (machine, agenda) = (&mut self.machine, &mut world.agenda);
         world.network.unpowered[machine.index] = false;
-        if ambush.is_some_and(|odds| agenda.one_in(odds)) {
+        if crash_odds.is_some_and(|odds| agenda.one_in(odds)) {
             machine.disk.fail_after(1 + agenda.below(12) as u64);
         }
         match Process::start(machine, agenda) {
@@ -197,7 +185,7 @@ impl Server {
         let Some(zab) = self.process.as_ref().map(Process::zab) else {
             return;
         };
-        let (id, epoch, last) = (zab.id(), zab.epoch().0, zab.journal().last);
+        let (id, epoch, last) = (zab.id(), zab.epoch().0, zab.txns().last());
         let (leads, is_looking) = (zab.leads(), zab.looking_since().is_some());
         tracing::info!(%id, epoch, %last, leads, is_looking, mode = ?zab.mode(), trouble = zab.trouble());
         for membership in [&zab.ensemble().membership]

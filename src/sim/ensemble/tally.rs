@@ -19,6 +19,8 @@ paths! {
     Read: "reads checked",
     Sync: "syncs checked",
     Event: "watch events checked",
+    ChildEvent: "of those, for a child watch",
+    PersistentEvent: "of those, for a persistent watch",
     Epoch: "epochs led",
     Trunc: "TRUNCs",
     TruncRefused: "TRUNCs below the log's start",

@@ -35,7 +35,7 @@ pub struct Shared {
     /// From this time on, no fault so far still delays a message or hides a dead leader.
     pub settled_at: Duration,
     /// The member whose files have been damaged, until it is whole again.
-    pub wounded: Option<usize>,
+    pub damaged: Option<usize>,
     /// The operator has made a mistake that is not wholly undone.
     pub is_mistaken: bool,
     /// The operator is in a step that no server can make safe through other faults.
@@ -50,8 +50,8 @@ impl Shared {
     }
 
     /// The odds of a crash at one of this server's writes.
-    pub fn ambush(&self, server: usize) -> Option<u32> {
-        (self.plan.ambush).filter(|_| self.may_have_faults() && !self.away.contains(&server))
+    pub fn crash_odds(&self, server: usize) -> Option<u32> {
+        (self.plan.crash_odds).filter(|_| self.may_have_faults() && !self.away.contains(&server))
     }
 
     pub fn settled_after(fault_end: Duration) -> Duration {
@@ -96,7 +96,7 @@ impl World {
             network: Network::default(),
             is_calm: false,
             settled_at: Duration::ZERO,
-            wounded: None,
+            damaged: None,
             is_mistaken: false,
             is_careful: false,
         };
@@ -180,7 +180,7 @@ impl World {
             }
             Event::Fault if !world.is_calm && !world.plan.faults.is_empty() => {
                 let _span = tracing::info_span!("", ?now).entered();
-                world.wounded.take_if(|server| servers[*server].is_healed());
+                world.damaged.take_if(|server| servers[*server].is_healed());
                 if world.may_have_faults() {
                     let fault = world.agenda.pick(&world.plan.faults);
                     fault.strike(&mut servers[..world.plan.servers], world);
@@ -250,7 +250,7 @@ impl World {
             if self.shared.plan.reconfig && theirs.members != ours.members {
                 return Err(format!("member {id} has another membership"));
             }
-            if self.shared.wounded == Some(index) && !damage::is_whole(&server.machine) {
+            if self.shared.damaged == Some(index) && !damage::is_whole(&server.machine) {
                 return Err(format!("member {id} still needs a damaged file"));
             }
             states.push(state);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rand::RngExt;
 
 use super::rig::{BLOCK, Rig, Run};
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::store::maintenance::Job;
 use crate::store::{Disk, Layout, StoreChange, StoreError};
 
@@ -174,7 +174,10 @@ fn maintain(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static st
     for input in run.inputs.drain(..) {
         reached.note(
             "epoch saved",
-            matches!(input, Input::Stored(StoreChange::HardState)),
+            matches!(
+                input,
+                Input::Store(StoreEvent::Stored(StoreChange::HardState))
+            ),
         );
     }
     for segment in run.spares.drain(..) {

@@ -2,7 +2,7 @@
 
 use super::rig::Rig;
 use crate::id::{ConnId, Epoch, Zxid};
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::store::log::Packer;
 use crate::store::maintenance::{Job, Part, Request};
 use crate::store::manifest::Manifest;
@@ -67,7 +67,7 @@ fn a_learner_gets_a_snap_if_an_old_batch_holds_no_txn() {
     assert_eq!(run.maintain().unwrap(), Some(Job::Feed(link)));
     assert!(matches!(
         run.inputs[..],
-        [Input::Fed(_, Part::Snapshot { .. })]
+        [Input::Store(StoreEvent::Fed(_, Part::Snapshot { .. }))]
     ));
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::rig::{BLOCK, Rig, Run};
 use super::shared::Shared;
 use crate::id::{Epoch, Zxid};
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::sim::SimDisk;
 use crate::state::State;
 use crate::store::maintenance::Rewrite;
@@ -144,7 +144,7 @@ fn a_full_disk_takes_the_oldest_and_refuses_no_write() {
     assert_eq!(epochs_kept(&run.rig.disk, &run.rig.layout), [2, 3]);
     run.write(14);
     assert_eq!(epochs_kept(&run.rig.disk, &run.rig.layout), [0; 0]);
-    let is_full = |it: &Input| matches!(it, Input::Space { is_full: true });
+    let is_full = |it: &Input| matches!(it, Input::Store(StoreEvent::Space { is_full: true }));
     assert!(!run.inputs.iter().any(is_full));
 }
 

@@ -15,7 +15,7 @@ use crate::id::{Epoch, SessionId, Zxid};
 use crate::node::{
     self, BackgroundRole, Geometry, LogFiles, LogRole, Message, Step, ToBackground, ToLog,
 };
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::sim::{Harm, SimDisk, WriteId};
 use crate::state::{FrozenState, State};
 use crate::store::log::{Mark, Ticket, Write};
@@ -494,20 +494,24 @@ impl Run<'_> {
     /// Keeps track of what a processor would now promise.
     fn note(&mut self, input: Input) {
         match input {
-            Input::Durable(batch) => {
+            Input::Store(StoreEvent::Durable(batch)) => {
                 self.unacknowledged.pop_front();
                 self.durable = batch.zxid;
                 if self.rig.config.force_sync {
                     self.rig.promised = batch.zxid;
                 }
             }
-            Input::Stored(StoreChange::Roll) => _ = self.unacknowledged.pop_front(),
-            Input::Stored(StoreChange::HardState | StoreChange::Install) => {
+            Input::Store(StoreEvent::Stored(StoreChange::Roll)) => {
+                _ = self.unacknowledged.pop_front()
+            }
+            Input::Store(StoreEvent::Stored(StoreChange::HardState | StoreChange::Install)) => {
                 self.epoch.0 += 1;
                 self.rig.promised_epoch = self.epoch;
             }
-            Input::SnapshotEnded { bytes: None } => self.marked = None,
-            Input::SnapshotEnded { .. } => self.rig.published = self.marked.take(),
+            Input::Store(StoreEvent::SnapshotEnded { bytes: None }) => self.marked = None,
+            Input::Store(StoreEvent::SnapshotEnded { .. }) => {
+                self.rig.published = self.marked.take()
+            }
             _ => {}
         }
         self.inputs.push(input);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::rig::{BLOCK, Rig, Run};
 use crate::metrics::Scrubbed;
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::sim::Harm;
 use crate::store::StoreChange;
 
@@ -18,7 +18,7 @@ fn scrubbing() -> Rig {
 fn scrub(run: &mut Run<'_>) -> Scrubbed {
     let last = |run: &Run<'_>| {
         let found = run.inputs.iter().rev().find_map(|report| match report {
-            Input::Scrubbed(scrubbed) => Some(*scrubbed),
+            Input::Store(StoreEvent::Scrubbed(scrubbed)) => Some(*scrubbed),
             _ => None,
         });
         found.unwrap_or_default()
@@ -91,7 +91,7 @@ fn a_roll_with_no_spare_holds_no_write_back() {
     assert_eq!((write.segment.0, write.offset), (2, 2 * BLOCK));
     assert!(matches!(
         run.inputs.last(),
-        Some(Input::Stored(StoreChange::Roll))
+        Some(Input::Store(StoreEvent::Stored(StoreChange::Roll)))
     ));
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::rig::{BLOCK, Rig, Run};
 use crate::config::Purge;
 use crate::id::Zxid;
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::store::maintenance::Rewrite;
 use crate::store::{Disk, recovery};
 
@@ -58,11 +58,10 @@ fn writes_wait_on_a_full_disk_and_then_go_on() {
     run.mark_snapshot();
     run.write(3);
     assert_eq!(run.durable, Zxid(14));
-    assert!(
-        run.inputs
-            .iter()
-            .any(|report| matches!(report, Input::SnapshotEnded { bytes: None }))
-    );
+    assert!(run.inputs.iter().any(|report| matches!(
+        report,
+        Input::Store(StoreEvent::SnapshotEnded { bytes: None })
+    )));
     let files = run.rig.disk.files();
     assert!(
         !files
@@ -160,7 +159,7 @@ fn files_of_several_steps_survive_a_crash_at_each() {
 
 fn space_reports(reports: &[Input]) -> Vec<bool> {
     let each = reports.iter().filter_map(|report| match report {
-        Input::Space { is_full } => Some(*is_full),
+        Input::Store(StoreEvent::Space { is_full }) => Some(*is_full),
         _ => None,
     });
     each.collect()
@@ -209,7 +208,7 @@ fn a_cut_on_a_full_disk_waits_for_room_and_is_not_reported_before() {
         run.settle();
         run.inputs
             .iter()
-            .any(|it| matches!(it, Input::Truncated(Some(_))))
+            .any(|it| matches!(it, Input::Store(StoreEvent::Truncated(Some(_)))))
     };
     assert!(!is_cut_at(&mut run, Duration::ZERO));
     run.rig.disk.set_capacity(None);

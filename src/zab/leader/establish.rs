@@ -1,4 +1,4 @@
-//! Discovery and sync, on the leader's side.
+//! How a leader wins an epoch, and has a quorum take its history.
 //!
 //! | Step                       | Durable first                 | So that                               |
 //! |----------------------------|-------------------------------|---------------------------------------|
@@ -6,315 +6,261 @@
 //! | send DIFF, TRUNC or SNAP   | the current epoch, the log    | this history wins the next election   |
 //! | send UPTODATE, serve       | that history, on a quorum     | nothing is shown that could be lost   |
 
-use super::peer::{Feed, Peer, Stage};
-use super::{Leader, Phase};
-use crate::config::Membership;
-use crate::id::{ConnId, Epoch, ServerId, Zxid};
-use crate::limits::{FEED_AHEAD_BYTES, LEARNER_QUEUE_BYTES_MAX};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::peer::{Fault, Peer, Stage};
+use super::peers::Peers;
+use crate::hard_state::Lineage;
+use crate::id::{Epoch, ServerId, Zxid};
 use crate::state::State;
-use crate::store::maintenance::{Part, Request};
-use crate::txn;
-use crate::wire::quorum::{SNAP_SIGNATURE, ToLearner};
+use crate::zab::claim::{Claim, Relation};
+use crate::zab::leave::Leave;
 use crate::zab::member::Member;
-use crate::zab::{Effect, Event, Leave};
+use crate::zab::messages::Event;
 
-/// Below this a DIFF from the files is always worth trying before a SNAP.
-const LOG_DIFF_BYTES_MIN: usize = 1 << 20;
+/// How many ticks it waits for members of an earlier list, with whom its history need not fork.
+const FORK_TICKS: u32 = 2;
 
-impl Leader {
-    pub(super) fn establish(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
-        // A restore may have raised the accepted epoch, which is then not this leader's.
-        if member.is_standalone || member.restoring.is_some() {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// Until a quorum has said which epochs it has accepted.
+    Discovering,
+    SavingAcceptedEpoch,
+    /// Until a quorum has accepted the new epoch.
+    AwaitingPromises,
+    SavingCurrentEpoch,
+    /// Until a quorum holds this leader's history.
+    Syncing,
+    Serving,
+}
+
+/// A learner, as it counts towards a quorum.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Backer {
+    id: ServerId,
+    is_observer: bool,
+}
+
+impl Backer {
+    fn of(peer: &Peer) -> Backer {
+        Backer {
+            id: peer.id(),
+            is_observer: peer.is_observer(),
+        }
+    }
+}
+
+/// Invariant: the phase only rises.
+pub struct Establishment {
+    phase: Phase,
+    since: Duration,
+    /// A voter has come with a newer history.
+    is_outdated: bool,
+    /// How much of its history its ensemble can have, if it was restored or has run alone.
+    reach: Zxid,
+    /// Those that accepted this epoch for the first time, with a history no newer than ours.
+    promised: BTreeSet<Backer>,
+}
+
+impl Establishment {
+    /// A standalone server has nobody to agree an epoch with, and goes on in the one that it stored.
+    pub fn new(member: &Member) -> Establishment {
+        Establishment {
+            phase: match member.settings.is_standalone {
+                true => Phase::Serving,
+                false => Phase::Discovering,
+            },
+            since: member.now.elapsed,
+            is_outdated: false,
+            reach: member.history.alone_since().unwrap_or(member.claim().reach),
+            promised: BTreeSet::new(),
+        }
+    }
+
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn check_deadline(&self, member: &Member) -> Result<(), Leave> {
+        match member.now.elapsed < self.since + member.settings.init_limit {
+            true => Ok(()),
+            false => Err(Leave::because("no quorum synced with it within initLimit")),
+        }
+    }
+
+    /// An ACKEPOCH. `current` is absent if the learner promises nothing new.
+    pub fn hear_epoch_ack(
+        &mut self,
+        peer: &mut Peer,
+        last: Zxid,
+        current: Option<Epoch>,
+        member: &Member,
+    ) -> Result<(), Fault> {
+        let backer = Backer::of(peer);
+        peer.note_epoch_ack(last, current.is_some() || self.promised.contains(&backer));
+        // The election may not have shown this, since ZooKeeper passes on others' votes as its own.
+        if peer.is_zookeeper() && self.phase < Phase::Serving && last > self.reach {
+            return Err("it has txns from after this leader's history forked".into());
+        }
+        let Some(current) = current.filter(|_| self.phase == Phase::AwaitingPromises) else {
             return Ok(());
+        };
+        // A newcomer that an open reconfig needs cannot stand for election, yet it may be the only
+        // member that synced with the last leader. If its log ends where ours does, its higher epoch
+        // stands for no txn that this member lacks.
+        let is_newcomer = !member.memberships.current().is_voter(backer.id);
+        let is_same = is_newcomer && last == member.txns.last();
+        if !is_same && (current, last) > (member.history.current_epoch(), member.txns.last()) {
+            self.is_outdated |= member.memberships.is_voter(backer.id);
+            return Err("its history is newer than this leader's".into());
         }
-        assert_eq!(state.zxid, member.journal.committed);
-        while let Some(next) = self.next_phase(state, member)? {
-            self.phase = next;
-        }
-        let (phase, epoch) = (self.phase, member.hard.accepted_epoch);
-        if phase >= Phase::Syncing {
-            self.review_passwords(member);
-        }
-        let is_zookeeper = |peer: &Peer| peer.stage == Stage::Promised && peer.claim.is_none();
-        let holds_off = self.peers.iter().any(is_zookeeper) && self.holds_off_zookeeper(member);
-        let is_waited_for = self.peers.iter().any(|peer| peer.awaits_round.is_some());
-        let confirmed = (is_waited_for && self.is_serving()).then(|| self.round_confirmed(member));
-        let mut has_newcomer = false;
-        for peer in &mut self.peers {
-            match peer.stage {
-                // It would refuse this epoch for ever. ZooKeeper leaves such a member out.
-                Stage::Registered
-                    if phase >= Phase::AwaitingPromises
-                        && peer.accepted > epoch
-                        && member.line_of(peer.id).is_some() =>
-                {
-                    member.save_epochs(peer.accepted, member.hard.current_epoch);
-                    return Err(Leave::because(format!(
-                        "member {} has accepted a higher epoch",
-                        peer.id
-                    )));
+        self.promised.insert(backer);
+        Ok(())
+    }
+
+    /// Goes through every phase that is complete. Each waits for the disk first.
+    pub fn advance(
+        &mut self,
+        state: &State,
+        peers: &Peers,
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        while self.phase < Phase::Serving && member.is_all_durable() {
+            self.phase = match self.phase {
+                Phase::Discovering if choose_epoch(state, peers, member) => {
+                    Phase::SavingAcceptedEpoch
                 }
-                Stage::Registered if phase >= Phase::AwaitingPromises => {
-                    let claim = peer.claim.as_ref().map(|_| member.introduction());
-                    ToLearner::LeaderInfo(epoch, &claim.unwrap_or_default())
-                        .encode(peer.output(&mut member.links));
-                    peer.stage = Stage::Told;
+                Phase::SavingAcceptedEpoch => Phase::AwaitingPromises,
+                Phase::AwaitingPromises if self.take_epoch(peers, member)? => {
+                    Phase::SavingCurrentEpoch
                 }
-                Stage::Promised if holds_off && is_zookeeper(peer) => {}
-                Stage::Promised if phase >= Phase::Syncing && peer.awaits_round <= confirmed => {
-                    peer.awaits_round = None;
-                    start_sync(peer, phase, state, member)
-                }
-                Stage::Synced if phase == Phase::Serving => {
-                    ToLearner::UpToDate.encode(peer.output(&mut member.links));
-                    (peer.stage, peer.heard_at) = (Stage::Serving, member.now.elapsed);
-                    has_newcomer = true;
-                }
-                _ => {}
-            }
-            request_feed(peer, state, member);
-        }
-        if has_newcomer {
-            self.review_lineage(member);
+                Phase::SavingCurrentEpoch => Phase::Syncing,
+                Phase::Syncing if begin_serving(state, peers, member)? => Phase::Serving,
+                _ => break,
+            };
         }
         Ok(())
     }
 
-    fn next_phase(&mut self, state: &State, member: &mut Member) -> Result<Option<Phase>, Leave> {
-        if !member.is_settled() || self.phase == Phase::Serving {
-            return Ok(None);
+    /// With a quorum's promises, makes the accepted epoch the current one. Returns whether it has.
+    fn take_epoch(&self, peers: &Peers, member: &mut Member) -> Result<bool, Leave> {
+        if !is_quorum(self.promised.iter().copied(), member)
+            || !self.fork_if_needed(peers, member)?
+        {
+            return Ok(false);
         }
-        let me = member.id;
-        Ok(match self.phase {
-            Phase::Discovering => {
-                // A crash may have come between logging a reconfig and saving its file. Under
-                // a static or an edited list, the tree shows only what an earlier list was.
-                let newest = member
-                    .memberships()
-                    .last()
-                    .map(|membership| membership.version)
-                    .filter(|&version| version > Zxid::ZERO && !member.is_relisted());
-                if let Some(logged) = state
-                    .membership()
-                    .filter(|logged| newest.is_some_and(|newest| logged.version > newest))
-                {
-                    member.expect_membership(logged);
-                }
-                is_backed(self.reached(Stage::Registered), member).then(|| {
-                    let known = self
-                        .peers
-                        .iter()
-                        .filter(|peer| peer.stage == Stage::Registered)
-                        .map(|peer| peer.accepted);
-                    let highest = known.fold(member.highest_epoch(), Epoch::max);
-                    member.save_epochs(Epoch(highest.0 + 1), member.hard.current_epoch);
-                    Phase::SavingAcceptedEpoch
-                })
-            }
-            Phase::SavingAcceptedEpoch => Some(Phase::AwaitingPromises),
-            Phase::AwaitingPromises => {
-                let is_backed = is_backed(self.promised.iter().copied(), member);
-                (is_backed && self.settle_lineage(member)?).then(|| {
-                    let epoch = member.hard.accepted_epoch;
-                    // A membership from a static file gets its first version from its first leader.
-                    if member
-                        .memberships()
-                        .all(|membership| membership.version == Zxid::ZERO)
-                    {
-                        let mut first = member.membership().clone();
-                        first.version = Zxid::new(epoch, 0);
-                        member.expect_membership(first);
-                    }
-                    member.expect_governing(&member.membership().clone());
-                    member.confirm_history();
-                    Phase::SavingCurrentEpoch
-                })
-            }
-            Phase::SavingCurrentEpoch => Some(Phase::Syncing),
-            // So that any later quorum of an earlier list has a member that knows of this one.
-            Phase::Syncing
-                if is_backed(self.reached(Stage::Synced), member)
-                    && member.meets_old_quorums(|id| self.has(id, Stage::Synced)) =>
-            {
-                if let Some(next) = member.ensemble.next.clone() {
-                    let successor = self.successor(&next, member);
-                    member.activate(next);
-                    if successor != me {
-                        return Err(Leave::because("the new membership has another leader"));
-                    }
-                }
-                tracing::info!(
-                    "leading epoch {} from txn {}",
-                    member.hard.current_epoch.0,
-                    state.zxid
-                );
-                self.numbered = Zxid::new(member.hard.current_epoch, self.initial_counter);
-                (self.owes.1, self.progress.1) = (member.now.elapsed, member.now.elapsed);
-                member.touched.clear();
-                member.take_seat(None);
-                member.vote.epoch = member.hard.current_epoch.0.into();
-                member.events.push_back(Event::Serving);
-                Some(Phase::Serving)
-            }
-            Phase::Syncing | Phase::Serving => None,
-        })
+        // A membership from a static file gets its first version from its first leader.
+        if member.memberships.all().all(|it| it.version == Zxid::ZERO) {
+            let mut first = member.memberships.current().clone();
+            first.version = Zxid::new(member.history.accepted_epoch(), 0);
+            member.expect_membership(first);
+        }
+        member
+            .history
+            .expect_governing(member.memberships.current(), &member.memberships);
+        member.confirm_history();
+        Ok(true)
     }
 
-    fn reached(&self, stage: Stage) -> impl Iterator<Item = (ServerId, bool)> + Clone {
-        let peers = self.peers.iter().filter(move |peer| peer.stage >= stage);
-        peers.map(|peer| (peer.id, peer.is_observer))
-    }
-
-    /// Who leads under `next`: this member if it still votes at the same address, or else the
-    /// voter that has the most of its log.
-    pub(super) fn successor(&self, next: &Membership, member: &Member) -> ServerId {
-        let address = |membership: &Membership| {
-            membership
-                .members
-                .get(&member.id)
-                .map(|line| line.quorum.clone())
+    /// Forks the history, unless the promises show that it is the ensemble's only one. Returns `false`
+    /// while more promises are worth waiting for.
+    fn fork_if_needed(&self, peers: &Peers, member: &mut Member) -> Result<bool, Leave> {
+        let own = member.claim();
+        let has_served_here = |theirs: &Claim| {
+            !theirs.has_moved && theirs.doubt.is_none() && own.relation(theirs) == Relation::Same
         };
-        if next.is_voter(member.id) && address(next) == address(member.membership()) {
-            return member.id;
+        let proven = peers.iter().filter(|peer| peer.is_proven());
+        if proven.filter_map(Peer::claim).any(has_served_here) {
+            member.history.confirm_addresses(&member.memberships);
         }
-        let synced = next
-            .voters()
-            .filter_map(|id| self.follower(id, Stage::Synced));
-        synced
-            .max_by_key(|peer| peer.acked)
-            .map_or(member.id, |peer| peer.id)
-    }
-
-    /// Passes on what the background role has read for a learner.
-    pub fn fed(&mut self, conn: ConnId, part: Part, member: &mut Member) {
-        let Some(peer) = self.peers.iter_mut().find(|peer| peer.conn == conn) else {
-            return;
+        let may_go_on = own.current != Epoch(0) && self.reach == Lineage::ALL;
+        let has_promised = |id| {
+            self.promised.contains(&Backer {
+                id,
+                is_observer: false,
+            })
         };
-        let Some(feed) = &mut peer.feed else { return };
-        let out = &mut member.links.get(conn).output;
-        match part {
-            Part::Diff(txns) => {
-                tracing::info!("sending learner {} a DIFF from the log files", peer.id);
-                member.counts.diffs += 1;
-                member.counts.log_diffs += 1;
-                send_diff(feed.through, txn::framed(&txns.0), out);
-            }
-            Part::Snapshot { bytes, is_last } => {
-                if !std::mem::replace(&mut feed.has_begun, true) {
-                    tracing::info!("sending learner {} a SNAP of txn {}", peer.id, feed.through);
-                    member.counts.snaps += 1;
-                    ToLearner::Snap(feed.through).encode(out);
-                }
-                peer.snap_bytes += bytes.len();
-                out.extend(bytes);
-                feed.awaits_part = false;
-                if !is_last {
-                    return;
-                }
-                out.extend(SNAP_SIGNATURE);
+        let change = member.list_change();
+        if may_go_on && change.meets_old_quorums(has_promised) {
+            return Ok(true);
+        }
+        if may_go_on && change.meets_old_quorums(|id| member.memberships.is_voter(id)) {
+            if self.is_outdated {
+                return Err(Leave::because(
+                    "a member of its earlier list has a newer history",
+                ));
+            } else if member.now.elapsed < self.since + FORK_TICKS * member.settings.tick {
+                return Ok(false);
             }
         }
-        out.append(&mut feed.held);
-        peer.feed = None;
+        let at = member.history.fork(member.txns.last());
+        if !own.is_blank() {
+            tracing::info!("this history goes on by itself after txn {at}");
+        }
+        // Until it serves, a standalone server's data is still nobody else's.
+        if member.history.alone_since().is_none() {
+            member.history.forget_earlier_lists(&member.memberships);
+        }
+        Ok(true)
     }
 }
 
-/// Whether this member and these learners, some of them observers, are a quorum. An observer
-/// counts in an open reconfig that makes it a voter: only this sync can tell it of that.
-fn is_backed(learners: impl Iterator<Item = (ServerId, bool)> + Clone, member: &Member) -> bool {
-    member.memberships().enumerate().all(|(at, membership)| {
-        let counts = |id, (other, is_observer): (_, bool)| other == id && (at > 0 || !is_observer);
-        membership.is_quorum(|id| id == member.id || learners.clone().any(|it| counts(id, it)))
-    })
-}
-
-/// Sends a learner what it lacks, NEWLEADER and the open proposals. From then on it gets all that is new.
-fn start_sync(peer: &mut Peer, phase: Phase, state: &State, member: &mut Member) {
-    let (theirs, ours, claim) = (peer.acked, state.zxid, member.announcement());
-    let out = &mut member.links.get(peer.conn).output;
-    if peer.claim.is_some() {
-        ToLearner::Claim(&claim).encode(out);
-    }
-    // An empty learner may only be claiming to be, in order to get a SNAP.
-    if let Some(missing) = member.journal.history_after(theirs)
-        && (theirs != Zxid::ZERO || ours == Zxid::ZERO)
+/// Once a quorum has registered, saves an epoch above all of theirs. Returns whether it has.
+fn choose_epoch(state: &State, peers: &Peers, member: &mut Member) -> bool {
+    // A crash may have come between logging a reconfig and saving its file. But under a static or an
+    // edited list, the tree shows only what an earlier list was.
+    let newest = member.memberships.newest().version;
+    if newest > Zxid::ZERO
+        && !member.list_change().is_edited()
+        && let Some(logged) = state.membership().filter(|it| it.version > newest)
     {
-        member.counts.diffs += 1;
-        send_diff(ours, missing, out);
-    } else if theirs > ours && ours.counter() != 0 {
-        // Java cuts its log after a txn that it finds there, so this must be a real one.
-        member.counts.truncs += 1;
-        ToLearner::Trunc(ours).encode(out);
-    } else {
-        let unrequested = Some(state.freeze());
-        peer.feed = Some(Feed {
-            unrequested,
-            through: ours,
-            has_begun: false,
-            awaits_part: true,
-            held: Vec::new(),
-        });
+        member.expect_membership(logged);
     }
-    // A learner puts this membership in force at UPTODATE, so it must be committed by then.
-    let membership = match phase {
-        Phase::Serving => member.membership().text(),
-        _ => member
-            .memberships()
-            .last()
-            .map(Membership::text)
-            .unwrap_or_default(),
+    let registered = peers.reached(Stage::Registered);
+    if !is_quorum(registered.clone().map(Backer::of), member) {
+        return false;
+    }
+    let own = member.history.highest_epoch(member.txns.last());
+    let highest = registered.map(Peer::accepted_epoch).fold(own, Epoch::max);
+    member.save_accepted_epoch(highest.next());
+    true
+}
+
+/// Once a quorum holds its history, starts to serve. Returns whether it has.
+fn begin_serving(state: &State, peers: &Peers, member: &mut Member) -> Result<bool, Leave> {
+    // The second condition gives any later quorum of an earlier list a member that knows of this epoch.
+    let has_synced = |id| peers.has_follower(id, Stage::Synced);
+    if !is_quorum(peers.reached(Stage::Synced).map(Backer::of), member)
+        || !member.list_change().meets_old_quorums(has_synced)
+    {
+        return Ok(false);
+    }
+    if let Some(next) = member.memberships.next().cloned() {
+        let leader = peers.leader_under(&next, member);
+        member.activate(next);
+        if leader != member.id() {
+            return Err(Leave::because("the new membership has another leader"));
+        }
+    }
+    let epoch = member.history.current_epoch();
+    tracing::info!("leading epoch {} from txn {}", epoch.0, state.zxid);
+    member.contact.discard_report();
+    member.record_lists(None);
+    member.ballot.name_epoch(epoch);
+    member.outbox.raise(Event::Serving);
+    Ok(true)
+}
+
+/// Whether this member and these learners are a quorum. An observer counts in an open reconfig that
+/// makes it a voter, since only this sync can tell it of that.
+fn is_quorum(backers: impl Iterator<Item = Backer> + Clone, member: &Member) -> bool {
+    let backs = |id, observers_count: bool| {
+        let counts = |it: Backer| it.id == id && (observers_count || !it.is_observer);
+        id == member.id() || backers.clone().any(counts)
     };
-    let is_observer = peer.is_observer;
-    let out = peer.output(&mut member.links);
-    // A member in doubt waits for this sign of an established leader.
-    if phase == Phase::Serving {
-        ToLearner::Ping(Zxid::ZERO).encode(out);
-    }
-    ToLearner::NewLeader {
-        epoch: member.hard.current_epoch,
-        membership: membership.as_bytes(),
-    }
-    .encode(out);
-    if !is_observer {
-        member
-            .journal
-            .open()
-            .for_each(|(zxid, txn)| ToLearner::Proposal(zxid, txn).encode(out));
-    }
-    (peer.stage, peer.heard_at) = (Stage::Syncing, member.now.elapsed);
-    if peer.feed.is_none() {
-        peer.acked = ours;
-    }
-}
-
-fn send_diff<'a>(through: Zxid, txns: impl Iterator<Item = (Zxid, &'a [u8])>, out: &mut Vec<u8>) {
-    ToLearner::Diff(through).encode(out);
-    for (zxid, txn) in txns {
-        ToLearner::Proposal(zxid, txn).encode(out);
-        ToLearner::Commit { zxid, leader: None }.encode(out);
-    }
-}
-
-/// Asks for a feed's next part, as fast as the learner takes them.
-fn request_feed(peer: &mut Peer, state: &State, member: &mut Member) {
-    let Some(feed) = &mut peer.feed else { return };
-    if let Some(frozen) = feed
-        .unrequested
-        .take_if(|frozen| frozen.zxid <= member.journal.durable)
-    {
-        let log_bytes_max = (state.tree.data_bytes() as usize / 3)
-            .clamp(LOG_DIFF_BYTES_MIN, LEARNER_QUEUE_BYTES_MAX / 4);
-        let after = std::mem::replace(&mut peer.acked, feed.through);
-        member.effects.push(Effect::Maintenance(Request::Feed {
-            link: peer.conn,
-            after,
-            state: frozen,
-            log_bytes_max,
-        }));
-    } else if !feed.awaits_part && member.links.get(peer.conn).unsent() < FEED_AHEAD_BYTES {
-        feed.awaits_part = true;
-        member
-            .effects
-            .push(Effect::Maintenance(Request::FeedMore(peer.conn)));
-    }
+    let (current, next) = (member.memberships.current(), member.memberships.next());
+    current.is_quorum(|id| backs(id, false))
+        && next.is_none_or(|it| it.is_quorum(|id| backs(id, true)))
 }

@@ -1,254 +1,229 @@
-//! The leader: its links to learners, and what it hears on them.
+//! The leader. A standalone server is a leader whose quorum is itself.
 //!
-//! `establish` wins an epoch and brings each learner up to date. `broadcast` commits txns and
-//! confirms syncs. `yielding` gives up the lead. A standalone server is a leader whose quorum is itself.
+//! It wins an epoch (`establish`), brings each learner up to date (`peer`), and then proposes txns and
+//! commits those that a quorum has logged (`commit`). Pings (`rounds`) show that it still leads.
 
-mod broadcast;
-mod census;
+mod commit;
 mod establish;
+mod handover;
 mod lineage;
+mod own_disk;
 mod passwords;
 mod peer;
-mod yielding;
+mod peers;
+mod rounds;
+mod vetting;
 
-use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-
-use self::peer::{Ask, Peer, Stage};
-use self::yielding::Yielding;
+use self::commit::Committer;
+use self::establish::{Establishment, Phase};
+use self::handover::Handover;
+use self::lineage::Naming;
+use self::own_disk::OwnDisk;
+use self::passwords::PasswordChange;
+use self::peer::{Fault, Peer, PeerRequest, Stage};
+use self::peers::Peers;
+use self::rounds::Rounds;
+use self::vetting::Applicant;
+use super::leave::Leave;
 use super::member::Member;
-use super::{Event, Leave};
-use crate::id::{ConnId, Epoch, ServerId, Zxid};
-use crate::limits::LEARNER_QUEUE_BYTES_MAX;
+use super::messages::{Event, LearnerRequest, RequestKind};
+use super::status::{self, MemberStatus};
+use crate::config::Membership;
+use crate::id::{ConnId, ServerId, SessionId, Zxid};
+use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::state::State;
-use crate::store::maintenance::Request;
-use crate::time::warn_throttled;
-use crate::transport::Port;
-use crate::wire::codes::op;
+use crate::store::maintenance::Part;
+use crate::wire::codes::{Code, op};
 use crate::wire::jute::{DecodeError, Reader};
-use crate::wire::quorum::{self, Forwarded, ToLeader, ToLearner};
-
-const FORK_TICKS: u32 = 2;
+use crate::wire::quorum::{self, ToLeader, ToLearner};
+use crate::wire::request::Reconfig;
 
 pub struct Leader {
-    phase: Phase,
-    /// By when a quorum must have synced.
-    deadline: Duration,
-    /// Until then it waits for members of an earlier list, with whom its history need not fork.
-    fork_at: Duration,
-    /// A voter has come with a newer history.
-    is_outdated: bool,
-    /// How much of its history its ensemble can have, if it was restored or has run alone.
-    reach: Zxid,
-    /// The last round of pings before its history had an id.
-    named_in_round: u64,
-    /// The last round of pings before the passwords changed, and when they did.
-    passwords_round: u64,
-    passwords_since: Duration,
-    peers: Vec<Peer>,
-    /// Those that accepted this epoch for the first time, with a history no newer than ours,
-    /// and whether each is an observer.
-    promised: BTreeSet<(ServerId, bool)>,
+    establishment: Establishment,
+    peers: Peers,
     /// The last zxid handed out, or the start of the epoch.
     numbered: Zxid,
-    initial_counter: u32,
-    /// How far this member counts as a copy.
-    own_ack: Zxid,
-    /// A txn that its own log must make durable, and since when.
-    owes: (Zxid, Duration),
-    /// While its disk holds up proposals: how far the log is durable, and since when.
-    progress: (Zxid, Duration),
-    yielding: Option<Yielding>,
-    /// Rounds of pings: the last sent, and the last that a sync is waiting for.
-    round_sent: u64,
-    round_wanted: u64,
-    ping_at: Duration,
-    /// A round that is not confirmed yet, and when it was sent.
-    probe: Option<(u64, Duration)>,
-    /// What this member's own clients wait for, each with the round that must confirm it.
-    local_syncs: VecDeque<(u64, Event)>,
-    /// Which learner's request is looked at first, so that none starves the others.
-    turn: usize,
+    committer: Committer,
+    rounds: Rounds,
+    naming: Naming,
+    passwords: PasswordChange,
+    own_disk: OwnDisk,
+    handover: Option<Handover>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
-    /// Until a quorum has said which epochs it has accepted.
-    Discovering,
-    SavingAcceptedEpoch,
-    /// Until a quorum has accepted the new epoch.
-    AwaitingPromises,
-    SavingCurrentEpoch,
-    /// Until a quorum holds this leader's history.
-    Syncing,
-    Serving,
-}
-
-/// Why a learner's link is closed.
-type Fault = String;
-
+/// A pass.
 impl Leader {
-    pub fn new(member: &mut Member, initial_counter: u32) -> Leader {
+    pub fn new(member: &mut Member) -> Leader {
         // Whatever is in a leader's log is part of the history that it starts from.
-        member.journal.committed = member.journal.last;
+        member.txns.commit(member.txns.last());
         Leader {
-            phase: Phase::Discovering,
-            deadline: member.now.elapsed + member.ensemble.init_limit,
-            fork_at: member.now.elapsed + FORK_TICKS * member.tick,
-            is_outdated: false,
-            reach: member.alone_since().unwrap_or(member.claim().reach),
-            named_in_round: 0,
-            passwords_round: 0,
-            passwords_since: member.now.elapsed,
-            peers: Vec::new(),
-            promised: BTreeSet::new(),
-            numbered: member.journal.last,
-            initial_counter,
-            own_ack: member.journal.durable,
-            owes: (Zxid::ZERO, member.now.elapsed),
-            progress: (Zxid::ZERO, member.now.elapsed),
-            yielding: None,
-            round_sent: 0,
-            round_wanted: 0,
-            ping_at: Duration::ZERO,
-            probe: None,
-            local_syncs: VecDeque::new(),
-            turn: 0,
+            establishment: Establishment::new(member),
+            peers: Peers::default(),
+            numbered: member.txns.last(),
+            committer: Committer::new(member),
+            rounds: Rounds::default(),
+            naming: Naming::default(),
+            passwords: PasswordChange::new(member.now.elapsed),
+            own_disk: OwnDisk::new(member.now.elapsed),
+            handover: None,
         }
     }
 
-    /// It has no one to agree an epoch with, and goes on in the one that it stored.
     pub fn standalone(member: &mut Member) -> Leader {
-        let numbered = member
-            .journal
-            .last
-            .max(Zxid::new(member.hard.current_epoch, 0));
-        member.events.push_back(Event::Serving);
+        let epoch_start = Zxid::new(member.history.current_epoch(), 0);
+        member.outbox.raise(Event::Serving);
         Leader {
-            phase: Phase::Serving,
-            numbered,
-            ..Leader::new(member, 0)
+            numbered: member.txns.last().max(epoch_start),
+            ..Leader::new(member)
         }
-    }
-
-    pub fn is_serving(&self) -> bool {
-        self.phase == Phase::Serving
     }
 
     /// Reads every link, and commits what can be.
     pub fn advance(&mut self, member: &mut Member) -> Result<(), Leave> {
-        for conn in member.links.on(Port::Quorum) {
-            if self.peers.iter().all(|peer| peer.conn != conn) {
-                member.links.get(conn).is_paused = false;
-                self.peers.push(Peer::new(conn, member.now.elapsed));
-            }
-        }
+        self.peers.accept_new(member);
         let mut at = 0;
-        while at < self.peers.len() {
-            match self
-                .read(at, member)
-                .and_then(|()| self.check_health(at, member))
-            {
+        while at < self.peers.count() {
+            let heard = self.read(at, member);
+            match heard.and_then(|()| self.peers[at].check_health(member)) {
                 Ok(()) => at += 1,
-                Err(fault) => self.drop_peer(at, &fault, member),
+                Err(fault) => self.peers.close(at, &fault, member),
             }
         }
-        // Of two links from one learner, the older is dead or soon will be.
-        while let Some(at) = (0..self.peers.len()).find(|&at| self.is_superseded(at)) {
-            self.drop_peer(at, "it has connected again", member);
+        self.peers.close_superseded(member);
+        if !self.is_serving() {
+            return Ok(());
         }
-        if self.is_serving() {
-            self.commit(member)
-        } else {
-            Ok(())
-        }
+        self.rounds.raise_confirmed(&self.peers, member);
+        self.committer.commit(&mut self.peers, member)
     }
 
     /// Sends what is new. `state` has applied all that is committed.
     pub fn flush(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
-        self.broadcast(member);
-        self.establish(state, member)?;
-        if !self.is_serving() {
-            return match member.now.elapsed < self.deadline {
-                true => Ok(()),
-                false => Err(Leave::because("no quorum synced with it within initLimit")),
-            };
+        if let Some(txns) = member.log_fresh() {
+            for peer in self.peers.reached_mut(Stage::Syncing) {
+                if !peer.is_observer() {
+                    peer.send_proposals(&txns, member);
+                }
+            }
         }
-        if !member.is_quorum(|id| id == member.id || self.has(id, Stage::Synced)) {
+        // A restore may have raised the accepted epoch, which is then not this leader's.
+        if !member.settings.is_standalone && !member.restore.is_under_way() {
+            self.establish(state, member)?;
+        }
+        if !self.is_serving() {
+            return self.establishment.check_deadline(member);
+        }
+        if !member
+            .memberships
+            .is_quorum(|id| self.holds_history(id, member))
+        {
             return Err(Leave::because("it has lost its quorum"));
         }
-        if member.now.elapsed >= self.ping_at
-            && !member.is_standalone
-            && !member.hard.lineage.is_closed()
+        if self.rounds.is_due(member.now.elapsed)
+            && !member.settings.is_standalone
+            && !member.history.lineage().is_closed()
         {
-            self.review_lineage(member);
+            self.naming
+                .review(self.rounds.sent(), &mut self.peers, member);
         }
-        self.ping(member);
-        self.consider_yielding(member)
+        self.rounds.ping(self.numbered, &mut self.peers, member);
+        self.check_own_disk(member)?;
+        if self.numbered.next().is_none() {
+            self.renew_epoch(member);
+        }
+        self.finish_handover(member)
     }
 
     pub fn resign(&mut self, member: &mut Member) {
-        for peer in self.peers.drain(..).filter(|peer| peer.feed.is_some()) {
-            member
-                .effects
-                .push(super::Effect::Maintenance(Request::EndFeed(peer.conn)));
+        self.peers.iter_mut().for_each(|peer| peer.end_feed(member));
+    }
+
+    fn establish(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
+        assert_eq!(state.zxid, member.txns.committed());
+        let was_serving = self.is_serving();
+        self.establishment.advance(state, &self.peers, member)?;
+        if self.is_serving() && !was_serving {
+            let epoch = member.history.current_epoch();
+            self.numbered = Zxid::new(epoch, member.settings.initial_counter);
+            self.own_disk = OwnDisk::new(member.now.elapsed);
+        }
+        if self.establishment.phase() >= Phase::Syncing {
+            self.passwords
+                .review(self.rounds.sent(), &mut self.peers, member);
+        }
+        self.advance_learners(state, member)
+    }
+
+    /// Takes each learner as far through discovery and sync as this leader has come itself.
+    fn advance_learners(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
+        let (phase, is_serving, peers) =
+            (self.establishment.phase(), self.is_serving(), &self.peers);
+        let is_new_zookeeper = |peer: &Peer| peer.stage() == Stage::Promised && peer.is_zookeeper();
+        let holds_off =
+            peers.iter().any(is_new_zookeeper) && self.passwords.holds_off_zookeeper(peers, member);
+        let is_round_awaited = is_serving && peers.iter().any(|it| it.awaits_round().is_some());
+        let confirmed = is_round_awaited.then(|| self.rounds.confirmed(peers, member));
+        let may_sync = |peer: &Peer| {
+            let has_its_round = |round| confirmed.is_some_and(|confirmed| round <= confirmed);
+            !(holds_off && peer.is_zookeeper()) && peer.awaits_round().is_none_or(has_its_round)
+        };
+        let mut has_newcomer = false;
+        for peer in self.peers.iter_mut() {
+            match peer.stage() {
+                Stage::Registered if phase >= Phase::AwaitingPromises => {
+                    check_epoch_suits(peer, member)?;
+                    peer.tell_epoch(member);
+                }
+                Stage::Promised if phase >= Phase::Syncing && may_sync(peer) => {
+                    peer.start_sync(is_serving, state, member)
+                }
+                Stage::Synced if is_serving => {
+                    peer.tell_up_to_date(member);
+                    has_newcomer = true;
+                }
+                _ => {}
+            }
+            peer.request_feed(state, member);
+        }
+        if has_newcomer {
+            self.naming
+                .review(self.rounds.sent(), &mut self.peers, member);
+        }
+        Ok(())
+    }
+
+    /// Passes on what the background role has read for a learner.
+    pub fn fed(&mut self, conn: ConnId, part: Part, member: &mut Member) {
+        if let Some(peer) = self.peers.find(conn) {
+            peer.send_part(part, member);
         }
     }
+}
 
-    /// The answer follows the commits in flight, or an observer could take one of the last
-    /// connection's txns for the result of a new request with the same cxid.
-    pub fn revalidated(
-        &mut self,
-        conn: ConnId,
-        session: crate::id::SessionId,
-        valid: bool,
-        member: &mut Member,
-    ) {
-        if let Some(peer) = self.peers.iter_mut().find(|peer| peer.conn == conn) {
-            peer.answer(ToLearner::Revalidated { session, valid }, member);
-        }
+/// A member that has accepted a higher epoch would refuse this one for ever, and ZooKeeper leaves it
+/// out. This leader starts again above that epoch instead.
+fn check_epoch_suits(peer: &Peer, member: &mut Member) -> Result<(), Leave> {
+    let (id, accepted) = (peer.id(), peer.accepted_epoch());
+    if accepted > member.history.accepted_epoch() && member.memberships.line_of(id).is_some() {
+        member.save_accepted_epoch(accepted);
+        return Err(Leave::because(format!(
+            "member {id} has accepted a higher epoch"
+        )));
     }
+    Ok(())
+}
 
-    /// The time up to which a learner, or else every learner, has reported the clients that it heard.
-    pub fn reported_through(&self, learner: Option<ServerId>) -> Duration {
-        let serving = self.peers.iter().filter(|it| it.stage == Stage::Serving);
-        let asked = serving.filter(|peer| learner.is_none_or(|id| id == peer.id));
-        let times = asked.map(|peer| peer.reported_through);
-        times.min().unwrap_or(Duration::MAX)
-    }
-
-    fn follower(&self, id: ServerId, stage: Stage) -> Option<&Peer> {
-        self.peers
-            .iter()
-            .find(|peer| peer.id == id && peer.stage >= stage && !peer.is_observer)
-    }
-
-    fn has(&self, id: ServerId, stage: Stage) -> bool {
-        self.follower(id, stage).is_some()
-    }
-
-    pub fn is_followed_by_all_but(&self, absent: ServerId, member: &Member) -> bool {
-        let mut others = member.other_voters().into_iter();
-        self.is_serving() && others.all(|id| id == absent || self.has(id, Stage::Serving))
-    }
-
-    fn is_superseded(&self, at: usize) -> bool {
-        let peer = &self.peers[at];
-        peer.stage > Stage::Connected
-            && self.peers[at + 1..]
-                .iter()
-                .any(|later| later.stage > Stage::Connected && later.id == peer.id)
-    }
-
+/// What learners send.
+impl Leader {
     fn read(&mut self, at: usize, member: &mut Member) -> Result<(), Fault> {
-        let conn = self.peers[at].conn;
-        let mut bytes = std::mem::take(&mut member.links.get(conn).input);
+        let conn = self.peers[at].conn();
+        let bytes = member.links.get_mut(conn).take_input();
         let mut input = Reader::new(&bytes);
         loop {
             let mut rest = input;
-            match ToLeader::decode(&mut rest, member.packet_bytes_max) {
+            match ToLeader::decode(&mut rest, member.settings.packet_bytes_max) {
                 Ok(packet) => self.hear(at, packet, member)?,
                 Err(DecodeError::Truncated) => break,
                 Err(error) => {
@@ -259,16 +234,18 @@ impl Leader {
             }
             input = rest;
         }
-        bytes.advance(bytes.len() - input.rest().len());
-        member.links.get(conn).input = bytes;
+        let unread = input.rest().len();
+        member.links.get_mut(conn).return_input(bytes, unread);
         Ok(())
     }
 
     #[inline]
     fn hear(&mut self, at: usize, packet: ToLeader<'_>, member: &mut Member) -> Result<(), Fault> {
         let peer = &mut self.peers[at];
-        peer.heard_at = member.now.elapsed;
-        match (peer.stage, packet) {
+        peer.note_heard(member.now.elapsed);
+        let has_history = peer.stage() >= Stage::Syncing;
+        let epoch_start = Zxid::new(member.history.current_epoch(), 0);
+        match (peer.stage(), packet) {
             (
                 Stage::Connected,
                 ToLeader::Info {
@@ -279,104 +256,64 @@ impl Leader {
                     claim,
                 },
             ) => {
-                (peer.id, peer.is_observer, peer.accepted) = (id, observer, accepted);
-                if id == member.id || accepted >= Epoch::MAX {
-                    return Err(
-                        "its id or epoch is impossible; give each member its own myid".into(),
-                    );
-                }
-                self.vet(at, claim, member)?;
-                if membership_version > member.membership().version {
-                    return Err("it knows a newer membership".into());
-                }
-                self.peers[at].stage = Stage::Registered;
+                let applicant = Applicant {
+                    id,
+                    is_observer: observer,
+                    accepted,
+                    membership_version,
+                    introduction: claim,
+                };
+                let registration = vetting::vet(
+                    applicant,
+                    self.is_serving(),
+                    self.rounds.sent(),
+                    &self.peers,
+                    member,
+                )?;
+                self.peers[at].register(registration);
             }
-            (Stage::Told, ToLeader::AckEpoch { last, current }) => {
-                (peer.stage, peer.acked) = (Stage::Promised, last);
-                // Its vote may have been another's, and so have hidden this.
-                if peer.claim.is_none() && self.phase < Phase::Serving && last > self.reach {
-                    return Err("it has txns from after this leader's history forked".into());
-                }
-                if current.is_some() || self.promised.contains(&(peer.id, peer.is_observer)) {
-                    peer.awaits_round = None;
-                }
-                if let Some(current) = current.filter(|_| self.phase == Phase::AwaitingPromises) {
-                    // A newcomer that an open reconfig needs cannot stand, yet may be alone in
-                    // having synced with a leader that has gone. With the same last txn it has the
-                    // same history, and so vouches for nothing that this member lacks.
-                    let is_newcomer = !member.membership().is_voter(peer.id);
-                    let is_same = is_newcomer && last == member.journal.last;
-                    if !is_same
-                        && (current, last) > (member.hard.current_epoch, member.journal.last)
-                    {
-                        self.is_outdated |= member.is_voter(peer.id);
-                        return Err("its history is newer than this leader's".into());
-                    }
-                    self.promised.insert((peer.id, peer.is_observer));
-                }
-            }
-            (stage, ToLeader::Ack(zxid))
-                if stage >= Stage::Syncing
-                    && zxid.epoch() == member.hard.current_epoch
-                    && zxid.counter() == 0 =>
-            {
-                if peer.feed.is_some() {
-                    return Err("it acknowledged a history that it has not been sent".into());
-                }
-                peer.stage = peer.stage.max(Stage::Synced);
+            (Stage::Told, ToLeader::AckEpoch { last, current }) => self
+                .establishment
+                .hear_epoch_ack(peer, last, current, member)?,
+            (_, ToLeader::Ack(zxid)) if has_history && zxid == epoch_start => {
+                peer.note_history_ack()?
             }
             // ZooKeeper 3.8.0 may acknowledge proposals before it does NEWLEADER.
-            (stage, ToLeader::Ack(zxid))
-                if stage >= Stage::Syncing && zxid <= member.journal.last =>
-            {
-                peer.acked = peer.acked.max(zxid)
+            (_, ToLeader::Ack(zxid)) if has_history && zxid <= member.txns.last() => {
+                peer.note_ack(zxid)
             }
-            (Stage::Serving, ToLeader::Ping(touches)) => {
-                // A learner closes its connections for new passwords before it answers a later ping.
-                let has_current_password = peer.round_answered > self.passwords_round;
-                if let Some((round, sent_at)) = peer.pings.pop_front() {
-                    (peer.round_answered, peer.reported_through) = (round, sent_at);
+            (Stage::Serving, ToLeader::Ping(report)) => {
+                let has_current_password = self.passwords.is_done_by(peer);
+                peer.note_ping_answer();
+                for (session, timeout) in quorum::touches(report) {
+                    member.outbox.raise(Event::Touched {
+                        session,
+                        timeout,
+                        has_current_password,
+                    });
                 }
-                let touched = |(session, timeout)| Event::Touched {
-                    session,
-                    timeout,
-                    has_current_password,
-                };
-                member.events.extend(quorum::touches(touches).map(touched));
             }
             (Stage::Serving, ToLeader::Revalidate { session, timeout }) => {
-                self.round_wanted = self.round_sent + 1;
-                peer.push_ask(Ask::Revalidate(self.round_wanted, session, timeout));
+                let round = self.rounds.want_next();
+                peer.requests_mut().push(PeerRequest::Revalidate {
+                    round,
+                    session,
+                    timeout,
+                });
             }
             #[cfg(test)]
-            (Stage::Serving, ToLeader::Request(Forwarded { op: op::SYNC, .. }))
-                if member.ensemble.imitates_zookeeper =>
+            (Stage::Serving, ToLeader::Request(request))
+                if request.op == op::SYNC && member.settings.imitates_zookeeper =>
             {
-                peer.push_ask(Ask::Sync(0))
+                let round = Default::default();
+                peer.requests_mut().push(PeerRequest::Sync { round });
             }
-            (Stage::Serving, ToLeader::Request(Forwarded { op: op::SYNC, .. })) => {
-                self.round_wanted = self.round_sent + 1;
-                peer.push_ask(Ask::Sync(self.round_wanted));
+            (Stage::Serving, ToLeader::Request(request)) if request.op == op::SYNC => {
+                let round = self.rounds.want_next();
+                peer.requests_mut().push(PeerRequest::Sync { round });
             }
-            (
-                Stage::Serving,
-                ToLeader::Request(Forwarded {
-                    session,
-                    cxid,
-                    op,
-                    body,
-                    identities,
-                }),
-            ) => {
-                let mut identities = Bytes::from([body, identities].concat());
-                let body = identities.split_to(body.len());
-                peer.push_ask(Ask::Write(Forwarded {
-                    session,
-                    cxid,
-                    op,
-                    body,
-                    identities,
-                }));
+            (Stage::Serving, ToLeader::Request(request)) => {
+                peer.requests_mut().push(PeerRequest::write(request))
             }
             (stage, _) => {
                 return Err(format!(
@@ -387,61 +324,234 @@ impl Leader {
         Ok(())
     }
 
-    fn check_health(&mut self, at: usize, member: &mut Member) -> Result<(), Fault> {
-        let (peer, now) = (&mut self.peers[at], member.now.elapsed);
-        let link = member.links.get(peer.conn);
-        if link.has_ended {
-            return Err("its link has closed".into());
+    /// The next thing that a learner has asked for. Learners take turns, and a request that must wait
+    /// holds back those behind it on its link.
+    pub fn next_request(&mut self, member: &mut Member) -> Option<LearnerRequest> {
+        let mut idle = 0;
+        while idle < self.peers.count() {
+            let at = self.peers.next_turn();
+            let is_confirmed = |round| round <= self.rounds.confirmed(&self.peers, member);
+            let is_ready = match self.peers[at].requests().front() {
+                Some(PeerRequest::Write(_)) => self.has_room(member),
+                Some(&PeerRequest::Sync { round }) => is_confirmed(round),
+                Some(&PeerRequest::Revalidate { round, .. }) => {
+                    is_confirmed(round) && self.has_room(member)
+                }
+                None => false,
+            };
+            if !is_ready {
+                idle += 1;
+                continue;
+            }
+            idle = 0;
+            let peer = &mut self.peers[at];
+            let kind = match peer.requests_mut().pop().expect("it is ready") {
+                PeerRequest::Write(request) => RequestKind::Write(request),
+                PeerRequest::Revalidate {
+                    session, timeout, ..
+                } => RequestKind::Resume {
+                    link: peer.conn(),
+                    session,
+                    timeout,
+                },
+                PeerRequest::Sync { .. } => {
+                    peer.answer(ToLearner::Sync, member);
+                    continue;
+                }
+            };
+            return Some(LearnerRequest {
+                learner: peer.id(),
+                is_zookeeper: peer.is_zookeeper(),
+                kind,
+            });
         }
-        let queued =
-            link.unsent() + peer.feed.as_ref().map_or(0, |feed| feed.held.len()) + peer.ask_bytes;
-        if peer.stage == Stage::Serving && queued < LEARNER_QUEUE_BYTES_MAX / 2 {
-            peer.snap_bytes = 0;
+        None
+    }
+
+    /// The answer follows the commits in flight. Otherwise an observer could take a txn of the last
+    /// connection for the result of a new request with the same cxid.
+    pub fn revalidated(
+        &mut self,
+        conn: ConnId,
+        session: SessionId,
+        valid: bool,
+        member: &mut Member,
+    ) {
+        if let Some(peer) = self.peers.find(conn) {
+            peer.answer(ToLearner::Revalidated { session, valid }, member);
         }
-        // Writes queue for as long as a SNAP is sent and then stored. A fixed bound would drop
-        // every learner of a large tree, again and again.
-        let queued_max = LEARNER_QUEUE_BYTES_MAX + 2 * peer.snap_bytes;
-        if queued > queued_max {
-            return Err(format!("over {queued_max} bytes are queued for it"));
+    }
+}
+
+/// What the sequencer asks for.
+impl Leader {
+    /// Nothing is proposed behind a reconfig, so each txn is committed under the membership that
+    /// it was proposed in, and a new leader that a reconfig names has the whole log.
+    #[inline]
+    pub fn has_room(&self, member: &Member) -> bool {
+        let txns = &member.txns;
+        self.is_serving()
+            && self.numbered.next().is_some()
+            && self.handover.is_none()
+            && member.store.is_idle()
+            && !member.restore.is_under_way()
+            && member.memberships.next().is_none()
+            && txns.unapplied_bytes().max(txns.undurable_bytes()) < IN_FLIGHT_BYTES_MAX
+    }
+
+    /// There must be room.
+    #[inline]
+    pub fn take_zxid(&mut self) -> Zxid {
+        self.numbered = self.next_zxid();
+        self.numbered
+    }
+
+    fn next_zxid(&self) -> Zxid {
+        self.numbered.next().expect("there is room")
+    }
+
+    /// The membership that `request` asks for, were it the next txn. There must be room.
+    pub fn plan_reconfig(
+        &self,
+        request: &Reconfig<'_>,
+        member: &Member,
+    ) -> Result<Membership, Code> {
+        let current = member.memberships.current();
+        if request.version != -1 && request.version != current.version.0 as i64 {
+            return Err(Code::BAD_VERSION);
         }
-        // A learner says nothing while it takes in a history, so taking it in is its sign of life.
-        if peer.stage == Stage::Syncing && std::mem::replace(&mut peer.sent, link.sent) != link.sent
-        {
-            peer.heard_at = now;
+        let voters_min = 1 + usize::from(member.memberships.ensemble().standalone_enabled);
+        let Reconfig {
+            joining,
+            leaving,
+            members,
+            ..
+        } = *request;
+        let next = current
+            .reconfigured(joining, leaving, members, self.next_zxid(), voters_min)
+            .inspect_err(|why| tracing::info!("refusing a reconfig: {why}"))
+            .map_err(|_| Code::BAD_ARGUMENTS)?;
+        match next.is_quorum(|id| self.holds_history(id, member)) {
+            true => Ok(next),
+            false => Err(Code::NEW_CONFIG_NO_QUORUM),
         }
-        if peer.stage < Stage::Serving || peer.is_observer || peer.acked >= peer.owes.0 {
-            peer.owes = (member.journal.last, now);
+    }
+
+    /// Raises `event` once a quorum has shown that this member still leads.
+    pub fn raise_once_confirmed(&mut self, event: Event) {
+        self.rounds.raise_once_confirmed(event);
+    }
+
+    pub fn has_confirmed_sync(&self, member: &Member) -> bool {
+        self.rounds.has_confirmed_event(&self.peers, member)
+    }
+
+    pub fn settle_passwords(&mut self, member: &mut Member) {
+        let settled = member.history.passwords().settled();
+        self.passwords
+            .set(settled, self.rounds.sent(), &mut self.peers, member);
+    }
+
+    /// The time up to which a learner, or else every learner, has reported the clients that it heard.
+    pub fn reported_through(&self, learner: Option<ServerId>) -> Duration {
+        let serving = self.peers.reached(Stage::Serving);
+        let asked = serving.filter(|peer| learner.is_none_or(|id| id == peer.id()));
+        let times = asked.map(|peer| peer.pings().reported_through());
+        times.min().unwrap_or(Duration::MAX)
+    }
+}
+
+/// Giving up the lead.
+impl Leader {
+    pub fn has_successor(&self, member: &Member) -> bool {
+        self.is_serving() && self.peers.successors(member).next().is_some()
+    }
+
+    pub fn begin_handover(&mut self, why: &'static str, member: &mut Member) {
+        if self.handover.is_none() {
+            self.handover = Some(Handover::new(why, member));
+            // A fresh contact gives every member its whole time to hold clients.
+            self.rounds.make_due();
+            self.rounds.ping(self.numbered, &mut self.peers, member);
         }
-        let (limit, key) = match peer.stage {
-            Stage::Serving => (member.ensemble.sync_limit, "syncLimit"),
-            _ => (member.ensemble.init_limit, "initLimit"),
+    }
+
+    fn finish_handover(&mut self, member: &mut Member) -> Result<(), Leave> {
+        let Some(handover) = self
+            .handover
+            .as_ref()
+            .filter(|it| it.is_over(&self.peers, member))
+        else {
+            return Ok(());
         };
-        match now - peer.heard_at.min(peer.owes.1) > limit {
-            true => Err(format!("it has not answered within {key}")),
+        if self.has_successor(member) {
+            member.candidacy.note_handover();
+            member.counts.handovers += 1;
+        }
+        Err(Leave::because(handover.why()))
+    }
+
+    fn check_own_disk(&mut self, member: &mut Member) -> Result<(), Leave> {
+        self.own_disk.observe(member);
+        let is_serving = |id| self.peers.has_follower(id, Stage::Serving);
+        if self.own_disk.has_stalled(member) && member.memberships.is_quorum(is_serving) {
+            self.begin_handover("its disk has stalled", member);
+        }
+        match self.own_disk.is_overdue(member) {
+            true => Err(Leave::because(
+                "its own disk has not finished a write within syncLimit",
+            )),
             false => Ok(()),
         }
     }
 
-    fn drop_peer(&mut self, at: usize, fault: &str, member: &mut Member) {
-        let peer = self.peers.remove(at);
-        match peer.stage {
-            Stage::Connected => warn_throttled!(
-                member.warnings,
-                member.now,
-                "closing a link on the quorum port: {fault}"
-            ),
-            _ => tracing::warn!("dropping learner {}: {fault}", peer.id),
+    /// Once the zxid counter is spent, only a new epoch can go on.
+    fn renew_epoch(&mut self, member: &mut Member) {
+        if !member.settings.is_standalone {
+            return self.begin_handover("its zxid counter is spent", member);
         }
-        member.links.abort(peer.conn);
-        // One that has been silent for this long has had its chance to report.
-        let was_silent = member.now.elapsed - peer.heard_at > member.ensemble.sync_limit;
-        if peer.stage == Stage::Serving && !was_silent {
-            member.events.push_back(Event::LearnerLost(peer.id));
-        }
-        if peer.feed.is_some() {
-            member
-                .effects
-                .push(super::Effect::Maintenance(Request::EndFeed(peer.conn)));
-        }
+        let epoch = self.numbered.epoch().next();
+        tracing::info!("the zxid counter is spent; going on in epoch {}", epoch.0);
+        member.save_both_epochs(epoch);
+        self.numbered = Zxid::new(epoch, 0);
+    }
+}
+
+/// Where it stands.
+impl Leader {
+    #[inline]
+    pub fn is_serving(&self) -> bool {
+        self.establishment.phase() == Phase::Serving
+    }
+
+    /// Whether `id` is this member, or a follower that has synced with it.
+    fn holds_history(&self, id: ServerId, member: &Member) -> bool {
+        id == member.id() || self.peers.has_follower(id, Stage::Synced)
+    }
+
+    pub fn is_followed_by_all_but(&self, absent: ServerId, member: &Member) -> bool {
+        let mut others = member.memberships.other_voters().into_iter();
+        self.is_serving()
+            && others.all(|id| id == absent || self.peers.has_follower(id, Stage::Serving))
+    }
+
+    pub fn describe(&self, status: &mut MemberStatus, recently: Duration, member: &Member) {
+        status.role = "leading";
+        status.leader = Some(member.id());
+        status.phase = match self.establishment.phase() {
+            Phase::Serving => status::Phase::Broadcast,
+            Phase::Syncing => status::Phase::Synchronization,
+            _ => status::Phase::Discovery,
+        };
+        status.is_in_touch = member.memberships.is_quorum(|id| {
+            let follower = self.peers.follower(id, Stage::Synced);
+            id == member.id() || follower.is_some_and(|peer| peer.heard_at() >= recently)
+        });
+        let forwarded: usize = self.peers.iter().map(|it| it.requests().syncs()).sum();
+        status.pending_syncs = self.rounds.waiting() + forwarded;
+        let known = self.peers.reached(Stage::Registered);
+        status
+            .learners
+            .extend(known.map(|peer| peer.status(member)));
     }
 }

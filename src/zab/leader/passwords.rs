@@ -1,54 +1,89 @@
 //! When a leader changes the kind of session password that its ensemble hands out.
 
-use super::Leader;
+use std::time::Duration;
+
 use super::peer::{Peer, Stage};
+use super::peers::Peers;
+use super::rounds::Round;
 use crate::hard_state::Passwords;
-use crate::id::{ServerId, Zxid};
+use crate::id::Zxid;
 use crate::zab::member::Member;
 
-impl Leader {
+/// The last change of passwords, or else the start of this leader.
+pub struct PasswordChange {
+    at: Duration,
+    /// The last round of pings before it.
+    after: Round,
+}
+
+impl PasswordChange {
+    pub fn new(now: Duration) -> PasswordChange {
+        PasswordChange {
+            at: now,
+            after: Round::default(),
+        }
+    }
+
     /// Passwords become public for a learner that makes no claim, and secret once every member has
     /// made one. A history with no txn yet has no client to inconvenience, and starts with secret ones.
-    pub(super) fn review_passwords(&mut self, member: &mut Member) {
-        let passwords = member.hard.passwords;
-        let is_new = member.journal.last == Zxid::ZERO;
-        let is_zookeeper = |peer: &Peer| peer.stage >= Stage::Promised && peer.claim.is_none();
-        let is_ringkeeper = |&id: &ServerId| {
-            id == member.id
-                || (self.peers.iter()).any(|it| it.id == id && it.stage >= Stage::Synced)
-        };
-        let are_all_ringkeeper =
-            || (member.memberships()).all(|list| list.members.keys().all(is_ringkeeper));
-        let next = if member.wants_public_passwords || self.peers.iter().any(is_zookeeper) {
+    pub fn review(&mut self, sent: Round, peers: &mut Peers, member: &mut Member) {
+        let passwords = member.history.passwords();
+        let is_new = member.txns.last() == Zxid::ZERO;
+        let has_zookeeper = peers.reached(Stage::Promised).any(Peer::is_zookeeper);
+        let is_here =
+            |id| id == member.id() || peers.reached(Stage::Synced).any(|it| it.id() == id);
+        let next = if member.settings.wants_public_passwords || has_zookeeper {
             passwords.made_public()
-        } else if !passwords.may_be_secret() && (is_new || are_all_ringkeeper()) {
-            passwords.made_secret(member.fresh_secret)
+        } else if !passwords.may_be_secret()
+            && (is_new || member.memberships.members().all(is_here))
+        {
+            passwords.made_secret(member.settings.fresh_secret)
         } else {
             return;
         };
-        self.set_passwords(if is_new { next.settled() } else { next }, member);
+        self.set(
+            if is_new { next.settled() } else { next },
+            sent,
+            peers,
+            member,
+        );
     }
 
-    pub fn set_passwords(&mut self, passwords: Passwords, member: &mut Member) {
-        if member.hard.passwords != passwords {
-            member.hard.passwords = passwords;
-            self.passwords_round = self.round_sent;
-            self.passwords_since = member.now.elapsed;
-            self.announce(member);
+    /// `sent` is the last round of pings.
+    pub fn set(
+        &mut self,
+        passwords: Passwords,
+        sent: Round,
+        peers: &mut Peers,
+        member: &mut Member,
+    ) {
+        if member.history.passwords() != passwords {
+            member.history.set_passwords(passwords);
+            self.at = member.now.elapsed;
+            self.after = sent;
+            peers.announce(member);
         }
+    }
+
+    /// Whether the connections that this learner reports next have passwords of the current kind.
+    /// It closes its connections for a change before it answers a later ping.
+    pub fn is_done_by(&self, peer: &Peer) -> bool {
+        peer.pings().answered() > self.after
     }
 
     /// ZooKeeper would tell a client with a secret password that its session has expired. So such a
     /// learner gets no history until all clients have public ones, unless the quorum needs it.
     /// A client that has not come back within initLimit is taken to be gone.
-    pub(super) fn holds_off_zookeeper(&self, member: &Member) -> bool {
+    pub fn holds_off_zookeeper(&self, peers: &Peers, member: &Member) -> bool {
         let backs = |id| {
-            let follower = self.follower(id, Stage::Promised);
-            follower.is_some_and(|peer| peer.claim.is_some() && peer.awaits_round.is_none())
+            let follower = peers.follower(id, Stage::Promised);
+            follower.is_some_and(|peer| !peer.is_zookeeper() && peer.awaits_round().is_none())
         };
-        member.hard.passwords.may_be_secret()
-            && member.now.elapsed < self.passwords_since + member.ensemble.init_limit
-            && member.is_quorum(|id| id == member.id || backs(id))
-            && member.meets_old_quorums(backs)
+        member.history.passwords().may_be_secret()
+            && member.now.elapsed < self.at + member.settings.init_limit
+            && member
+                .memberships
+                .is_quorum(|id| id == member.id() || backs(id))
+            && member.list_change().meets_old_quorums(backs)
     }
 }

@@ -10,68 +10,62 @@
 //! NEWLEADER only after a ping or a txn of the new epoch. No leader sends either before a quorum
 //! has established it.
 
-mod discovery;
-mod history;
-mod lineage;
+mod link;
+mod plan;
+mod receiver;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::Buf;
-
-use self::history::Incoming;
-use super::election::Terms;
+use self::link::LeaderLink;
+use self::plan::SyncPlan;
+use self::receiver::Receiver;
+use super::election::Outcome;
+use super::introduction::Introduction;
+use super::leave::Leave;
 use super::member::Member;
-use super::position::{Phase, Position};
-use super::{Event, Leave};
+use super::messages::{Effect, Event};
+use super::status::{MemberStatus, Phase};
 use crate::config::Membership;
-use crate::hard_state::{Doubt, Lineage, Passwords};
+use crate::hard_state::Doubt;
 use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::limits::IN_FLIGHT_BYTES_MAX;
+use crate::state::State;
+use crate::store::maintenance::Rewrite;
 use crate::store::snapshot::Decoder;
-use crate::transport::Port;
-use crate::wire::jute::{DecodeError, Reader};
-use crate::wire::quorum::{self, Forwarded, ToLeader, ToLearner};
+use crate::wire::jute::{DecodeError, Decoded, Reader};
+use crate::wire::quorum::{Forwarded, SNAP_SIGNATURE, ToLeader, ToLearner};
 
 pub struct Learner {
-    pub leader: ServerId,
-    pub is_observer: bool,
-    pub follows_zookeeper: bool,
-    terms: Terms,
-    /// Whether it tells its leader that it has no history.
-    wants_snap: bool,
-    /// What its lineage and passwords become with the leader's history.
-    lineage: Lineage,
-    passwords: Passwords,
-    /// No packet is read meanwhile, so the answer to a later ping shows that it is durable.
-    is_saving_lineage: bool,
-    /// From NEWLEADER.
-    leaders_list: Option<Membership>,
-    link: Option<ConnId>,
     stage: Stage,
-    heard_at: Duration,
+    is_observer: bool,
+    link: LeaderLink,
+    plan: SyncPlan,
+    receiver: Receiver,
     /// How the sync began, for the log.
     method: &'static str,
-    /// A SNAP that is not installed yet.
-    incoming: Option<Box<Incoming>>,
-    unacked: VecDeque<Zxid>,
+    /// No packet is read meanwhile, so the answer to a later ping shows that it is durable.
+    is_saving_announcement: bool,
+    /// From NEWLEADER.
+    leaders_list: Option<Membership>,
+    /// Whether the leader has sent a ping, or a txn of its own epoch.
     is_leader_established: bool,
-    /// When the last ping came that vouched for the one before it.
-    vouched_at: Option<Duration>,
+    /// When the last ping with a receipt came.
+    receipt_at: Option<Duration>,
     /// The leader answers syncs in order, and does not name them.
     syncs: VecDeque<ConnId>,
     /// Whether it has sent a no-op for the syncs of this pass.
     has_sent_no_op: bool,
 }
 
+/// In the order in which a learner passes through them. It skips those that its sync does not need.
 enum Stage {
-    Dialing {
-        at: Duration,
-    },
+    Dialing,
     AwaitingEpoch,
     SavingAcceptedEpoch {
+        /// For its ACKEPOCH. `None` if it promises nothing new.
         current: Option<Epoch>,
     },
     AwaitingSync,
@@ -89,28 +83,29 @@ enum Stage {
     Serving,
 }
 
+/// Why it has stopped reading packets.
+#[derive(PartialEq)]
+enum Wait {
+    ForLeader,
+    ForDisk,
+}
+
 impl Learner {
-    pub fn new(terms: Terms, member: &Member) -> Learner {
+    pub fn new(outcome: Outcome, member: &Member) -> Learner {
+        let is_observer = member.memberships.lists_me_as_observer();
         Learner {
-            leader: terms.leader,
-            terms,
-            wants_snap: false,
-            lineage: member.hard.lineage.clone(),
-            passwords: member.hard.passwords,
-            follows_zookeeper: false,
-            has_sent_no_op: false,
-            is_saving_lineage: false,
-            leaders_list: None,
-            is_observer: member.is_observer(),
-            link: None,
-            stage: Stage::Dialing { at: Duration::ZERO },
-            heard_at: member.now.elapsed,
+            stage: Stage::Dialing,
+            is_observer,
+            link: LeaderLink::new(member.now.elapsed),
+            plan: SyncPlan::new(outcome, member),
+            receiver: Receiver::new(!is_observer),
             method: "DIFF",
-            incoming: None,
-            unacked: VecDeque::new(),
+            is_saving_announcement: false,
+            leaders_list: None,
             is_leader_established: false,
-            vouched_at: None,
+            receipt_at: None,
             syncs: VecDeque::new(),
+            has_sent_no_op: false,
         }
     }
 
@@ -118,105 +113,121 @@ impl Learner {
         matches!(self.stage, Stage::Serving)
     }
 
-    pub fn may_promise(&self) -> bool {
-        self.terms.may_promise
+    pub fn is_observer(&self) -> bool {
+        self.is_observer
     }
 
-    pub fn describe(&self, position: &mut Position, recently: Duration) {
-        position.role = if self.is_observer {
-            "observing"
-        } else {
-            "following"
+    pub fn may_promise(&self) -> bool {
+        self.plan.may_promise()
+    }
+
+    pub fn follows_zookeeper(&self) -> bool {
+        self.plan.follows_zookeeper()
+    }
+
+    pub fn describe(&self, status: &mut MemberStatus, recently: Duration) {
+        status.role = match self.is_observer {
+            true => "observing",
+            false => "following",
         };
-        position.phase = match self.stage {
-            Stage::Dialing { .. } | Stage::AwaitingEpoch | Stage::SavingAcceptedEpoch { .. } => {
+        status.phase = match self.stage {
+            Stage::Dialing | Stage::AwaitingEpoch | Stage::SavingAcceptedEpoch { .. } => {
                 Phase::Discovery
             }
             Stage::Serving => Phase::Broadcast,
             _ => Phase::Synchronization,
         };
-        (position.leader, position.is_in_touch) = (Some(self.leader), self.heard_at >= recently);
+        status.leader = Some(self.plan.leader());
+        status.is_in_touch = self.link.heard_at() >= recently;
     }
 
     #[inline]
     pub fn send(&self, packet: ToLeader<'_>, member: &mut Member) {
-        packet.encode(
-            &mut member
-                .links
-                .get(self.link.expect("the leader has been dialed"))
-                .output,
-        );
+        self.link.send(packet, member);
     }
 
     /// ZooKeeper's leader answers a sync without asking anyone whether it still leads, but only after
     /// the writes before it have committed. So a no-op goes first, which takes a quorum.
     pub fn sync(&mut self, conn: ConnId, request: Forwarded<&[u8]>, member: &mut Member) {
-        if self.follows_zookeeper && !std::mem::replace(&mut self.has_sent_no_op, true) {
+        if self.follows_zookeeper() && !self.has_sent_no_op {
+            self.has_sent_no_op = true;
             self.send(ToLeader::Request(Forwarded::no_op(SessionId::NONE)), member);
         }
         self.syncs.push_back(conn);
         self.send(ToLeader::Request(request), member);
     }
 
+    /// Reads the link, hands new txns to the log, and acknowledges those that are durable.
     pub fn advance(&mut self, applied: Zxid, member: &mut Member) -> Result<(), Leave> {
         self.has_sent_no_op = false;
-        // Those who dial a learner are mistaken about who leads.
-        for stray in member
-            .links
-            .on(Port::Quorum)
-            .into_iter()
-            .filter(|&conn| Some(conn) != self.link)
-        {
-            member.links.abort(stray);
+        self.link.abort_others(member);
+        if let Stage::Dialing = self.stage {
+            if !self.link.dial(self.plan.leader(), member)? {
+                return Ok(());
+            }
+            self.introduce_itself(member);
         }
-        let Some(conn) = self.connect(member)? else {
-            return Ok(());
-        };
-        let mut bytes = std::mem::take(&mut member.links.get(conn).input);
+        let conn = self.link.conn();
+        let bytes = member.links.get_mut(conn).take_input();
         let mut input = Reader::new(&bytes);
-        let result = self.read(&mut input, applied, member);
-        let used = bytes.len() - input.rest().len();
-        bytes.advance(used);
+        let wait = self.read(&mut input, applied, member);
+        let unread = input.rest().len();
         member.log_fresh();
-
-        let (now, link) = (member.now.elapsed, member.links.get(conn));
-        (link.input, link.is_paused) = (bytes, result?);
-        if used > 0 {
-            self.heard_at = now;
+        let wait = wait?;
+        if unread < bytes.len() {
+            self.link.note_heard(member.now.elapsed);
         }
-        let (limit, key) = match self.stage {
-            Stage::AwaitingCommits | Stage::Serving => (member.ensemble.sync_limit, "syncLimit"),
-            // A leader that is established pings twice a tick.
-            Stage::AwaitingProof => (
-                member.tick,
-                "tickTime, and only an established one may repair it",
-            ),
-            _ => (member.ensemble.init_limit, "initLimit"),
+        let link = member.links.get_mut(conn);
+        link.return_input(bytes, unread);
+        link.set_paused(wait == Wait::ForDisk);
+        self.check_link(wait, member)?;
+        // The first packet after ACKEPOCH must be the ACK of NEWLEADER.
+        if self.has_acked_history() && member.store.is_idle() {
+            while let Some(zxid) = self.receiver.pop_ack(member.txns.durable()) {
+                self.send(ToLeader::Ack(zxid), member);
+            }
+        }
+        Ok(())
+    }
+
+    fn introduce_itself(&mut self, member: &mut Member) {
+        let info = ToLeader::Info {
+            id: member.id(),
+            observer: self.is_observer,
+            accepted: member.history.accepted_epoch(),
+            membership_version: member.memberships.current().version,
+            claim: &Introduction::encode(member),
         };
-        if link.has_ended {
+        self.send(info, member);
+        self.stage = Stage::AwaitingEpoch;
+    }
+
+    fn check_link(&self, wait: Wait, member: &Member) -> Result<(), Leave> {
+        let (settings, silence) = (&member.settings, self.link.silence(member.now.elapsed));
+        if member.links.get(self.link.conn()).has_ended() {
             return Err(Leave::because("the link to its leader has closed"));
         }
         // It answers no ping meanwhile, so its clients must move before their sessions expire.
-        if link.is_paused && self.is_serving() && now - self.heard_at > member.tick {
+        if wait == Wait::ForDisk && self.is_serving() && silence > settings.tick {
             return Err(Leave::because(
                 "its disk has held up its link for a whole tick",
             ));
         }
-        if now - self.heard_at > limit {
-            return Err(Leave::because(format!(
+        let (limit, key) = match self.stage {
+            Stage::AwaitingCommits | Stage::Serving => (settings.sync_limit, "syncLimit"),
+            // A leader that is established pings twice a tick.
+            Stage::AwaitingProof => (
+                settings.tick,
+                "tickTime, and only an established one may repair it",
+            ),
+            _ => (settings.init_limit, "initLimit"),
+        };
+        match silence > limit {
+            true => Err(Leave::because(format!(
                 "it has had nothing from its leader within {key}"
-            )));
+            ))),
+            false => Ok(()),
         }
-        // The first packet after ACKEPOCH must be the ACK of NEWLEADER.
-        if self.has_acked_history() && member.storing == 0 {
-            while let Some(zxid) = self
-                .unacked
-                .pop_front_if(|zxid| *zxid <= member.journal.durable)
-            {
-                ToLeader::Ack(zxid).encode(&mut link.output);
-            }
-        }
-        Ok(())
     }
 
     fn has_acked_history(&self) -> bool {
@@ -226,73 +237,95 @@ impl Learner {
         )
     }
 
-    /// Takes in packets until there are none. Returns whether it stopped for the disk instead.
+    /// Takes in packets for as long as it can.
     fn read(
         &mut self,
         input: &mut Reader<'_>,
         applied: Zxid,
         member: &mut Member,
-    ) -> Result<bool, Leave> {
+    ) -> Result<Wait, Leave> {
         loop {
-            if !self.resume(applied, member)?
-                || member.journal.undurable_bytes() > IN_FLIGHT_BYTES_MAX
+            if !self.resume(applied, member)? || member.txns.undurable_bytes() > IN_FLIGHT_BYTES_MAX
             {
-                return Ok(true);
+                return Ok(Wait::ForDisk);
             }
-            let mut rest = *input;
-            let step = match &mut self.stage {
-                Stage::ReadingSnapshot(decoder, _) => match decoder.feed(rest.rest()) {
-                    Ok(unread) => {
-                        *input = Reader::new(unread);
-                        rest = *input;
-                        self.finish_snapshot(&mut rest, member.packet_bytes_max)
-                            .map(Ok)
+            let bytes_max = member.settings.packet_bytes_max;
+            let step = if let Stage::ReadingSnapshot(..) = self.stage {
+                self.read_snapshot(input, bytes_max)
+            } else {
+                let mut rest = *input;
+                match ToLearner::decode(&mut rest, bytes_max) {
+                    Ok(packet) => {
+                        self.hear(packet, member)?;
+                        *input = rest;
+                        Ok(())
                     }
                     Err(error) => Err(error),
-                },
-                _ => ToLearner::decode(&mut rest, member.packet_bytes_max)
-                    .map(|packet| self.hear(packet, member)),
+                }
             };
             match step {
-                Ok(heard) => heard?,
-                Err(DecodeError::Truncated) => return Ok(false),
+                Ok(()) => {}
+                Err(DecodeError::Truncated) => return Ok(Wait::ForLeader),
                 Err(error) => {
                     return Err(Leave::because(format!(
                         "of what its leader sent, {error}; all members need the same jute.maxbuffer"
                     )));
                 }
             }
-            *input = rest;
         }
+    }
+
+    /// Takes the whole records of a SNAP from `input`. It is `Truncated` until the last has come.
+    fn read_snapshot(&mut self, input: &mut Reader<'_>, record_bytes_max: usize) -> Decoded<()> {
+        let Stage::ReadingSnapshot(decoder, _) = &mut self.stage else {
+            unreachable!("the caller has checked the stage")
+        };
+        *input = Reader::new(decoder.feed(input.rest())?);
+        if !decoder.is_complete() {
+            return Err(match input.rest().len() > record_bytes_max {
+                true => DecodeError::Invalid("length"),
+                false => DecodeError::Truncated,
+            });
+        }
+        let mut rest = *input;
+        if rest.take(SNAP_SIGNATURE.len())? != SNAP_SIGNATURE {
+            return Err(DecodeError::Invalid("signature"));
+        }
+        *input = rest;
+        if let Stage::ReadingSnapshot(decoder, zxid) =
+            std::mem::replace(&mut self.stage, Stage::CatchingUp)
+        {
+            let state = decoder
+                .finish(zxid)
+                .map_err(|_| DecodeError::Invalid("root"))?;
+            self.receiver.begin_snap(state);
+        }
+        Ok(())
     }
 
     /// Takes the steps that were waiting for the disk. Returns whether packets may be read.
     #[inline]
     fn resume(&mut self, applied: Zxid, member: &mut Member) -> Result<bool, Leave> {
-        self.is_saving_lineage &= member.storing > 0;
-        if self.is_saving_lineage {
+        self.is_saving_announcement &= !member.store.is_idle();
+        if self.is_saving_announcement {
             return Ok(false);
         }
-        let epoch = member.hard.accepted_epoch;
+        let (epoch, leader) = (member.history.accepted_epoch(), self.plan.leader());
         self.stage = match self.stage {
             Stage::SavingAcceptedEpoch { .. }
             | Stage::Truncating
             | Stage::SavingHistory
             | Stage::SavingCurrentEpoch
-                if !member.is_settled() =>
+                if !member.is_all_durable() =>
             {
                 return Ok(false);
             }
             Stage::SavingAcceptedEpoch { current } => {
-                let last = if self.wants_snap {
-                    Zxid::ZERO
-                } else {
-                    member.journal.last
-                };
+                let last = self.plan.last_to_report(member);
                 self.send(ToLeader::AckEpoch { last, current }, member);
                 Stage::AwaitingSync
             }
-            Stage::Truncating if member.needs_snap_in == Some(epoch) => {
+            Stage::Truncating if member.history.needs_snap_in(epoch) => {
                 return Err(Leave::because(
                     "its log cannot be cut where the leader asks, so it will ask for a SNAP",
                 ));
@@ -303,12 +336,16 @@ impl Learner {
                 return self.resume(applied, member);
             }
             Stage::SavingHistory => {
-                if member.hard.doubt.is_some_and(|doubt| doubt != Doubt::Empty) {
-                    tracing::info!("repaired from leader {}", self.leader);
+                if member
+                    .history
+                    .doubt()
+                    .is_some_and(|doubt| doubt != Doubt::Empty)
+                {
+                    tracing::info!("repaired from leader {leader}");
                 }
-                member.confirm_addresses();
+                member.history.confirm_addresses(&member.memberships);
                 member.confirm_history();
-                self.terms.may_promise = true;
+                self.plan.note_synced();
                 self.stage = Stage::SavingCurrentEpoch;
                 return Ok(false);
             }
@@ -316,14 +353,13 @@ impl Learner {
                 self.send(ToLeader::Ack(Zxid::new(epoch, 0)), member);
                 Stage::AwaitingUpToDate
             }
-            Stage::AwaitingCommits if applied <= member.journal.committed => {
+            Stage::AwaitingCommits if applied <= member.txns.committed() => {
+                let method = self.method;
                 tracing::info!(
-                    "synced with leader {} by {}, in epoch {}",
-                    self.leader,
-                    self.method,
+                    "synced with leader {leader} by {method}, in epoch {}",
                     epoch.0
                 );
-                member.events.push_back(Event::Serving);
+                member.outbox.raise(Event::Serving);
                 Stage::Serving
             }
             _ => return Ok(true),
@@ -336,6 +372,7 @@ impl Learner {
         let has_history = self.has_acked_history();
         let takes_txns =
             has_history || matches!(self.stage, Stage::CatchingUp | Stage::AwaitingProof);
+        let is_before_sync = matches!(self.stage, Stage::AwaitingSync);
         match (&self.stage, packet) {
             (_, ToLearner::Proposal(_, txn)) if takes_txns => _ = self.propose(txn, member)?,
             (_, ToLearner::Commit { zxid, leader }) if takes_txns => {
@@ -345,75 +382,178 @@ impl Learner {
                 let zxid = self.propose(txn, member)?;
                 self.commit(zxid, leader, member)?;
             }
-            (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch, claim)) => {
-                self.accept_epoch(epoch, claim, member)?
+            (Stage::AwaitingEpoch, ToLearner::LeaderInfo(epoch, introduction)) => {
+                self.accept_epoch(epoch, introduction, member)?
             }
-            (stage, ToLearner::Claim(claim))
-                if takes_txns || matches!(stage, Stage::AwaitingSync) =>
-            {
-                self.hear_claim(claim, member)?
+            (_, ToLearner::Claim(bytes)) if takes_txns || is_before_sync => {
+                self.plan.hear_announcement(bytes, is_before_sync, member)?;
+                self.is_saving_announcement = true;
             }
             (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
-                (self.stage, self.method) = (
-                    Stage::ReadingSnapshot(Box::new(Decoder::fuzzy()), zxid),
-                    "SNAP",
-                );
+                self.stage = Stage::ReadingSnapshot(Box::new(Decoder::fuzzy()), zxid);
+                self.method = "SNAP";
             }
-            (Stage::AwaitingSync, ToLearner::Diff(_)) => self.start_from(None, member),
-            (Stage::AwaitingSync, ToLearner::Trunc(zxid)) => self.start_from(Some(zxid), member),
+            (Stage::AwaitingSync, ToLearner::Diff(_)) => self.begin_sync(None, member),
+            (Stage::AwaitingSync, ToLearner::Trunc(zxid)) => self.begin_sync(Some(zxid), member),
             (Stage::CatchingUp, ToLearner::NewLeader { epoch, membership })
-                if epoch == member.hard.accepted_epoch =>
+                if epoch == member.history.accepted_epoch() =>
             {
-                self.install(member)?;
-                self.unacked.retain(|&zxid| zxid > member.journal.committed);
-                self.leaders_list = Membership::parse(membership).ok();
-                if let Some(list) = &self.leaders_list {
-                    member.expect_governing(list);
-                    member.expect_membership(list.clone());
-                }
-                self.stage = match self.terms.may_promise {
-                    true => Stage::SavingHistory,
-                    false => Stage::AwaitingProof,
-                };
+                self.hear_new_leader(membership, member)?
             }
-            (Stage::AwaitingUpToDate, ToLearner::UpToDate) => {
-                let start = Zxid::new(member.hard.current_epoch, 0);
-                self.send(ToLeader::Ack(start), member);
-                member.vote.epoch = member.hard.current_epoch.0.into();
-                self.stage = Stage::AwaitingCommits;
-                // With nobody held, each session that is served from now on is itself a contact.
-                let (now, hold_time) = (member.now.elapsed, member.ensemble.hold_time);
-                if member.contact.is_none_or(|at| at + hold_time <= now) {
-                    member.contact = Some(now);
-                }
-                // A Java leader also names in NEWLEADER a reconfig that is still open.
-                self.activate(start.max(member.journal.committed), self.leader, member)?;
-                member.take_seat(self.leaders_list.as_ref());
-            }
+            (Stage::AwaitingUpToDate, ToLearner::UpToDate) => self.hear_up_to_date(member)?,
             (_, ToLearner::Ping(zxid)) if has_history => self.answer_ping(zxid, member),
             (_, ToLearner::Ping(_)) => self.is_leader_established = true,
-            (Stage::Serving, ToLearner::Revalidated { session, valid }) => member
-                .events
-                .push_back(Event::Revalidated { session, valid }),
-            (Stage::Serving, ToLearner::Sync) => member
-                .events
-                .extend(self.syncs.pop_front().map(Event::Synced)),
+            (Stage::Serving, ToLearner::Revalidated { session, valid }) => {
+                member.outbox.raise(Event::Revalidated { session, valid })
+            }
+            (Stage::Serving, ToLearner::Sync) => {
+                if let Some(conn) = self.syncs.pop_front() {
+                    member.outbox.raise(Event::Synced(conn));
+                }
+            }
             _ => return Err(Leave::because("its leader sent a packet out of order")),
         }
         Ok(())
     }
 
-    fn answer_ping(&mut self, zxid: Zxid, member: &mut Member) {
-        let (now, mut touches) = (member.now.elapsed, Vec::new());
-        while let Some((session, timeout)) = member.touched.pop_first() {
-            quorum::encode_touch(&mut touches, session, timeout);
+    fn accept_epoch(
+        &mut self,
+        epoch: Epoch,
+        introduction: &[u8],
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        let accepted = member.history.accepted_epoch();
+        if epoch < accepted || epoch > Epoch::MAX {
+            return Err(Leave::because(format!(
+                "its leader offers epoch {}, and it has accepted {}",
+                epoch.0, accepted.0
+            )));
         }
-        self.send(ToLeader::Ping(&touches), member);
-        // A ping may have been long on its way, so it counts for no later than it was due.
-        if zxid != Zxid::ZERO
-            && let Some(last) = self.vouched_at.replace(now)
+        self.plan.judge_leader(epoch, introduction, member)?;
+        let is_new = epoch > accepted;
+        if is_new {
+            member.save_accepted_epoch(epoch);
+        }
+        let promises = is_new && self.plan.may_promise();
+        let current = promises.then(|| self.plan.epoch_to_report(member));
+        self.stage = Stage::SavingAcceptedEpoch { current };
+        Ok(())
+    }
+
+    /// Begins a DIFF, or a TRUNC to `cut`.
+    fn begin_sync(&mut self, cut: Option<Zxid>, member: &mut Member) {
+        let (epoch, last) = (member.history.accepted_epoch(), member.txns.last());
+        self.stage = Stage::CatchingUp;
+        self.method = if cut.is_some() { "TRUNC" } else { "DIFF" };
+        match cut {
+            // The leader takes this member for empty, and has sent its whole history as txns.
+            _ if self.plan.wants_snap() => self.receiver.begin_snap(State::default()),
+            // This leader's own txns stay: it will send them again, and may have counted our acks.
+            Some(cut) if cut < last && last.epoch() != epoch => {
+                // If the tree gets to the cut by itself, clients that are held miss nothing.
+                member.txns.commit(cut);
+                member.change_store(Effect::Rewrite(Rewrite::Truncate(cut)));
+                self.stage = Stage::Truncating;
+            }
+            _ => member
+                .txns
+                .set_committed(cut.map_or(last, |cut| cut.min(last))),
+        }
+    }
+
+    #[inline]
+    fn propose(&mut self, txn: &[u8], member: &mut Member) -> Result<Zxid, Leave> {
+        let zxid = self.receiver.propose(txn, member)?;
+        self.is_leader_established |= zxid.epoch() == member.history.accepted_epoch();
+        Ok(zxid)
+    }
+
+    /// The commit of a reconfig names the `leader` of the new membership.
+    #[inline]
+    fn commit(
+        &mut self,
+        zxid: Zxid,
+        leader: Option<ServerId>,
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        self.receiver.commit(zxid, member)?;
+        match leader {
+            Some(leader) if !self.receiver.has_pending_snap() => {
+                self.activate(zxid, leader, member)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn hear_new_leader(&mut self, list: &[u8], member: &mut Member) -> Result<(), Leave> {
+        self.receiver.end_sync(&mut self.plan, member)?;
+        self.leaders_list = Membership::parse(list).ok();
+        if let Some(list) = &self.leaders_list {
+            member.history.expect_governing(list, &member.memberships);
+            member.expect_membership(list.clone());
+        }
+        self.stage = match self.plan.may_promise() {
+            true => Stage::SavingHistory,
+            false => Stage::AwaitingProof,
+        };
+        Ok(())
+    }
+
+    fn hear_up_to_date(&mut self, member: &mut Member) -> Result<(), Leave> {
+        let (now, epoch) = (member.now.elapsed, member.history.current_epoch());
+        let start = Zxid::new(epoch, 0);
+        self.send(ToLeader::Ack(start), member);
+        member.ballot.name_epoch(epoch);
+        self.stage = Stage::AwaitingCommits;
+        // Once the hold time is over no client is left, and the leader hears of each new one as it comes.
+        let hold_time = member.settings.hold_time;
+        if member.contact.last().is_none_or(|at| at + hold_time <= now) {
+            member.contact.record(now);
+        }
+        // A Java leader also names in NEWLEADER a reconfig that is still open.
+        self.activate(
+            start.max(member.txns.committed()),
+            self.plan.leader(),
+            member,
+        )?;
+        member.record_lists(self.leaders_list.as_ref());
+        Ok(())
+    }
+
+    /// Puts the pending membership in force if the txns through `committed` include it.
+    fn activate(
+        &self,
+        committed: Zxid,
+        leader: ServerId,
+        member: &mut Member,
+    ) -> Result<(), Leave> {
+        if let Some(next) = member
+            .memberships
+            .next()
+            .filter(|it| it.version <= committed)
         {
-            member.contact = Some(now.min(last + member.tick / 2));
+            member.activate(next.clone());
+        }
+        if leader != self.plan.leader()
+            || member.memberships.lists_me_as_observer() != self.is_observer
+        {
+            return Err(Leave::to(leader));
+        }
+        Ok(())
+    }
+
+    /// A ping with a zxid is a receipt: the leader, and a quorum with it, was still there when this
+    /// member answered the last such ping.
+    fn answer_ping(&mut self, zxid: Zxid, member: &mut Member) {
+        let (now, report) = (member.now.elapsed, member.contact.take_report());
+        self.send(ToLeader::Ping(&report), member);
+        if zxid != Zxid::ZERO
+            && let Some(last) = self.receipt_at.replace(now)
+        {
+            // This ping may have been long on its way, so it counts for no later than it was due.
+            member
+                .contact
+                .record(now.min(last + member.settings.tick / 2));
         }
     }
 }

@@ -6,8 +6,8 @@ use crate::config::{Config, Ensemble};
 use crate::hard_state::HardState;
 use crate::id::SessionId;
 use crate::time::Now;
+use crate::transport::LinkEvent;
 use crate::txn::{Change, Txn, TxnHeader};
-use crate::zab::links::Link;
 use crate::zab::{Start, Zab};
 
 const MEMBERS: &[u8] = b"server.1=a:2888:3888\nserver.2=b:2888:3888\nserver.3=c:2888:3888\n";
@@ -41,27 +41,31 @@ impl Repair {
             Now { elapsed, wall_ms },
         )
         .member;
-        let learner = Learner::new(Terms::named(ServerId(2), &member), &member);
+        let learner = Learner::new(Outcome::named(ServerId(2), &member), &member);
         let mut repair = Repair { learner, member };
         assert_eq!(repair.settle(), Ok(()));
-        repair.link().is_open = true;
+        repair.tell_link(LinkEvent::Connected);
         repair.hear(ToLearner::LeaderInfo(NEW, b""));
         repair.hear(ToLearner::Diff(Zxid::ZERO));
-        repair.link().output.clear();
+        repair.output().clear();
         repair.hear_proposal(Zxid::new(OLD, 1));
         let (epoch, membership) = (NEW, MEMBERS);
         repair.hear(ToLearner::NewLeader { epoch, membership });
         repair
     }
 
-    fn link(&mut self) -> &mut Link {
-        self.member.links.get(self.learner.link.unwrap())
+    fn tell_link(&mut self, event: LinkEvent) {
+        self.member.links.hear(self.learner.link.conn(), event);
+    }
+
+    fn output(&mut self) -> &mut Vec<u8> {
+        self.member.links.output(self.learner.link.conn())
     }
 
     fn hear(&mut self, packet: ToLearner<'_>) {
         let mut bytes = Vec::new();
         packet.encode(&mut bytes);
-        self.link().received(&bytes);
+        self.tell_link(LinkEvent::Received(bytes.into()));
         assert_eq!(self.settle(), Ok(()));
     }
 
@@ -86,12 +90,15 @@ impl Repair {
         let Repair { learner, member } = self;
         loop {
             learner.advance(Zxid::ZERO, member).map_err(|it| it.why)?;
-            if member.is_settled() {
+            if member.is_all_durable() {
                 return Ok(());
             }
-            member.journal.durable = member.journal.last;
-            while member.storing > 0 {
-                member.note_stored();
+            let effects = Vec::from_iter(member.outbox.drain_effects());
+            for effect in effects {
+                match effect {
+                    Effect::Append(..) => member.txns.note_durable(member.txns.last()),
+                    change => member.note_stored(change.store_change().unwrap()),
+                }
             }
         }
     }
@@ -99,21 +106,21 @@ impl Repair {
     fn assert_is_over(&mut self) {
         let mut ack = Vec::new();
         ToLeader::Ack(Zxid::new(NEW, 0)).encode(&mut ack);
-        assert!(self.link().output.starts_with(&ack));
-        assert_eq!(self.member.hard.doubt, None);
-        assert_eq!(self.member.hard.current_epoch, NEW);
+        assert!(self.output().starts_with(&ack));
+        assert_eq!(self.member.history.doubt(), None);
+        assert_eq!(self.member.history.current_epoch(), NEW);
     }
 }
 
 #[test]
 fn a_repair_acknowledges_nothing_to_a_leader_that_shows_no_quorum() {
     let mut repair = Repair::synced();
-    assert_eq!(repair.link().output, b"");
-    repair.member.now.elapsed += repair.member.tick * 2;
+    assert_eq!(repair.output().len(), 0);
+    repair.member.now.elapsed += repair.member.settings.tick * 2;
     let why = repair.settle().unwrap_err();
     assert!(why.contains("only an established one"), "{why}");
-    assert!(repair.member.hard.is_damaged());
-    assert!(repair.member.hard.current_epoch < NEW);
+    assert!(repair.member.history.hard_state().is_damaged());
+    assert!(repair.member.history.current_epoch() < NEW);
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn failing_accept_is_retried_once_a_tick_until_it_works() {
 fn setup() -> Setup {
     Setup::new(Program::Ringkeeper)
         .descriptors_max(LIMIT)
-        .key("ringkeeper.cores", super::executors::cores(2))
+        .key("ringkeeper.cores", crate::support::cores(2))
         .key("maxClientCnxns", 0)
         .key("maxSessionTimeout", 600_000)
 }

@@ -1,8 +1,8 @@
 //! The protocol with each role on an executor of its own, and with several network shards.
 
-use rustix::thread::{CpuSet, sched_getaffinity};
-
-use crate::support::{Body, Handshake, Program, Request, Setup, event, flag, op, watch_mode};
+use crate::support::{
+    Body, Handshake, Program, Request, Setup, cores, event, flag, op, watch_mode,
+};
 
 const CLIENTS: usize = 6;
 const ROUNDS: usize = 300;
@@ -15,14 +15,6 @@ fn four_executors_serve_the_protocol() {
 #[test]
 fn six_executors_serve_the_protocol() {
     check(6, 3);
-}
-
-/// A value for `ringkeeper.cores` that repeats this machine's CPUs as needed.
-pub fn cores(executors: usize) -> String {
-    let mask = sched_getaffinity(None).unwrap();
-    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu));
-    let cpus = cpus.cycle().take(executors).map(|cpu| cpu.to_string());
-    cpus.collect::<Vec<_>>().join(",")
 }
 
 fn check(executors: usize, shards: usize) {

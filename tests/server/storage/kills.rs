@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{has_snapshot, small, store_dir};
-use crate::support::{Body, Request, Server, err, flag, op};
+use crate::support::{Body, Request, Server, cores, err, flag, op};
 
 const KILLS: usize = 10;
 const IN_FLIGHT: usize = 24;
@@ -107,12 +106,4 @@ fn data(index: usize) -> String {
 /// Picks the moment of a kill; nothing is waited for.
 fn pause_at_random(rng: &mut SmallRng, micros_max: u64) {
     sleep(Duration::from_micros(rng.random_range(0..micros_max)));
-}
-
-/// CPUs that this process may use, repeated if there are too few.
-fn cores(executors: usize) -> String {
-    let mask = sched_getaffinity(None).unwrap();
-    let allowed = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu));
-    let cpus = allowed.cycle().take(executors).map(|cpu| cpu.to_string());
-    cpus.collect::<Vec<_>>().join(",")
 }

@@ -28,6 +28,6 @@ pub use namespace::{Hosts, Inside, Network, in_namespaces};
 pub use port::Port;
 pub use reply::{Body, Event, Frame, Outcome, Reply, Stat};
 pub use request::{Acl, Create, Request, digest_id};
-pub use server::{Program, Server, Setup};
+pub use server::{Program, Server, Setup, cores};
 pub use tree::Tree;
 pub use wait::{PATIENCE, wait_until};

@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{CpuSet, sched_getaffinity};
 use tempfile::TempDir;
 
 use super::port::Port;
@@ -294,7 +295,8 @@ impl Server {
         let log = File::options().create(true).append(true).open(log).unwrap();
 
         let mut command = self.setup.program.command(&self.setup.launcher);
-        if let Ok(cores) = env::var("RINGKEEPER_TEST_CORES") {
+        if let Ok(executors) = env::var("RINGKEEPER_TEST_EXECUTORS") {
+            let cores = cores(executors.parse().unwrap());
             command.arg(format!("-Dringkeeper.cores={cores}"));
         }
         for (name, value) in &self.setup.properties {
@@ -376,4 +378,12 @@ impl Drop for Server {
             }
         }
     }
+}
+
+/// A value for `ringkeeper.cores` that repeats this machine's CPUs as needed.
+pub fn cores(executors: usize) -> String {
+    let mask = sched_getaffinity(None).unwrap();
+    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu));
+    let cpus = cpus.cycle().take(executors).map(|cpu| cpu.to_string());
+    cpus.collect::<Vec<_>>().join(",")
 }

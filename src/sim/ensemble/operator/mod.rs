@@ -94,7 +94,7 @@ impl Operator {
         let world = &mut *site.world;
         if !world.is_mistaken
             && is_whole
-            && world.wounded.is_none()
+            && world.damaged.is_none()
             && world.may_have_faults()
             && !world.plan.mistakes.is_empty()
             && world.plan.survives_damage()

@@ -67,8 +67,9 @@ pub fn copy_from_peer(victim: usize, site: &mut Site<'_>) -> Script {
     let source = (victim + 1 + site.world.agenda.below(count - 1)) % count;
     let image = site.image(source);
     // Its last change may have been to name itself as the owner of a copy of this member's files.
-    let owner = contents(&image).hard_state.seat;
-    if matches!(owner, Some(crate::hard_state::Seat::Member { id, .. }) if id == plan::id(victim)) {
+    let owner = contents(&image).hard_state.last_run;
+    if matches!(owner, Some(crate::hard_state::LastRun::Member { id, .. }) if id == plan::id(victim))
+    {
         return Script::default();
     }
     replace_disk(Script::default().pause(), victim, image).note(Path::CopiedFromPeer)

@@ -46,7 +46,7 @@ pub fn copy_from_other(victim: usize, site: &mut Site<'_>) -> Script {
     // A power cut could still take the write from a member that has only applied it.
     let is_durable = move |site: &mut Site<'_>| {
         site.zab(source)
-            .is_some_and(|zab| zab.journal().durable == zab.journal().last)
+            .is_some_and(|zab| zab.txns().durable() == zab.txns().last())
     };
     let script = start_other(site).until(is_durable).stop_all(others);
     let script = script

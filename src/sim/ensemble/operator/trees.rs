@@ -17,7 +17,7 @@ pub fn make_wrong(victim: usize) -> Script {
         let is_idle = |server: usize| {
             site.is_serving(server)
                 && site.zab(server).is_some_and(|zab| {
-                    zab.journal().last == end && zab.journal().unapplied_bytes() == 0
+                    zab.txns().last() == end && zab.txns().unapplied_bytes() == 0
                 })
         };
         site.members().all(is_idle)

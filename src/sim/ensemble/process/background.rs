@@ -8,7 +8,7 @@ use super::inbox::{Inboxes, Sender};
 use super::tasks::{Task, Tasks};
 use crate::config::Membership;
 use crate::node::{BackgroundRole, Message, Step};
-use crate::processor::Input;
+use crate::processor::{Input, StoreEvent};
 use crate::sim::ensemble::agenda::{Agenda, ms};
 use crate::sim::ensemble::server::Machine;
 use crate::sim::ensemble::tally::Path;
@@ -60,7 +60,7 @@ impl Background {
             };
             self.role.run(step, &machine.disk, save, now)?;
             if let Some((membership, committed)) = saved {
-                machine.save_membership(membership, committed);
+                crate::sim::save_membership(&mut machine.config, membership, committed);
             }
             if let Some(pause) = self.role.pause_after(step, now.elapsed - started, now) {
                 tasks.schedule(
@@ -110,12 +110,12 @@ fn path_of(message: &Message) -> Option<Path> {
         return None;
     };
     match input {
-        Input::SnapshotEnded { bytes: Some(_) } => Some(Path::Snapshot),
-        Input::Truncated(None) => Some(Path::TruncRefused),
-        Input::Truncated(_) => Some(Path::Trunc),
-        Input::Fed(_, Part::Diff(_)) => Some(Path::LogDiff),
-        Input::Space { is_full: true } => Some(Path::DiskFull),
-        Input::Scrubbed(scrubbed) if scrubbed.needs_cure => Some(Path::Cure),
+        Input::Store(StoreEvent::SnapshotEnded { bytes: Some(_) }) => Some(Path::Snapshot),
+        Input::Store(StoreEvent::Truncated(None)) => Some(Path::TruncRefused),
+        Input::Store(StoreEvent::Truncated(_)) => Some(Path::Trunc),
+        Input::Store(StoreEvent::Fed(_, Part::Diff(_))) => Some(Path::LogDiff),
+        Input::Store(StoreEvent::Space { is_full: true }) => Some(Path::DiskFull),
+        Input::Store(StoreEvent::Scrubbed(scrubbed)) if scrubbed.needs_cure => Some(Path::Cure),
         _ => None,
     }
 }

@@ -151,7 +151,7 @@ impl Process {
 
     fn process(&mut self, machine: &mut Machine, world: &mut Shared) {
         let (is_away, agenda) = (world.away.contains(&self.server), &mut world.agenda);
-        let (mut logged, led) = (self.zab().journal().last, self.zab().leads());
+        let (mut logged, led) = (self.zab().txns().last(), self.zab().leads());
         let had_open_reconfig = self.has_open_reconfig();
         let (before, was_repairing) = (self.rarities(), self.zab().is_repairing());
         let inputs = self.inboxes.take_for_processor(agenda).into_iter();
@@ -256,7 +256,7 @@ impl Process {
             Effect::Zab(zab::Effect::Append(..)) => Some(10),
             _ => None,
         };
-        let odds = world.ambush(self.server);
+        let odds = world.crash_odds(self.server);
         let agenda = &mut world.agenda;
         if let (Some(odds), Some(rarity)) = (odds, rarity)
             && agenda.one_in(odds * rarity)

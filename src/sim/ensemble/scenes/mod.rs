@@ -101,7 +101,7 @@ fn a_reconfig_outlives_a_leader_with_which_only_the_newcomer_has_synced() {
     next.version = Zxid::new(Epoch(1), 1);
     for server in &mut world.servers[..4] {
         server.stop(Stop::Kill, &mut world.shared);
-        server.machine.save_membership(next.clone(), false);
+        crate::sim::save_membership(&mut server.machine.config, next.clone(), false);
     }
     let first_in = |epoch, servers: Range<usize>| {
         move |world: &World| {
@@ -151,7 +151,7 @@ fn a_follower_whose_disk_blocks_its_link_lets_its_clients_go() {
     let follower = world.run_until(ms(2000), |world| find(world, Mode::Follower, None));
     world.servers[follower].machine.hung_disk_until = FOR_EVER;
     world.run_until(ms(20_000), |world| {
-        let waiting = zab(world, follower).journal().undurable_bytes();
+        let waiting = zab(world, follower).txns().undurable_bytes();
         (waiting > IN_FLIGHT_BYTES_MAX).then_some(())
     });
     world.run_until(2 * TICK, |world| {

@@ -1,0 +1,63 @@
+//! What ringkeeper's members tell each other on the quorum port, in bytes that ZooKeeper ignores.
+
+use super::claim::{Claim, Relation};
+use super::member::Member;
+use super::trust::{Party, Trust};
+use crate::config::Membership;
+use crate::id::ServerId;
+use crate::wire::jute::{Decoded, Reader, Writer};
+
+/// A peer's first packet on the quorum port, as this member judges it.
+pub struct Introduction {
+    pub claim: Claim,
+    /// Of this member's history to the peer's.
+    pub relation: Relation,
+    pub trust: Trust,
+}
+
+impl Introduction {
+    /// This member's own: its claim, then its server list. A learner and a leader send the same.
+    pub fn encode(member: &Member) -> Vec<u8> {
+        #[cfg(test)]
+        if member.settings.imitates_zookeeper {
+            return Vec::new();
+        }
+        let mut bytes = member.claim().encode();
+        bytes.bytes(member.memberships.current().text().as_bytes());
+        bytes
+    }
+
+    /// `None` if the peer has made no claim.
+    pub fn decode(bytes: &[u8], peer: ServerId, member: &Member) -> Decoded<Option<Introduction>> {
+        #[cfg(test)]
+        if member.settings.imitates_zookeeper {
+            return Ok(None);
+        }
+        let mut input = Reader::new(bytes);
+        let Some(claim) = Claim::decode(&mut input)? else {
+            return Ok(None);
+        };
+        let text = input.bytes().ok();
+        let list = text.and_then(|text| Membership::parse(text).ok());
+        let own = member.claim();
+        let relation = own.relation(&claim);
+        let party = Party {
+            id: peer,
+            claim: &claim,
+            list: list.as_ref(),
+        };
+        let trust = Trust::judge(&own, member.memberships.current(), party, relation);
+        Ok(Some(Introduction {
+            claim,
+            relation,
+            trust,
+        }))
+    }
+}
+
+/// What a leader later tells a learner that has made a claim: its own claim, then the passwords.
+pub fn announcement(member: &Member) -> Vec<u8> {
+    let mut bytes = member.claim().encode();
+    member.history.passwords().encode(&mut bytes);
+    bytes
+}

@@ -1,0 +1,429 @@
+//! One learner, as its leader sees it: how far it has come, and what it is sent.
+
+mod feed;
+mod liveness;
+mod pings;
+mod requests;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use self::feed::{Feed, encode_diff};
+use self::liveness::Liveness;
+use self::pings::Pings;
+pub use self::requests::PeerRequest;
+use self::requests::RequestQueue;
+use super::rounds::Round;
+use crate::id::{ConnId, Epoch, ServerId, Zxid};
+use crate::limits::LEARNER_QUEUE_BYTES_MAX;
+use crate::state::State;
+use crate::store::maintenance::{Part, Request};
+use crate::txn::{self, Txns};
+use crate::wire::quorum::ToLearner;
+use crate::zab::claim::Claim;
+use crate::zab::introduction::{Introduction, announcement};
+use crate::zab::links::Links;
+use crate::zab::member::Member;
+use crate::zab::messages::{Effect, Event};
+use crate::zab::status::LearnerStatus;
+
+/// Why a learner's link is closed.
+pub type Fault = String;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Connected,
+    /// It has said who it is.
+    Registered,
+    /// It has been told the epoch.
+    Told,
+    /// It has accepted the epoch, and said where its log ends.
+    Promised,
+    /// It is being sent the history, and after that everything new.
+    Syncing,
+    /// It holds the history durably. Only from here on do its acks count.
+    Synced,
+    Serving,
+}
+
+/// What a learner's first packet has shown.
+pub struct Registration {
+    pub id: ServerId,
+    pub is_observer: bool,
+    pub accepted: Epoch,
+    /// ZooKeeper makes none.
+    pub claim: Option<Claim>,
+    pub is_proven: bool,
+    /// For a learner in doubt: a quorum must answer this round before it is sent a history, unless it
+    /// promises. That shows that this leader has not been replaced.
+    pub awaits_round: Option<Round>,
+}
+
+/// All of this lasts as long as the link: a learner that reconnects may have cut its log, so
+/// nothing that it said before still counts.
+///
+/// Invariant: the stage only rises, and there is a feed only while it is `Syncing`.
+pub struct Peer {
+    conn: ConnId,
+    stage: Stage,
+    /// A placeholder while the stage is `Connected`.
+    registration: Registration,
+    /// The end of its log: as it reported it, and then as far as it has acknowledged.
+    acked: Zxid,
+    liveness: Liveness,
+    pings: Pings,
+    feed: Option<Feed>,
+    /// How much of a SNAP it has been sent, until it has caught up.
+    snap_bytes: usize,
+    requests: RequestQueue,
+    /// Each is sent after the commit of its txn.
+    answers: VecDeque<(Zxid, ToLearner<'static>)>,
+}
+
+/// What is known of it.
+impl Peer {
+    pub fn new(conn: ConnId, now: Duration) -> Peer {
+        Peer {
+            conn,
+            stage: Stage::Connected,
+            registration: Registration {
+                id: ServerId(i64::MIN),
+                is_observer: false,
+                accepted: Epoch(0),
+                claim: None,
+                is_proven: false,
+                awaits_round: None,
+            },
+            acked: Zxid::ZERO,
+            liveness: Liveness::new(now),
+            pings: Pings::default(),
+            feed: None,
+            snap_bytes: 0,
+            requests: RequestQueue::default(),
+            answers: VecDeque::new(),
+        }
+    }
+
+    pub fn conn(&self) -> ConnId {
+        self.conn
+    }
+
+    #[inline]
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    #[inline]
+    pub fn id(&self) -> ServerId {
+        self.registration.id
+    }
+
+    #[inline]
+    pub fn is_observer(&self) -> bool {
+        self.registration.is_observer
+    }
+
+    pub fn accepted_epoch(&self) -> Epoch {
+        self.registration.accepted
+    }
+
+    pub fn claim(&self) -> Option<&Claim> {
+        self.registration.claim.as_ref()
+    }
+
+    /// Whether it has made no claim, as ZooKeeper and releases of format 1 do not.
+    pub fn is_zookeeper(&self) -> bool {
+        self.claim().is_none()
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.registration.is_proven
+    }
+
+    pub fn awaits_round(&self) -> Option<Round> {
+        self.registration.awaits_round
+    }
+
+    #[inline]
+    pub fn acked(&self) -> Zxid {
+        self.acked
+    }
+
+    pub fn heard_at(&self) -> Duration {
+        self.liveness.heard_at()
+    }
+
+    pub fn pings(&self) -> &Pings {
+        &self.pings
+    }
+
+    pub fn requests(&self) -> &RequestQueue {
+        &self.requests
+    }
+
+    pub fn requests_mut(&mut self) -> &mut RequestQueue {
+        &mut self.requests
+    }
+
+    pub fn status(&self, member: &Member) -> LearnerStatus {
+        let is_serving = self.stage == Stage::Serving;
+        LearnerStatus {
+            id: self.id(),
+            is_observer: self.is_observer(),
+            is_serving,
+            zxid: match self.is_observer() && is_serving {
+                true => member.txns.committed(),
+                false => self.acked,
+            },
+            queued_bytes: member.links.get(self.conn).unsent(),
+        }
+    }
+
+    fn advance_to(&mut self, stage: Stage) {
+        assert!(stage > self.stage, "{stage:?} after {:?}", self.stage);
+        self.stage = stage;
+    }
+
+    /// Where its next packet goes.
+    #[inline]
+    fn output<'a>(&'a mut self, links: &'a mut Links) -> &'a mut Vec<u8> {
+        match &mut self.feed {
+            Some(feed) => feed.held(),
+            None => links.output(self.conn),
+        }
+    }
+}
+
+/// Discovery and sync, in the order of their steps.
+impl Peer {
+    pub fn register(&mut self, registration: Registration) {
+        self.registration = registration;
+        self.advance_to(Stage::Registered);
+    }
+
+    pub fn tell_epoch(&mut self, member: &mut Member) {
+        let introduction = match self.is_zookeeper() {
+            true => Vec::new(),
+            false => Introduction::encode(member),
+        };
+        ToLearner::LeaderInfo(member.history.accepted_epoch(), &introduction)
+            .encode(self.output(&mut member.links));
+        self.advance_to(Stage::Told);
+    }
+
+    /// Its ACKEPOCH. `has_promised` says that it has, now or on an earlier link, promised this epoch.
+    pub fn note_epoch_ack(&mut self, last: Zxid, has_promised: bool) {
+        self.acked = last;
+        if has_promised {
+            self.registration.awaits_round = None;
+        }
+        self.advance_to(Stage::Promised);
+    }
+
+    /// Sends it what it lacks, NEWLEADER and the open proposals. From then on it gets all that is new.
+    pub fn start_sync(&mut self, is_established: bool, state: &State, member: &mut Member) {
+        self.registration.awaits_round = None;
+        if !self.is_zookeeper() {
+            ToLearner::Claim(&announcement(member)).encode(member.links.output(self.conn));
+        }
+        self.send_history(state, member);
+        // A learner puts this membership in force at UPTODATE, so it must be committed by then.
+        let membership = match is_established {
+            true => member.memberships.current().text(),
+            false => member.memberships.newest().text(),
+        };
+        let is_observer = self.is_observer();
+        let out = self.output(&mut member.links);
+        // A member in doubt waits for this sign of an established leader.
+        if is_established {
+            ToLearner::Ping(Zxid::ZERO).encode(out);
+        }
+        let (epoch, membership) = (member.history.current_epoch(), membership.as_bytes());
+        ToLearner::NewLeader { epoch, membership }.encode(out);
+        if !is_observer {
+            for (zxid, txn) in member.txns.open() {
+                ToLearner::Proposal(zxid, txn).encode(out);
+            }
+        }
+        self.liveness.note_heard(member.now.elapsed);
+        self.advance_to(Stage::Syncing);
+    }
+
+    /// A DIFF from memory or a TRUNC if either will do, and otherwise a feed.
+    fn send_history(&mut self, state: &State, member: &mut Member) {
+        let (theirs, ours) = (self.acked, state.zxid);
+        let out = member.links.output(self.conn);
+        // A learner that says that it is empty may only want a SNAP.
+        if let Some(missing) = member.txns.applied_after(theirs)
+            && (theirs != Zxid::ZERO || ours == Zxid::ZERO)
+        {
+            member.counts.diffs += 1;
+            encode_diff(ours, missing, out);
+            self.acked = ours;
+        } else if theirs > ours && ours.counter() != 0 {
+            // Java cuts its log after a txn that it finds there, so this must be a real one.
+            member.counts.truncs += 1;
+            ToLearner::Trunc(ours).encode(out);
+            self.acked = ours;
+        } else {
+            self.feed = Some(Feed::new(state));
+        }
+    }
+
+    pub fn request_feed(&mut self, state: &State, member: &mut Member) {
+        if let Some(feed) = &mut self.feed
+            && let Some(through) = feed.request(self.conn, self.acked, state, member)
+        {
+            self.acked = through;
+        }
+    }
+
+    /// Passes on what the background role has read for it.
+    pub fn send_part(&mut self, part: Part, member: &mut Member) {
+        let Some(feed) = &mut self.feed else { return };
+        if let Part::Snapshot { bytes, .. } = &part {
+            self.snap_bytes += bytes.len();
+        }
+        if feed.send(part, self.conn, self.registration.id, member) {
+            self.feed = None;
+        }
+    }
+
+    pub fn end_feed(&mut self, member: &mut Member) {
+        if self.feed.take().is_some() {
+            member
+                .outbox
+                .send(Effect::Maintenance(Request::EndFeed(self.conn)));
+        }
+    }
+
+    /// Its ACK of NEWLEADER, or the one that it repeats at UPTODATE.
+    pub fn note_history_ack(&mut self) -> Result<(), Fault> {
+        if self.feed.is_some() {
+            return Err("it acknowledged a history that it has not been sent".into());
+        }
+        self.stage = self.stage.max(Stage::Synced);
+        Ok(())
+    }
+
+    pub fn tell_up_to_date(&mut self, member: &mut Member) {
+        ToLearner::UpToDate.encode(self.output(&mut member.links));
+        self.liveness.note_heard(member.now.elapsed);
+        self.advance_to(Stage::Serving);
+    }
+}
+
+/// Broadcast.
+impl Peer {
+    pub fn send_proposals(&mut self, txns: &Txns, member: &mut Member) {
+        let out = self.output(&mut member.links);
+        for (zxid, txn) in txn::framed(&txns.0) {
+            ToLearner::Proposal(zxid, txn).encode(out);
+        }
+    }
+
+    #[inline]
+    pub fn note_ack(&mut self, zxid: Zxid) {
+        self.acked = self.acked.max(zxid);
+    }
+
+    /// Commits the open txns up to `through`. `reconfig` is one among them, with its next leader.
+    pub fn send_commits(
+        &mut self,
+        through: Zxid,
+        reconfig: Option<(Zxid, ServerId)>,
+        member: &mut Member,
+    ) {
+        let (is_observer, mut answers) = (self.is_observer(), std::mem::take(&mut self.answers));
+        let out = self.output(&mut member.links);
+        for (zxid, txn) in member.txns.open().take_while(|(zxid, _)| *zxid <= through) {
+            let leader = reconfig.and_then(|(at, leader)| (at == zxid).then_some(leader));
+            match is_observer {
+                true => ToLearner::Inform { zxid, txn, leader }.encode(out),
+                false => ToLearner::Commit { zxid, leader }.encode(out),
+            }
+            // Java takes syncs and commits as one sequence, in the order that it forwarded them.
+            while let Some((_, answer)) = answers.pop_front_if(|(after, _)| *after <= zxid) {
+                answer.encode(out);
+            }
+        }
+        self.answers = answers;
+    }
+
+    /// Sends `answer` once all that has been proposed so far is committed.
+    pub fn answer(&mut self, answer: ToLearner<'static>, member: &mut Member) {
+        match member.txns.last() > member.txns.committed() {
+            true => self.answers.push_back((member.txns.last(), answer)),
+            false => answer.encode(self.output(&mut member.links)),
+        }
+    }
+
+    pub fn send_announcement(&mut self, bytes: &[u8], member: &mut Member) {
+        ToLearner::Claim(bytes).encode(self.output(&mut member.links));
+    }
+
+    /// `receipt` is the zxid that the ping carries if it is one.
+    pub fn ping(&mut self, round: Round, confirmed: Round, receipt: Zxid, member: &mut Member) {
+        let is_receipt = self.pings.send(round, confirmed, member.now.elapsed);
+        let zxid = if is_receipt { receipt } else { Zxid::ZERO };
+        ToLearner::Ping(zxid).encode(self.output(&mut member.links));
+    }
+
+    pub fn note_ping_answer(&mut self) {
+        self.pings.note_answer();
+    }
+}
+
+/// Its link.
+impl Peer {
+    #[inline]
+    pub fn note_heard(&mut self, now: Duration) {
+        self.liveness.note_heard(now);
+    }
+
+    pub fn check_health(&mut self, member: &Member) -> Result<(), Fault> {
+        let (link, now) = (member.links.get(self.conn), member.now.elapsed);
+        if link.has_ended() {
+            return Err("its link has closed".into());
+        }
+        let is_serving = self.stage == Stage::Serving;
+        let held = self.feed.as_ref().map_or(0, Feed::held_bytes);
+        let queued = link.unsent() + held + self.requests.bytes();
+        if is_serving && queued < LEARNER_QUEUE_BYTES_MAX / 2 {
+            self.snap_bytes = 0;
+        }
+        // Writes queue for as long as a SNAP is sent and then stored. A fixed bound would drop
+        // every learner of a large tree, again and again.
+        let queued_max = LEARNER_QUEUE_BYTES_MAX + 2 * self.snap_bytes;
+        if queued > queued_max {
+            return Err(format!("over {queued_max} bytes are queued for it"));
+        }
+        if self.stage == Stage::Syncing {
+            self.liveness.note_bytes_taken(link.sent(), now);
+        }
+        let acked = (is_serving && !self.is_observer()).then_some(self.acked);
+        self.liveness.renew_debt(acked, member.txns.last(), now);
+        let (limit, key) = match is_serving {
+            true => (member.settings.sync_limit, "syncLimit"),
+            false => (member.settings.init_limit, "initLimit"),
+        };
+        match self.liveness.lateness(now) > limit {
+            true => Err(format!("it has not answered within {key}")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn close(mut self, fault: &str, member: &mut Member) {
+        match self.stage {
+            Stage::Connected => member.warnings.bad_quorum_link(fault, member.now),
+            _ => tracing::warn!("dropping learner {}: {fault}", self.id()),
+        }
+        member.links.abort(self.conn);
+        // One that has been silent for this long has had its chance to report its sessions.
+        let was_silent = member.now.elapsed - self.heard_at() > member.settings.sync_limit;
+        if self.stage == Stage::Serving && !was_silent {
+            member.outbox.raise(Event::LearnerLost(self.id()));
+        }
+        self.end_feed(member);
+    }
+}
