@@ -12,7 +12,8 @@ use crate::txn::{Change, Txn, TxnHeader};
 use crate::wire::codes::{Code, EventKind};
 use crate::wire::records::AclList;
 
-/// Each open session with the timeout that it was created with.
+/// Each session with the timeout that it was created with. A timeout of zero marks a session whose close
+/// takes several txns and has begun. ZooKeeper's txns and snapshots can carry that mark, and no other.
 pub type Sessions = BTreeMap<SessionId, Duration>;
 
 #[derive(Default)]
@@ -68,6 +69,11 @@ impl State {
             zxid,
             ..State::default()
         }
+    }
+
+    /// Whether the session exists, and its close has not begun.
+    pub fn is_session_open(&self, session: SessionId) -> bool {
+        self.sessions.get(&session).is_some_and(|it| !it.is_zero())
     }
 
     /// No later txn is a client's change to the tree. A snapshot counts as one such change.

@@ -77,6 +77,7 @@ pub enum Step {
     Resuming,
     /// It waits for the txn that tells every member of the move.
     Moving,
+    /// It has seen one such txn, and waits to be sure that this was its own.
     Moved,
 }
 

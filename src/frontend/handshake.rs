@@ -141,9 +141,10 @@ impl Handshakes {
         while let Some(&(zxid, conn)) = self.due.front()
             && zxid <= cx.state.zxid
         {
-            if clients.update(conn, |client, _| take_next_step(client, sessions, cx)) == Some(false)
-            {
-                return;
+            match clients.update(conn, |client, _| take_next_step(client, sessions, cx)) {
+                Some(Next::AwaitRoom) => return,
+                Some(Next::AwaitTxn(zxid)) => self.go_on_after(zxid, conn),
+                Some(Next::Nothing) | None => {}
             }
             self.due.pop_front();
         }
@@ -181,23 +182,40 @@ fn identify(
     (session, step)
 }
 
-/// Returns false if it must wait for the sequencer to have room.
-fn take_next_step(client: &mut Client, sessions: &mut Sessions, cx: &mut Context<'_>) -> bool {
-    let session = client.session;
+/// What [`Handshakes`] must still do for a handshake that has taken a step.
+enum Next {
+    Nothing,
+    /// Try the same step again.
+    AwaitRoom,
+    AwaitTxn(Zxid),
+}
+
+fn take_next_step(client: &mut Client, sessions: &mut Sessions, cx: &mut Context<'_>) -> Next {
+    let (conn, session) = (client.conn(), client.session);
     let Some(handshake) = client.handshake() else {
-        return true;
+        return Next::Nothing;
     };
-    let is_global = cx.state.sessions.contains_key(&session.id);
+    let is_global = cx.state.is_session_open(session.id);
     // The txn closes the session's older connection on any member, whatever elections come.
     if handshake.step == Step::Resuming && is_global && cx.mode() != Some(Mode::Standalone) {
         if !cx.has_room() {
-            return false;
+            return Next::AwaitRoom;
         }
         handshake.step = Step::Moving;
         cx.send(Request::MoveSession(session.id));
-        return true;
+        // The txn does not say who asked for it, and the session may be resuming elsewhere too. So
+        // the handshake waits until its own is sure to have applied, and gives up if it sees two.
+        if cx.mode() == Some(Mode::Leader) {
+            return Next::AwaitTxn(cx.last_in_flight());
+        }
+        cx.send(Request::Sync(conn, Forwarded::sync()));
+        return Next::Nothing;
     }
     let (step, read_only) = (handshake.step, handshake.read_only);
+    if step == Step::Moving {
+        client.refuse("its leader made no txn for the move of its session");
+        return Next::Nothing;
+    }
     let reply = if session.is_local || is_global {
         client.open();
         // The client could not ping while it waited. But a touch also says that the client has its
@@ -215,13 +233,13 @@ fn take_next_step(client: &mut Client, sessions: &mut Sessions, cx: &mut Context
         // It expired while this member stood still. Its client never had it, and may ask again,
         // whereas one that is told of an expiry gives up.
         if step == Step::Creating {
-            return true;
+            return Next::Nothing;
         }
         ConnectReply::EXPIRED
     };
     client.outbox.push(|out| reply.encode(read_only, out));
     client.statistics.note_handshake_reply(cx);
-    true
+    Next::Nothing
 }
 
 /// Why this member cannot serve the client, if it cannot.

@@ -141,7 +141,7 @@ impl Hold {
             }
             let (session, writes) = (&mut client.session, client.pipeline.writes());
             session.may_have_moved |= may_have_missed_zookeeper && !session.is_local;
-            let is_live = session.is_local || cx.state.sessions.contains_key(&session.id);
+            let is_live = session.is_local || cx.state.is_session_open(session.id);
             if !is_live || (writes > 0 && !are_unanswered_void) {
                 return client.close();
             }

@@ -26,8 +26,7 @@ pub fn note_txn_of_handshake(client: &mut Client, txn: &Txn<'_>) -> bool {
     match (handshake.step, txn.change) {
         (Step::Creating, Change::CreateSession { .. }) => return true,
         (Step::Moving, _) if is_no_op(txn) && !says_moved(&txn.change) => {
-            handshake.step = Step::Moved;
-            return true;
+            handshake.step = Step::Moved
         }
         // The id is taken, or the session has moved on already. The client will try again.
         (Step::Creating, _) => client.close(),
@@ -46,7 +45,14 @@ pub fn note_txn(
     cx: &mut Context<'_>,
 ) {
     let Txn { header, change, .. } = applied.txn;
-    if client.is_done() || matches!(change, Change::CreateSession { .. }) {
+    if matches!(change, Change::CreateSession { .. }) {
+        // The txns that follow delete its ephemerals, so its client must not go on trusting them.
+        if !cx.state.is_session_open(header.session) && !client.is_leaving() {
+            client.close();
+        }
+        return;
+    }
+    if client.is_done() {
         return;
     }
     let is_own =

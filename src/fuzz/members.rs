@@ -12,8 +12,8 @@ use crate::config::{Config, Ensemble, Membership};
 use crate::hard_state::{Doubt, Lineage};
 use crate::id::{Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
-use crate::txn::{Change, Txn};
-use crate::wire::codes::op;
+use crate::txn::{Change, Txn, TxnHeader};
+use crate::wire::codes::{Code, op, xid};
 use crate::wire::election::{Greeting, Notification, Sender, Standing, Vote};
 use crate::wire::jute::{Reader, Writer};
 use crate::wire::member_auth::{AuthPacket, Status};
@@ -182,27 +182,30 @@ fn lead(seed: &mut Pieces, last: Zxid, session: SessionId, has_reconfig: bool) {
     }
 }
 
-/// Half of `history` comes in the sync. The rest, and a reconfig, are broadcast.
+/// Half of `history` comes in the sync. The rest is broadcast, then a session's move and a reconfig.
 fn following(history: &[Vec<u8>], by_snap: bool) -> Pieces {
     let txns = history.iter().map(|txn| Txn::decode(txn).expect("logged"));
-    let mut txns = Vec::from_iter(txns);
-    let (mut header, leader) = (txns[0].header, ServerId(2));
-    header.zxid = Zxid::new(EPOCH, 1);
-    let next = format!("{MEMBERS}version={:x}", header.zxid.0);
-    txns.push(Txn {
-        header,
-        change: Change::Reconfig {
-            membership: next.as_bytes(),
-        },
-        digest: None,
-    });
+    let txns = Vec::from_iter(txns);
     let (synced, broadcast) = txns.split_at(txns.len() / 2);
+    let (last, leader, session) = (txns[txns.len() - 1].header, ServerId(2), SessionId(3 << 56));
+    let reconfig_zxid = Zxid::new(EPOCH, 1);
+    let txn_at = |zxid, cxid, change| Txn {
+        header: TxnHeader {
+            session,
+            cxid,
+            zxid,
+            ..last
+        },
+        change,
+        digest: None,
+    };
+    let next = format!("{MEMBERS}version={:x}", reconfig_zxid.0);
     let tell = |seed: &mut Pieces, packet: ToLearner<'_>| {
         seed.write(LEADER, |out| packet.encode(out));
     };
     let commit = |seed: &mut Pieces, txn: &Txn<'_>| {
         let (zxid, mut bytes) = (txn.header.zxid, Vec::new());
-        let leader = (zxid == header.zxid).then_some(leader);
+        let leader = (zxid == reconfig_zxid).then_some(leader);
         txn.encode(&mut bytes);
         tell(seed, ToLearner::Proposal(zxid, &bytes));
         tell(seed, ToLearner::Commit { zxid, leader });
@@ -223,13 +226,28 @@ fn following(history: &[Vec<u8>], by_snap: bool) -> Pieces {
     let (epoch, membership) = (EPOCH, MEMBERS.as_bytes());
     tell(seed, ToLearner::NewLeader { epoch, membership });
     tell(seed, ToLearner::UpToDate);
-    let (session, valid) = (header.session, true);
+    broadcast.iter().for_each(|txn| commit(seed, txn));
+    let opened = Change::CreateSession { timeout_ms: 30_000 };
+    commit(seed, &txn_at(Zxid(last.zxid.0 + 1), 0, opened));
     seed.add(CLIENT, handshake(session, None));
-    tell(seed, ToLearner::Revalidated { session, valid });
+    tell(
+        seed,
+        ToLearner::Revalidated {
+            session,
+            valid: true,
+        },
+    );
+    let moved = Change::Error(Code::NO_NODE);
+    commit(seed, &txn_at(Zxid(last.zxid.0 + 2), xid::NO_OP, moved));
+    tell(seed, ToLearner::Sync);
     seed.add(CLIENT, request(op::SYNC, b"\0\0\0\x01/"));
     tell(seed, ToLearner::Sync);
     tell(seed, ToLearner::Ping(Zxid::ZERO));
     seed.add(CLIENT | THEN_HANG_UP, request(op::PING, []));
-    broadcast.iter().for_each(|txn| commit(seed, txn));
+    let membership = next.as_bytes();
+    commit(
+        seed,
+        &txn_at(reconfig_zxid, 0, Change::Reconfig { membership }),
+    );
     std::mem::take(seed)
 }

@@ -39,11 +39,20 @@ impl Sessions {
         }
     }
 
-    /// A new leader does not know how long each has been silent, so each gets its whole timeout.
+    /// A new leader does not know how long each has been silent, so each gets its whole timeout. It
+    /// finishes the closes that an earlier leader has begun.
     pub fn take_over(cx: &Context<'_>) -> Sessions {
         let mut sessions = Sessions::none(cx.config.tick);
         for (&session, &timeout) in &cx.state.sessions {
-            (sessions.expiry).track(session, timeout, Owner::Unclaimed, cx.now);
+            if cx.state.is_session_open(session) {
+                (sessions.expiry).track(session, timeout, Owner::Unclaimed, cx.now);
+            } else {
+                sessions.closing.push_back(Closing {
+                    after: Zxid::ZERO,
+                    origin: Origin::of(session),
+                    is_forwarded: false,
+                });
+            }
         }
         sessions
     }
@@ -121,8 +130,8 @@ impl Sessions {
         self.closing.iter().any(|closing| closing.is_forwarded)
     }
 
-    /// Proposes the end of a session. If its ephemerals are too many for one txn, deletes some
-    /// and comes back once that has applied.
+    /// Proposes the end of a session, or one step towards it if its ephemerals are too many for one txn.
+    /// The first step marks it, so that no later leader lets it live on with only some of them.
     pub fn close(
         &mut self,
         origin: Origin,
@@ -134,17 +143,22 @@ impl Sessions {
         self.expiry.forget(origin.session);
         let (paths, is_all) = ephemerals_for_one_txn(origin.session, proposer, cx);
         if is_all {
-            proposer.propose(origin, zab, cx, |prepare| prepare.close_session(&paths));
-        } else {
+            return proposer.propose(origin, zab, cx, |prepare| prepare.close_session(&paths));
+        }
+        if cx.state.sessions.get(&origin.session) == Some(&Duration::ZERO) {
             proposer.propose(Origin::SERVER, zab, cx, |prepare| {
                 prepare.delete_all(&paths)
             });
-            self.closing.push_back(Closing {
-                after: zab.txns().last(),
-                origin,
-                is_forwarded,
+        } else {
+            proposer.propose(Origin::of(origin.session), zab, cx, |prepare| {
+                prepare.create_session(0)
             });
         }
+        self.closing.push_back(Closing {
+            after: zab.txns().last(),
+            origin,
+            is_forwarded,
+        });
     }
 
     /// Goes on with large closes, and starts those of expired sessions. Returns whether it stopped

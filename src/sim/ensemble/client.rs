@@ -30,8 +30,7 @@ pub struct Client {
     link: Option<Link>,
     /// An earlier connection of this session, which it has left without closing it.
     abandoned: Option<SocketId>,
-    /// A handshake for its session with ZooKeeper's password, and what has come back so far.
-    guess: Option<(SocketId, Vec<u8>)>,
+    rival: Option<Rival>,
     /// It starts again on each connection, as kazoo's does.
     xid: i32,
     pub connections_made: usize,
@@ -57,6 +56,14 @@ struct Link {
     contact: Option<Duration>,
 }
 
+/// A second handshake for a client's session, which sends nothing more.
+struct Rival {
+    socket: SocketId,
+    is_guessing: bool,
+    input: Vec<u8>,
+    is_accepted: bool,
+}
+
 struct Sent {
     xid: i32,
     request: Request,
@@ -73,7 +80,7 @@ impl Client {
             password: Password::default(),
             link: None,
             abandoned: None,
-            guess: None,
+            rival: None,
             xid: 0,
             connections_made: 0,
             seen: Zxid::ZERO,
@@ -182,30 +189,56 @@ impl Client {
 
     /// As another client could, which has seen this session's id.
     pub fn guess_password(&mut self, world: &mut Shared) {
+        self.dial_rival(true, world);
+    }
+
+    /// Resumes its session on two connections at once.
+    pub fn resume_twice(&mut self, world: &mut Shared) {
+        self.dial_rival(false, world);
+        self.move_on(world);
+    }
+
+    pub fn has_two_connections(&self) -> bool {
+        self.server().is_some() && self.rival.as_ref().is_some_and(|it| it.is_accepted)
+    }
+
+    fn dial_rival(&mut self, is_guessing: bool, world: &mut Shared) {
         let (agenda, host) = (&mut world.agenda, Host::Client(self.index));
-        let socket = (world.network).dial(host, agenda.below(world.plan.servers), None, agenda);
-        if let Some((earlier, _)) = self.guess.replace((socket, Vec::new())) {
-            world.network.close(earlier, agenda);
+        let rival = Rival {
+            socket: (world.network).dial(host, agenda.below(world.plan.servers), None, agenda),
+            is_guessing,
+            input: Vec::new(),
+            is_accepted: false,
+        };
+        if let Some(earlier) = self.rival.replace(rival) {
+            world.network.close(earlier.socket, agenda);
         }
     }
 
-    fn hear_of_guess(&mut self, packet: Packet, world: &mut Shared) {
-        let (socket, input) = self.guess.as_mut().expect("a closed socket hears nothing");
+    fn hear_of_rival(&mut self, packet: Packet, world: &mut Shared) {
+        let rival = self.rival.as_mut().expect("a closed socket hears nothing");
         match packet {
             Packet::Dialed(_) => unreachable!("clients do not listen"),
             Packet::Answered if self.session == SessionId::NONE => {}
             Packet::Answered => {
-                let frame = handshake(Zxid::ZERO, self.session, password(None, self.session));
-                world.network.send(*socket, frame, &mut world.agenda);
+                let password = match rival.is_guessing {
+                    true => password(None, self.session),
+                    false => self.password,
+                };
+                let frame = handshake(Zxid::ZERO, self.session, password);
+                world.network.send(rival.socket, frame, &mut world.agenda);
             }
             Packet::Data(bytes) => {
-                input.extend(bytes);
-                if let Ok(reply) = Reader::new(input).bytes() {
-                    assert_eq!(reply[8..16], [0; 8], "a guessed password is accepted");
-                    world.agenda.tally.note(Path::WrongPassword);
+                rival.input.extend(bytes);
+                if let Ok(reply) = Reader::new(&rival.input).bytes() {
+                    rival.is_accepted = reply[8..16] != [0; 8];
+                    if rival.is_guessing {
+                        assert!(!rival.is_accepted, "a guessed password is accepted");
+                        world.agenda.tally.note(Path::WrongPassword);
+                    }
                 }
             }
-            Packet::Ended => self.guess = None,
+            Packet::Ended => self.rival = None,
         }
     }
 
@@ -320,8 +353,8 @@ impl Client {
         if self.abandoned == Some(socket) {
             self.abandoned.take_if(|_| matches!(packet, Packet::Ended));
             return;
-        } else if self.guess.as_ref().is_some_and(|guess| guess.0 == socket) {
-            return self.hear_of_guess(packet, world);
+        } else if self.rival.as_ref().is_some_and(|it| it.socket == socket) {
+            return self.hear_of_rival(packet, world);
         }
         let link = self.link.as_mut().expect("a closed socket hears nothing");
         match packet {

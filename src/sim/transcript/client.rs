@@ -145,6 +145,7 @@ fn encode(words: &[&str], out: &mut Vec<u8>) {
             .bytes(path.as_bytes())
             .bool(words.len() == 3),
         ["sync"] => out.int(op::SYNC).bytes(b"/"),
+        ["close"] => out.int(op::CLOSE_SESSION),
         ["ping"] => out.int(op::PING),
         ["reconfig", "add", id] => {
             let line = server_line(id.parse().unwrap(), false);

@@ -72,7 +72,8 @@ impl Cluster {
                 reconfig: options.contains(&"reconfig"),
                 ..Ensemble::new(id, membership.clone(), config.tick)
             });
-            config.frame_bytes_max = 1024;
+            // Small, so that a few ephemerals fill a txn.
+            config.frame_bytes_max = 256;
             config.segment_bytes = 64 * BLOCK;
             config.skip_acl = true;
             let machine = Machine {

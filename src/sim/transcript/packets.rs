@@ -140,6 +140,7 @@ fn to_leader(packet: ToLeader<'_>) -> Option<String> {
             let name = match request.op {
                 op::DELETE if request.cxid == xid::NO_OP => "no-op",
                 op::CREATE_SESSION => "createSession",
+                op::CLOSE_SESSION => "closeSession",
                 op::CREATE => "create",
                 op::SET_DATA => "setData",
                 op::RECONFIG => "reconfig",
@@ -185,6 +186,8 @@ fn change(txn: &[u8]) -> String {
             "reconfig to {}",
             voters(&Membership::parse(membership).unwrap())
         ),
+        Change::Multi(multi) => format!("multi of {}", multi.changes().count()),
+        Change::CreateSession { timeout_ms: 0 } => "createSession with no timeout".into(),
         Change::CreateSession { .. } => "createSession".into(),
         Change::CloseSession { .. } => "closeSession".into(),
         Change::Error(_) if txn.header.cxid == xid::NO_OP => "no-op".into(),

@@ -29,10 +29,16 @@ impl PasswordChange {
     pub fn review(&mut self, sent: Round, peers: &mut Peers, member: &mut Member) {
         let passwords = member.history.passwords();
         let is_new = member.txns.last() == Zxid::ZERO;
-        let has_zookeeper = peers.reached(Stage::Promised).any(Peer::is_zookeeper);
+        let zookeeper = peers.reached(Stage::Promised).find(|it| it.is_zookeeper());
+        if let (Some(peer), Some(_)) = (zookeeper, passwords.secret_in_use()) {
+            tracing::warn!(
+                "session passwords become public, since server {} is ZooKeeper or an earlier release",
+                peer.id()
+            );
+        }
         let is_here =
             |id| id == member.id() || peers.reached(Stage::Synced).any(|it| it.id() == id);
-        let next = if member.settings.wants_public_passwords || has_zookeeper {
+        let next = if member.settings.wants_public_passwords || zookeeper.is_some() {
             passwords.made_public()
         } else if !passwords.may_be_secret()
             && (is_new || member.memberships.members().all(is_here))

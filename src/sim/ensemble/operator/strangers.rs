@@ -1,5 +1,7 @@
 //! A second ensemble gets in the way. Neither may take anything from the other.
 
+use std::collections::BTreeSet;
+
 use super::script::{Script, Site};
 use crate::id::{Epoch, Zxid};
 use crate::sim::SimDisk;
@@ -66,7 +68,13 @@ pub fn cross_address(victim: usize, site: &mut Site<'_>) -> Script {
     let peer = (victim + 1 + agenda.below(count - 1)) % count;
     let same_id = Some(peer).filter(|&it| it < OTHER_SERVERS && !agenda.one_in(4));
     let stranger = same_id.unwrap_or_else(|| agenda.below(OTHER_SERVERS));
-    let (is_in_file, route) = (agenda.one_in(2), (peer, others.start + stranger));
+    // As in ZooKeeper, a list with a higher version replaces the others, even with a slip in it.
+    let files = site.servers[..count]
+        .iter()
+        .flat_map(|it| &it.machine.config.ensemble);
+    let versions = BTreeSet::from_iter(files.map(|it| it.membership.version));
+    let is_in_file = agenda.one_in(2) && versions.len() == 1;
+    let route = (peer, others.start + stranger);
     let set_host = move |site: &mut Site<'_>, host: String| {
         let files = site.machine(victim).config.ensemble.as_mut().unwrap();
         let line = files.membership.members.get_mut(&plan::id(peer)).unwrap();

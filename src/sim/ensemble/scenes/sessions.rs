@@ -91,6 +91,21 @@ fn a_guessed_password_is_refused_and_does_not_disturb_the_owner() {
     }
 }
 
+#[test]
+fn a_session_that_resumes_twice_at_once_keeps_one_connection() {
+    for seed in 0..10 {
+        let (mut world, _) = idle_world(seed, |_| {});
+        for _ in 0..20 {
+            for client in &mut world.clients {
+                client.resume_twice(&mut world.shared);
+            }
+            until_connected(&mut world);
+            run_for(&mut world, ms(300));
+            assert!(!world.clients.iter().any(Client::has_two_connections));
+        }
+    }
+}
+
 /// The history's own checks fail if one of these writes applies.
 fn old_connections_write_after_an_election(zookeepers: Range<usize>) {
     for seed in 0..20 {
