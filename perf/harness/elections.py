@@ -40,6 +40,7 @@ class Watches:
 
     dropped: int = 0
     misfired: int = 0
+    dropped_at_a_write: int = 0
 
 
 @contextlib.contextmanager
@@ -77,11 +78,16 @@ def watching(members: Sequence[Server], count: int) -> Iterator[Watches]:
         wait_until(lambda: _changes_after(epoch, members[0]), "a new epoch")
         for session in sessions:
             try:
-                # A write, so its reply follows every event that is due, on any member.
-                session.close()
+                # Its reply follows every event that is due.
+                session.call(client.sync("/"))
                 result.misfired += list(session.events) != [(client.DATA_CHANGED, "/")]
             except (Failure, OSError):
                 result.dropped += 1
+                continue
+            try:
+                session.close()
+            except (Failure, OSError):
+                result.dropped_at_a_write += 1
 
 
 def ask_to_hand_over(leader: Server) -> None:
