@@ -7,7 +7,7 @@ use super::client::{Client, Credentials};
 use super::network::{Host, Network, Packet};
 use super::output::{Output, Topic};
 use super::packets::voters;
-use super::process::{Machine, Process};
+use super::process::{Machine, Process, Stall};
 use crate::commands::{Query, Ticket};
 use crate::config::{Address, Config, Ensemble, Membership};
 use crate::id::ServerId;
@@ -41,6 +41,7 @@ impl Cluster {
             }
             ["show", ref topics @ ..] => self.output.show(topics),
             ["cut", one, other] => self.network.cut(id(one), id(other)),
+            ["reset", one, other] => self.network.reset(id(one), id(other)),
             ["heal"] => self.network.heal(),
             ["wait", ms, "ms"] => self.wait(Duration::from_millis(ms.parse().unwrap())),
             ["status"] => self.report_status(),
@@ -80,7 +81,7 @@ impl Cluster {
                 id,
                 config,
                 disk: SimDisk::default(),
-                is_disk_stalled: false,
+                stall: None,
             };
             self.members.insert(id, (machine, None));
         }
@@ -92,8 +93,9 @@ impl Cluster {
         match (verb, process.as_mut()) {
             ("start", None) => *process = Some(Process::start(machine, now)),
             ("wipe", None) => machine.disk = SimDisk::default(),
-            ("stall", _) => machine.is_disk_stalled = true,
-            ("unstall", _) => machine.is_disk_stalled = false,
+            ("stall", _) => machine.stall = Some(Stall::Disk),
+            ("stall-log", _) => machine.stall = Some(Stall::Log),
+            ("unstall", _) => machine.stall = None,
             ("stop", Some(process)) => process.tell(Input::Stop),
             ("handover", Some(process)) => {
                 process.tell(Input::Query(Ticket(0), Box::new(Query::HandOver)))
@@ -101,7 +103,7 @@ impl Cluster {
             ("kill", Some(_)) => {
                 process.take().unwrap().end(&mut self.network);
                 machine.disk.kill();
-                machine.is_disk_stalled = false;
+                machine.stall = None;
             }
             _ => panic!("cannot {verb} member {member}"),
         }

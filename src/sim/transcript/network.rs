@@ -81,6 +81,16 @@ impl Network {
         self.cuts.extend([(one, other), (other, one)]);
     }
 
+    /// Breaks every connection between the two, and loses what is in flight on them.
+    pub fn reset(&mut self, one: ServerId, other: ServerId) {
+        let (one, other) = (Host::Member(one), Host::Member(other));
+        for end in (0..self.ends.len()).map(End) {
+            if [(one, other), (other, one)].contains(&self.hosts(end)) {
+                self.abort(end);
+            }
+        }
+    }
+
     pub fn heal(&mut self) {
         self.cuts.clear();
     }

@@ -34,7 +34,14 @@ pub struct Machine {
     pub id: ServerId,
     pub config: Config,
     pub disk: SimDisk,
-    pub is_disk_stalled: bool,
+    pub stall: Option<Stall>,
+}
+
+/// Which writes do not finish.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stall {
+    Disk,
+    Log,
 }
 
 pub struct Process {
@@ -162,7 +169,7 @@ impl Process {
                         Message::Background(message) => self.ask_background(message),
                     }
                 }
-                if !machine.is_disk_stalled {
+                if machine.stall != Some(Stall::Disk) {
                     self.use_disk(machine, now, output, &mut |it| messages.push_back(it));
                 }
                 if messages.is_empty() {
@@ -262,7 +269,9 @@ impl Process {
             .opening
             .drain(..)
             .for_each(|it| log.note_opened(it));
-        let Ok(()) = log.submit(&mut self.files, send);
+        if machine.stall.is_none() {
+            let Ok(()) = log.submit(&mut self.files, send);
+        }
         for write in self.files.writes.drain(..) {
             let mut bytes = vec![0; write.len];
             write.fill(&mut bytes);

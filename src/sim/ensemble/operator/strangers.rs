@@ -125,8 +125,13 @@ pub fn staging_copy(site: &mut Site<'_>) -> Script {
         (machine.disk, machine.config) = (image, config);
         site.start(server);
     }
-    // If one copy has a wrong tree, the quorum needs the member with the stale line.
-    let may_wait = stale < OTHER_SERVERS && site.world.history.distrusts_digests;
+    // If a copy has a wrong tree or is in doubt, the quorum needs the member with the stale line.
+    let is_in_doubt = |server| {
+        site.zab(server)
+            .is_some_and(|it| it.hard_state().doubt.is_some())
+    };
+    let may_wait = stale < OTHER_SERVERS
+        && (site.world.history.distrusts_digests || others.clone().any(is_in_doubt));
     let copies = others.clone();
     let script = Script::default()
         .until(move |site| {

@@ -153,6 +153,7 @@ impl Process {
         let (is_away, agenda) = (world.away.contains(&self.server), &mut world.agenda);
         let (mut logged, led) = (self.zab().txns().last(), self.zab().leads());
         let had_open_reconfig = self.has_open_reconfig();
+        let served_as_leader = self.zab().mode() == Some(Mode::Leader);
         let (before, was_repairing) = (self.rarities(), self.zab().is_repairing());
         let inputs = self.inboxes.take_for_processor(agenda).into_iter();
         let (now, mut effects) = (self.tasks.now(agenda), Vec::new());
@@ -227,6 +228,9 @@ impl Process {
             history.note_shown(state.zxid, agenda);
         } else if zab.mode().is_some() || has_handed_over {
             history.note_applied(state, agenda);
+        } else if served_as_leader && state.zxid > history.end() {
+            // Its last pass may have fired a restored watch, whose event carries no zxid.
+            history.note_shown(state.zxid, agenda);
         }
         if zab.mode() == Some(Mode::Leader) {
             history.note_membership(zab.epoch(), zab.ensemble());
