@@ -2,6 +2,7 @@
 
 mod acl;
 mod bench;
+mod cache;
 mod cli;
 mod commands;
 mod config;

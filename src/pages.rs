@@ -5,10 +5,13 @@ use std::ops::{Index, IndexMut};
 // With no weak count, the check that a page is unshared is a plain load, not a locked one.
 use triomphe::Arc;
 
-/// Small, since the first write to a shared page copies it.
-const PAGE: usize = 64;
-/// Pages are grouped so that a clone touches one pointer per 16,384 slots.
-const BOOK: usize = 256;
+use crate::cache;
+
+/// Small, since the first write to a shared page copies it. Both numbers are one short of a power of two,
+/// so that with its reference count a page fills one of the allocator's sizes.
+const PAGE: usize = 31;
+/// Pages are grouped so that a clone touches one pointer for about 8,000 slots.
+const BOOK: usize = 255;
 
 type Page<T> = Arc<[Option<T>; PAGE]>;
 type Book<T> = Arc<[Option<Page<T>>; BOOK]>;
@@ -20,8 +23,21 @@ pub struct Pages<T>(Vec<Book<T>>);
 impl<T: Clone> Pages<T> {
     #[inline]
     pub fn get(&self, slot: u32) -> Option<&T> {
-        let slot = slot as usize;
-        self.0.get(slot / PAGE / BOOK)?[slot / PAGE % BOOK].as_ref()?[slot % PAGE].as_ref()
+        self.page_of(slot)?[slot as usize % PAGE].as_ref()
+    }
+
+    /// Starts to fetch a slot into the cache.
+    #[inline]
+    pub fn prefetch(&self, slot: u32) {
+        if let Some(page) = self.page_of(slot) {
+            cache::prefetch(std::slice::from_ref(&page[slot as usize % PAGE]));
+        }
+    }
+
+    #[inline]
+    fn page_of(&self, slot: u32) -> Option<&Page<T>> {
+        let page = slot as usize / PAGE;
+        self.0.get(page / BOOK)?[page % BOOK].as_ref()
     }
 
     pub fn slots(&self) -> impl Iterator<Item = u32> {
@@ -35,12 +51,32 @@ impl<T: Clone> Pages<T> {
     fn cell(&mut self, slot: u32) -> &mut Option<T> {
         let slot = slot as usize;
         if slot / PAGE / BOOK == self.0.len() {
-            self.0.push(Arc::new([const { None }; BOOK]));
+            self.0.push(empty());
         }
-        let page = &mut Arc::make_mut(&mut self.0[slot / PAGE / BOOK])[slot / PAGE % BOOK];
-        let page = page.get_or_insert_with(|| Arc::new([const { None }; PAGE]));
-        &mut Arc::make_mut(page)[slot % PAGE]
+        let page = &mut unshared(&mut self.0[slot / PAGE / BOOK])[slot / PAGE % BOOK];
+        &mut unshared(page.get_or_insert_with(empty))[slot % PAGE]
     }
+}
+
+// The cold functions have a whole page on their stack, which every change would otherwise pay for.
+
+#[cold]
+#[inline(never)]
+fn empty<T, const LEN: usize>() -> Arc<[Option<T>; LEN]> {
+    Arc::new([const { None }; LEN])
+}
+
+#[inline]
+fn unshared<T: Clone>(shared: &mut Arc<T>) -> &mut T {
+    #[cold]
+    #[inline(never)]
+    fn copy<T: Clone>(shared: &mut Arc<T>) {
+        Arc::make_mut(shared);
+    }
+    if !shared.is_unique() {
+        copy(shared);
+    }
+    Arc::get_mut(shared).expect("nothing else has the copy")
 }
 
 impl<T: Clone> Index<u32> for Pages<T> {

@@ -7,7 +7,7 @@ use crate::config::Membership;
 use crate::hard_state::Mismatch;
 use crate::id::{SessionId, Zxid};
 use crate::path;
-use crate::tree::{FrozenTree, Meta, NewNode, Node, NodeId, StoredStat, Tree};
+use crate::tree::{Foreseen, FrozenTree, NewNode, Node, StoredStat, Tree};
 use crate::txn::{Change, Txn, TxnHeader};
 use crate::wire::codes::{Code, EventKind};
 use crate::wire::records::AclList;
@@ -103,48 +103,38 @@ impl State {
 
     #[inline]
     pub fn apply(&mut self, txn: &Txn<'_>, hooks: &mut impl ApplyHooks) -> Result<(), Divergence> {
-        self.apply_foreseen(txn, None, hooks)
+        self.apply_foreseen(txn, &[], hooks)
     }
 
-    /// `foreseen` is for a lone setData that this server has prepared: its node, and what that
-    /// becomes. This spares a search and the checksums, which are a tenth of a write's time.
+    /// `foreseen` is empty, or has each node that the txn's changes leave behind, in their order. A
+    /// create has the parent and then the new node, and a delete has only the parent.
     #[inline]
     pub fn apply_foreseen(
         &mut self,
         txn: &Txn<'_>,
-        foreseen: Option<(NodeId, Meta)>,
+        mut foreseen: &[Foreseen],
         hooks: &mut impl ApplyHooks,
     ) -> Result<(), Divergence> {
         let header = &txn.header;
-        self.unwritten_since = (!is_write(txn)).then(|| self.last_write());
+        let is_failed = matches!(txn.change, Change::Multi(multi) if multi.failed());
+        self.unwritten_since = (is_failed || !is_write(txn)).then(|| self.last_write());
         self.zxid = header.zxid;
         let result = match txn.change {
-            Change::Multi(multi) if multi.failed() => Ok(()),
+            _ if is_failed => Ok(()),
             Change::Multi(multi) => {
                 // As in ZooKeeper, an entry that does not fit does not stop the rest.
                 let results = multi
                     .changes()
-                    .map(|change| self.change(header, &change, hooks));
+                    .map(|change| self.change(header, &change, &mut foreseen, hooks));
                 results.fold(Ok(()), Result::and)
             }
             // A leader that writes format 1 takes some ephemerals for TTL nodes, and keeps them.
             // Its digest shows that, and its later txns count on those nodes.
             Change::CloseSession { .. } if txn.digest == Some(self.tree.digest()) => {
                 self.tree.release_ttl_lookalikes(header.session);
-                self.change(header, &txn.change, hooks)
+                self.change(header, &txn.change, &mut foreseen, hooks)
             }
-            Change::SetData {
-                path,
-                data,
-                version,
-            } if let Some((id, meta)) = foreseen => {
-                debug_assert_eq!(self.tree.find(path), Some(id));
-                debug_assert!(self.tree[id].meta.with_data(path, data, version, header) == meta);
-                put_data(&mut self.tree, id, path, data, meta, hooks);
-                hooks.changed(&self.tree[id]);
-                Ok(())
-            }
-            ref change => self.change(header, change, hooks),
+            ref change => self.change(header, change, &mut foreseen, hooks),
         };
         result.map_err(|code| Divergence::Rejected(header.zxid, code))?;
         match txn.digest {
@@ -185,7 +175,7 @@ impl State {
                     .for_each(|path| self.tree.delete_below(path, by.zxid)),
                 _ => {}
             }
-            was_new &= self.change(by, &change, &mut ()).is_ok();
+            was_new &= self.change(by, &change, &mut &[][..], &mut ()).is_ok();
         }
         was_new
     }
@@ -246,6 +236,7 @@ impl State {
         &mut self,
         by: &TxnHeader,
         change: &Change<'_>,
+        foreseen: &mut &[Foreseen],
         hooks: &mut impl ApplyHooks,
     ) -> Result<(), Code> {
         let tree = &mut self.tree;
@@ -258,7 +249,7 @@ impl State {
                 parent_cversion,
             } => {
                 let stored = StoredStat::created(by, kind);
-                let id = tree.create(
+                let id = tree.create_foreseen(
                     NewNode {
                         path,
                         data,
@@ -266,12 +257,13 @@ impl State {
                         stored,
                     },
                     parent_cversion,
+                    foreseen.split_off(..2).and_then(<[_]>::first_chunk),
                 )?;
                 announce(tree, &tree[id], EventKind::Created, path, hooks);
                 Some(id)
             }
             Change::Delete { path, .. } => {
-                delete(tree, path, by.zxid, hooks)?;
+                delete(tree, path, by.zxid, foreseen.split_off_first(), hooks)?;
                 None
             }
             Change::SetData {
@@ -279,9 +271,11 @@ impl State {
                 data,
                 version,
             } => {
-                let id = tree.find(path).ok_or(Code::NO_NODE)?;
-                let meta = tree[id].meta.with_data(path, data, version, by);
-                put_data(tree, id, path, data, meta, hooks);
+                let foreseen = foreseen.split_off_first();
+                let id = foreseen.and_then(|it| it.id).or_else(|| tree.find(path));
+                let id = id.ok_or(Code::NO_NODE)?;
+                tree.set_data_foreseen(id, path, data, version, by, foreseen);
+                hooks.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
                 Some(id)
             }
             Change::Reconfig { membership } => {
@@ -290,10 +284,11 @@ impl State {
                     data: Some(membership),
                     version: -1,
                 };
-                return self.change(by, &set, hooks);
+                return self.change(by, &set, foreseen, hooks);
             }
             Change::SetAcl { path, acl, version } => {
                 let id = tree.find(path).ok_or(Code::NO_NODE)?;
+                foreseen.split_off_first();
                 tree.set_acl(id, acl, version);
                 Some(id)
             }
@@ -310,13 +305,13 @@ impl State {
                 // A Java leader's list may name a node that is gone, or miss one.
                 ephemerals
                     .iter()
-                    .for_each(|path| _ = delete(tree, path, by.zxid, hooks));
+                    .for_each(|path| _ = delete(tree, path, by.zxid, None, hooks));
                 let missed = tree
                     .ephemerals(by.session)
                     .filter(|id| !parents.contains(id));
                 let missed = missed.map(|id| tree.path(id));
                 for path in Vec::from_iter(missed.filter(|path| !path::is_built_in(path))) {
-                    delete(tree, &path, by.zxid, hooks)?;
+                    delete(tree, &path, by.zxid, None, hooks)?;
                 }
                 None
             }
@@ -337,28 +332,16 @@ fn is_write(txn: &Txn<'_>) -> bool {
         | Change::CloseSession { .. }
         | Change::Check { .. }
         | Change::Error(_) => false,
-        Change::Multi(multi) => !multi.failed(),
+        Change::Multi(_) => true,
         _ => txn.header.session != SessionId::NONE,
     }
-}
-
-#[inline]
-fn put_data(
-    tree: &mut Tree,
-    id: NodeId,
-    path: &[u8],
-    data: Option<&[u8]>,
-    meta: Meta,
-    hooks: &mut impl ApplyHooks,
-) {
-    tree.put_data(id, path, data, meta);
-    hooks.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
 }
 
 fn delete(
     tree: &mut Tree,
     path: &[u8],
     zxid: Zxid,
+    parent: Option<&Foreseen>,
     hooks: &mut impl ApplyHooks,
 ) -> Result<(), Code> {
     let Some(id) = tree.find(path) else {
@@ -367,7 +350,7 @@ fn delete(
     };
     // First, while the node's ACL is still there to decide who hears.
     announce(tree, &tree[id], EventKind::Deleted, path, hooks);
-    tree.delete(id, path, zxid)
+    tree.delete_foreseen(id, path, zxid, parent)
 }
 
 /// Tells of a node that comes or goes, and then of its parent's changed children.

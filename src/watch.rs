@@ -113,7 +113,7 @@ impl Watches {
                 path: path.into(),
                 watchers: BTreeMap::new(),
             });
-            self.index.insert(path, slot);
+            self.index.insert(self.index.tag(path), slot);
             slot
         });
         self.change(slot, conn, |old| Modes(old.0 | modes.0));
@@ -187,7 +187,7 @@ impl Watches {
 
     fn find(&self, path: &[u8]) -> Option<u32> {
         self.index
-            .find(path, |slot| *self.paths[slot].path == *path)
+            .find(self.index.tag(path), |slot| *self.paths[slot].path == *path)
     }
 
     fn watchers(&self, slot: u32, modes: Modes) -> impl Iterator<Item = ConnId> {
@@ -228,7 +228,7 @@ impl Watches {
         self.by_connection.remove(&(conn, slot));
         if watched.watchers.is_empty() {
             let unwatched = self.paths.remove(slot);
-            self.index.remove(&*unwatched.path, slot);
+            self.index.remove(self.index.tag(&*unwatched.path), slot);
         }
     }
 }

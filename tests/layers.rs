@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// Top-level modules, lowest first. A module may use its own layer and those below.
 const LAYERS: [&[&str]; 10] = [
     &[
-        "id", "index", "limits", "mode", "pages", "path", "quorum", "text", "time",
+        "cache", "id", "index", "limits", "mode", "pages", "path", "quorum", "text", "time",
     ],
     &[
         "config",

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Context;
 use super::client::Client;
+use super::prefetch;
 use super::read::Reading;
 use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES};
 use crate::mode::Mode;
@@ -22,6 +23,7 @@ pub fn answer_queued(client: &mut Client, watches: &mut Watches, cx: &mut Contex
         && (client.pipeline.len() > client.pipeline.reads() || !client.outbox.is_paused())
         && let Some(read) = client.pipeline.pop_read()
     {
+        prefetch::queued(&read, &mut client.pipeline, &cx.state.tree);
         work += answer_frame(client, &read.frame, read.arrived, watches, cx);
     }
     work

@@ -7,15 +7,11 @@ use std::time::Duration;
 
 use super::client::Client;
 use crate::commands::{Sample, Samples, Source, Window};
-use crate::wire::codes::op;
-use crate::wire::jute::Reader;
-use crate::wire::request::{Header, Route};
+use crate::wire::request::{Header, Route, first_path};
 
 const WINDOW: Duration = Duration::from_secs(2);
 const SAMPLES_PER_STRIDE: usize = 512;
 const PATH_BYTES_MAX: usize = 256;
-/// A multi's first operation follows its type, a flag and an error.
-const MULTI_HEADER_BYTES: usize = 9;
 
 #[derive(Default)]
 pub struct Load {
@@ -103,33 +99,6 @@ impl Sampler {
         self.samples.paths.clear();
         (self.skip, self.skipped) = (0, 0);
     }
-}
-
-/// Only of operations known to start with one: other bodies may hold secrets.
-fn first_path(code: i32, body: &[u8]) -> Option<&[u8]> {
-    use op::*;
-    let body = match code {
-        MULTI | MULTI_READ => body.get(MULTI_HEADER_BYTES..)?,
-        CREATE
-        | CREATE2
-        | CREATE_CONTAINER
-        | CREATE_TTL
-        | DELETE
-        | SET_DATA
-        | SET_ACL
-        | EXISTS
-        | GET_DATA
-        | GET_ACL
-        | GET_CHILDREN
-        | GET_CHILDREN2
-        | CHECK_WATCHES
-        | REMOVE_WATCHES
-        | GET_ALL_CHILDREN_NUMBER
-        | ADD_WATCH
-        | SYNC => body,
-        _ => return None,
-    };
-    Reader::new(body).bytes().ok()
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ mod login;
 mod notifier;
 mod outbox;
 mod pipeline;
+mod prefetch;
 mod read;
 mod reply;
 mod sessions;
@@ -53,6 +54,7 @@ use crate::sequencer::Term;
 use crate::state::{ApplyHooks, State};
 use crate::time::{Now, Throttle, warn_throttled};
 use crate::transport::{Inbound, Sockets};
+use crate::tree::Prefetch;
 use crate::txn::Txn;
 use crate::watch::Watches;
 use crate::wire::records::Stat;
@@ -70,6 +72,7 @@ pub struct FrontEnd {
     words: Words,
     audit: Option<Audit>,
     load: Load,
+    prefetch: Prefetch,
     /// Of the txn being applied.
     stats: Vec<Stat>,
     size_warnings: Throttle,
@@ -89,6 +92,7 @@ impl FrontEnd {
             words: Words::default(),
             audit: config.monitoring.audit.then(|| Audit::new(user)),
             load: Load::default(),
+            prefetch: Prefetch::default(),
             stats: Vec::new(),
             size_warnings: Throttle::default(),
         }
@@ -117,6 +121,7 @@ impl FrontEnd {
                     Inbound::Frames(bytes) => {
                         self.sessions.touch(client, cx);
                         cx.metrics.counts.bytes_received += bytes.len() as u64;
+                        prefetch::arrivals(&bytes, client, &mut self.prefetch, &cx.state.tree);
                         let arrived = cx.now.elapsed;
                         client.backlog.push(Frames { bytes, arrived });
                         client.request_turn();
@@ -152,6 +157,7 @@ impl FrontEnd {
 
     /// Gives connections their turns, in the order in which they became ready, up to a bound on work.
     pub fn serve(&mut self, cx: &mut Context<'_>) {
+        self.prefetch.run(&cx.state.tree);
         let usage = self.clients.usage();
         let has_room = cx.has_room() && usage.write_bytes < IN_FLIGHT_BYTES_MAX;
         if (has_room || !cx.has_leader()) && !usage.is_congested() {

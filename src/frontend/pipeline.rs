@@ -39,6 +39,18 @@ pub struct Waiting {
     /// Without its length.
     pub frame: Box<[u8]>,
     pub arrived: Duration,
+    pub is_prefetched: bool,
+}
+
+impl Waiting {
+    #[inline]
+    fn new(frame: &[u8], arrived: Duration) -> Waiting {
+        Waiting {
+            frame: frame.into(),
+            arrived,
+            is_prefetched: false,
+        }
+    }
 }
 
 impl Pipeline {
@@ -82,8 +94,8 @@ impl Pipeline {
     pub fn push_sync(&mut self, frame: &[u8], arrived: Duration) {
         assert_eq!(self.writes(), 0, "a sync waits for the writes before it");
         self.syncs += 1;
-        let frame = frame.into();
-        self.slots.push_back(Slot::Sync(Waiting { frame, arrived }));
+        self.slots
+            .push_back(Slot::Sync(Waiting::new(frame, arrived)));
     }
 
     #[inline]
@@ -93,8 +105,8 @@ impl Pipeline {
             "a read with nothing before it is answered at once"
         );
         self.reads += 1;
-        let frame = frame.into();
-        self.slots.push_back(Slot::Read(Waiting { frame, arrived }));
+        self.slots
+            .push_back(Slot::Read(Waiting::new(frame, arrived)));
     }
 
     /// Whether the oldest request is a write with this xid.
@@ -130,6 +142,15 @@ impl Pipeline {
         Some(read)
     }
 
+    /// The frames of the reads among its oldest `count` requests.
+    pub fn mark_prefetched(&mut self, count: usize) -> impl Iterator<Item = &[u8]> {
+        self.slots.iter_mut().take(count).filter_map(|slot| {
+            let Slot::Read(read) = slot else { return None };
+            read.is_prefetched = true;
+            Some(&read.frame[..])
+        })
+    }
+
     /// Moves every request to the front of the backlog, to be taken in again.
     pub fn rewind(&mut self, backlog: &mut Backlog) {
         debug_assert!(self.matches_recount());
@@ -139,7 +160,8 @@ impl Pipeline {
                     bytes: write.framed,
                     arrived: write.arrived,
                 }),
-                Slot::Sync(Waiting { frame, arrived }) | Slot::Read(Waiting { frame, arrived }) => {
+                Slot::Sync(waiting) | Slot::Read(waiting) => {
+                    let Waiting { frame, arrived, .. } = waiting;
                     let length = (frame.len() as u32).to_be_bytes();
                     let bytes = [&length, &frame[..]].concat().into();
                     backlog.put_back(Frames { bytes, arrived });

@@ -97,9 +97,7 @@ impl<'a> Reading<'a> {
             } => {
                 let node = &tree[self.readable(path, perm::READ)?];
                 self.watch(watch, path, Modes::CHILD);
-                out.u32(node.meta.children);
-                tree.children(node)
-                    .for_each(|child| _ = out.bytes(child.name()));
+                tree.list_children(node, out.u32(node.meta.children));
                 self.work += node.meta.children as usize / 8;
                 if with_stat {
                     node.stat().encode(out);

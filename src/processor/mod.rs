@@ -22,6 +22,7 @@ use crate::state::{ApplyHooks, Divergence, State};
 use crate::store::snapshot::schedule::Schedule;
 use crate::time::Now;
 use crate::transport::{Inbound, LinkEvent, Sockets};
+use crate::tree::Foreseen;
 use crate::txn::{self, Txn, Txns};
 use crate::wire::codes::EventKind;
 use crate::zab::Zab;
@@ -47,6 +48,8 @@ pub struct Processor {
     queries: Queries,
     last_tick: Duration,
     effects: Vec<Effect>,
+    /// Of the txn being applied. It is kept for its memory.
+    foreseen: Vec<Foreseen>,
 }
 
 /// What the front end and the sequencer both use.
@@ -97,6 +100,7 @@ impl Processor {
             queries: Queries::new(now),
             last_tick: now.elapsed,
             effects: Vec::new(),
+            foreseen: Vec::new(),
         }
     }
 
@@ -274,12 +278,12 @@ impl Processor {
             txn.header.zxid > shared.state.zxid,
             "ZAB hands out each txn once, in order"
         );
-        let foreseen = sequencer.before_apply(txn);
+        sequencer.before_apply(txn, &mut self.foreseen);
         let result = {
             let notifier = &mut self
                 .front_end
                 .notifier(txn.header.zxid, &mut shared.metrics);
-            shared.state.apply_foreseen(txn, foreseen, notifier)
+            shared.state.apply_foreseen(txn, &self.foreseen, notifier)
         };
         if let Some(notice) = sequencer.after_apply(txn, &result, &mut shared.for_sequencer()) {
             return self.handle(notice);

@@ -38,14 +38,13 @@ use crate::hard_state::Passwords;
 use crate::id::{ConnId, SessionId};
 use crate::limits::{PASS_WORK_MAX, WORK_BYTES};
 use crate::mode::Mode;
-use crate::path;
 use crate::session::Owner;
 use crate::state::{Divergence, State};
 use crate::store::snapshot::schedule::Schedule;
 use crate::time::{Now, Throttle, warn_throttled};
 use crate::transport::LinkEvent;
-use crate::tree::{Meta, NodeId};
-use crate::txn::{Change, Txn, Txns};
+use crate::tree::Foreseen;
+use crate::txn::{Txn, Txns};
 use crate::wire::codes::op;
 use crate::wire::quorum::{Forwarded, ToLeader};
 use crate::zab::{self, Event, LearnerRequest, RequestKind, Zab};
@@ -332,14 +331,10 @@ impl Sequencer {
         self.zab.pop_committed()
     }
 
-    /// Returns what prepare has already worked out of the txn's effect.
+    /// Leaves in `foreseen` what prepare has already worked out of the txn's effect.
     #[inline]
-    pub fn before_apply(&mut self, txn: &Txn<'_>) -> Option<(NodeId, Meta)> {
-        let foreseen = self.proposer.retire(txn.header.zxid);
-        // The server changes nodes under /zookeeper with no txn, so prepare cannot foresee those.
-        foreseen.filter(
-            |_| matches!(txn.change, Change::SetData { path, .. } if !path.starts_with(path::ZOOKEEPER)),
-        )
+    pub fn before_apply(&mut self, txn: &Txn<'_>, foreseen: &mut Vec<Foreseen>) {
+        self.proposer.retire(txn.header.zxid, foreseen);
     }
 
     /// Returns a notice if the txn has shown that this member must stop serving.

@@ -8,7 +8,8 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use crate::id::{SessionId, Zxid};
-use crate::tree::{Meta, NodeId, Tree};
+use crate::path;
+use crate::tree::{Foreseen, Meta, NodeId, Tree};
 use crate::wire::records::AclList;
 
 /// What prepare needs to know of a node.
@@ -103,9 +104,6 @@ impl Pending {
             |it| change(it).is_of(hash, path),
             |it| change(it).hash,
         ) {
-            Entry::Occupied(entry) if change(entry.get()).zxid == zxid => {
-                return self.changes[entry.get() - self.first].node = new;
-            }
             Entry::Occupied(entry) => Some(std::mem::replace(entry.into_mut(), next)),
             Entry::Vacant(entry) => {
                 entry.insert(next);
@@ -148,17 +146,27 @@ impl Pending {
         {}
     }
 
-    /// Forgets txn `zxid`, which is about to apply. Returns what it makes of the last node that it
-    /// changes, if the tree has that node already.
+    /// Forgets txn `zxid`, which is about to apply. It leaves in `foreseen` what that txn makes of each
+    /// node, in the order of its changes.
     #[inline]
-    pub fn retire(&mut self, zxid: Zxid) -> Option<(NodeId, Meta)> {
-        let mut last = None;
+    pub fn retire(&mut self, zxid: Zxid, foreseen: &mut Vec<Foreseen>) {
+        foreseen.clear();
+        let mut is_sure = true;
         while let Some(change) = self.changes.pop_front_if(|change| change.zxid == zxid) {
             if let Ok(entry) = self.newest.find_entry(change.hash, |&it| it == self.first) {
                 entry.remove();
             }
             self.first += 1;
-            last = change.node.and_then(|node| Some((node.id?, node.meta)));
+            // The server changes nodes under /zookeeper with no txn, so prepare cannot foresee those.
+            is_sure &= !change.path.starts_with(path::ZOOKEEPER);
+            foreseen.extend(
+                change
+                    .node
+                    .map(|Shadow { id, meta, .. }| Foreseen { id, meta }),
+            );
+        }
+        if !is_sure {
+            foreseen.clear();
         }
         while self
             .ephemerals
@@ -169,7 +177,6 @@ impl Pending {
             self.changes.front().is_none_or(|next| next.zxid > zxid),
             "txns apply in the order in which they were prepared"
         );
-        last
     }
 }
 

@@ -12,12 +12,15 @@ use crate::config::{Config, Membership};
 use crate::limits::txn_bytes_max;
 use crate::path;
 use crate::tree::quota::Excess;
-use crate::tree::{EphemeralOwner, Meta, StoredStat, Tree};
+use crate::tree::{Access, EphemeralOwner, Meta, Prefetch, StoredStat, Tree};
 use crate::txn::{Change, CreateKind, Multi, Txn, TxnHeader};
 use crate::wire::codes::{Code, op};
 use crate::wire::jute::Writer;
 use crate::wire::records::{AclList, PathList};
 use crate::wire::request::{Create, CreateMode, Update, Write};
+
+/// Enough for most multis, so that their buffer need not grow.
+const MULTI_BYTES_USUAL: usize = 1024;
 
 /// The making of one txn.
 pub struct Prepare<'a> {
@@ -167,7 +170,18 @@ impl<'a> Prepare<'a> {
     }
 
     fn multi(&mut self, writes: &[Write<'_>], author: Author<'_>) -> Result<(), Code> {
-        let mut list = Vec::new();
+        if Prefetch::is_useful(self.tree) {
+            let mut prefetch = Prefetch::default();
+            for write in writes {
+                let path = write.path().unwrap_or_default();
+                prefetch.add(path, Access::Read, self.tree);
+                if matches!(write, Write::Create(_) | Write::Delete { .. }) {
+                    prefetch.add_parent_of(path, self.tree);
+                }
+            }
+            prefetch.run(self.tree);
+        }
+        let mut list = Vec::with_capacity(MULTI_BYTES_USUAL);
         list.count(writes.len());
         let digest = self.pending.digest();
         let searched = author.identities.bytes_searched();

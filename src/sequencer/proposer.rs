@@ -5,7 +5,7 @@ use super::pending::Pending;
 use super::prepare::Prepare;
 use crate::id::{SessionId, Zxid};
 use crate::time::{Throttle, warn_throttled};
-use crate::tree::{Meta, NodeId, Tree};
+use crate::tree::{Foreseen, Tree};
 use crate::txn::TxnHeader;
 use crate::wire::codes::Code;
 use crate::zab::Zab;
@@ -52,8 +52,8 @@ impl Proposer {
 
     /// See [`Pending::retire`].
     #[inline]
-    pub fn retire(&mut self, zxid: Zxid) -> Option<(NodeId, Meta)> {
-        self.pending.retire(zxid)
+    pub fn retire(&mut self, zxid: Zxid, foreseen: &mut Vec<Foreseen>) {
+        self.pending.retire(zxid, foreseen)
     }
 
     /// Numbers one txn and has `make` prepare it. This member must lead, and have room.

@@ -59,6 +59,11 @@ pub trait Disk {
         false
     }
 
+    /// Runs a job that needs only a CPU: at once, or on another thread if this driver has one to spare.
+    fn compute(&self, job: Box<dyn FnOnce() + Send>) {
+        job();
+    }
+
     /// Says that a stage of long work begins, which will read or write about this many bytes.
     fn announce(&self, _stage: &str, _bytes: u64) {}
 }

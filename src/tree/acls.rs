@@ -41,15 +41,16 @@ impl Acls {
         if acl == AclList::OPEN {
             return AclId::OPEN;
         }
+        let tag = self.index.tag(acl.0);
         let slot = self
             .index
-            .find(acl.0, |slot| *self.slots[slot].list == *acl.0);
+            .find(tag, |slot| *self.slots[slot].list == *acl.0);
         let slot = slot.unwrap_or_else(|| {
             let slot = self.slots.insert(Interned {
                 list: acl.0.into(),
                 users: 0,
             });
-            self.index.insert(acl.0, slot);
+            self.index.insert(tag, slot);
             slot
         });
         self.slots[slot].users += 1;
@@ -63,7 +64,7 @@ impl Acls {
         self.slots[id.0].users -= 1;
         if self.slots[id.0].users == 0 {
             let unused = self.slots.remove(id.0);
-            self.index.remove(&*unused.list, id.0);
+            self.index.remove(self.index.tag(&*unused.list), id.0);
         }
     }
 }

@@ -1,14 +1,16 @@
 //! The znodes, as committed.
 //!
-//! Nodes are fixed-size records in copy-on-write pages, linked to parent and siblings, and found
-//! through an index of (parent, name). Nothing recurses, and nothing is copied per parent.
+//! Nodes are fixed-size records in copy-on-write pages, linked to parent and siblings. One probe of an
+//! index of whole paths finds a node at any depth. Nothing recurses, and nothing is copied per parent.
 
 mod acls;
+mod directories;
 mod frozen;
 mod fuzzy;
 mod node;
 #[cfg(test)]
 mod owner_tests;
+mod prefetch;
 pub mod quota;
 #[cfg(test)]
 mod tests;
@@ -16,15 +18,16 @@ mod tests;
 use std::collections::BTreeSet;
 use std::ops::{Bound, Index};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use acls::AclId;
 use acls::Acls;
+use directories::{Directory, DirectoryId};
 pub use frozen::{FrozenTree, Walk};
-use node::Content;
 pub use node::{EphemeralOwner, Meta, Node, NodeId, StoredStat};
+pub use prefetch::{Access, Prefetch};
 
 use crate::id::{SessionId, Zxid};
+use crate::index::Tag;
 use crate::pages::Slab;
 use crate::path;
 use crate::txn::TxnHeader;
@@ -34,6 +37,8 @@ use crate::wire::records::AclList;
 pub struct Tree {
     nodes: Slab<Node>,
     index: crate::index::Index,
+    /// Invariant: a node has one exactly while it has children, and each child names it.
+    directories: Slab<Directory>,
     acls: Acls,
     ephemerals: BTreeSet<(SessionId, NodeId)>,
     reapable: BTreeSet<NodeId>,
@@ -42,9 +47,6 @@ pub struct Tree {
     data_bytes: u64,
     /// `/zookeeper/quota`, which every write consults.
     quota_root: Option<NodeId>,
-    /// Where the last lookup ended up. It is only a guess for the next, and may be gone.
-    /// Atomic only because a tree crosses between executors, which asks for `Sync`.
-    last_parent: AtomicU32,
 }
 
 /// Everything that a node is made from.
@@ -54,6 +56,27 @@ pub struct NewNode<'a> {
     pub data: Option<&'a [u8]>,
     pub acl: AclList<'a>,
     pub stored: StoredStat,
+}
+
+impl NewNode<'_> {
+    #[inline]
+    fn meta(&self) -> Meta {
+        Meta::new(self.path, self.data, self.stored)
+    }
+
+    #[inline]
+    pub fn unlinked(&self) -> Node {
+        Node::unlinked(self.path, self.data, self.meta())
+    }
+}
+
+/// What one change makes of one node, as prepare has worked it out. Applying with it spares the
+/// checksums, and often a search.
+#[derive(Clone, Copy)]
+pub struct Foreseen {
+    /// Absent if the node was not in the tree yet.
+    pub id: Option<NodeId>,
+    pub meta: Meta,
 }
 
 impl Default for Tree {
@@ -97,22 +120,19 @@ impl Tree {
         let mut tree = Tree {
             nodes: Slab::default(),
             index: Default::default(),
+            directories: Slab::default(),
             acls: Acls::default(),
             ephemerals: BTreeSet::new(),
             reapable: BTreeSet::new(),
             digest: 0,
             data_bytes: 0,
             quota_root: None,
-            last_parent: AtomicU32::new(NodeId::ROOT.0),
         };
-        tree.allocate(
-            NodeId::ROOT,
-            b"",
-            NewNode {
-                path: path::ROOT,
-                ..root
-            },
-        );
+        let root = NewNode {
+            path: path::ROOT,
+            ..root
+        };
+        tree.allocate(root.path, root.acl, root.unlinked());
         tree
     }
 
@@ -144,46 +164,47 @@ impl Tree {
 
     #[inline]
     pub fn find(&self, path: &[u8]) -> Option<NodeId> {
-        match memchr::memrchr(b'/', path) {
-            Some(_) if path == path::ROOT => Some(NodeId::ROOT),
-            Some(slash) => self.child(self.find_parent(&path[..slash])?, &path[slash + 1..]),
-            None => path.is_empty().then_some(NodeId::ROOT),
-        }
+        let Some(slash) = memchr::memrchr(b'/', path).filter(|_| path != path::ROOT) else {
+            return (path.is_empty() || path == path::ROOT).then_some(NodeId::ROOT);
+        };
+        let (parent, name) = (&path[..slash], &path[slash + 1..]);
+        let is_at_path = |slot| {
+            let node: &Node = &self.nodes[slot];
+            node.name() == name
+                && match self.directories[node.directory.0].path() {
+                    Some(known) => known == parent,
+                    None => self.is_at(node.parent, parent).is_some(),
+                }
+        };
+        let tag = self.tag(self.index.hash(parent), name);
+        self.index.find(tag, is_at_path).map(NodeId)
     }
 
-    /// The root's path is empty here. Lookups come in runs under one parent, and checking a
-    /// guess costs less than a search.
-    #[inline]
-    fn find_parent(&self, path: &[u8]) -> Option<NodeId> {
-        let guess = NodeId(self.last_parent.load(Relaxed));
-        if self.is_at(guess, path).is_some() {
-            return Some(guess);
-        }
-        let mut names = path::names(path).filter(|_| path != path::ROOT)?;
-        let found = names.try_fold(NodeId::ROOT, |parent, name| self.child(parent, name))?;
-        self.last_parent.store(found.0, Relaxed);
-        Some(found)
-    }
-
-    #[inline]
+    /// The root's path is empty here.
+    #[cold]
     fn is_at(&self, mut id: NodeId, mut path: &[u8]) -> Option<()> {
         while id != NodeId::ROOT {
-            let node = self.nodes.pages().get(id.0)?;
-            (id, path) = (
-                node.parent,
-                path.strip_suffix(node.name())?.strip_suffix(b"/")?,
-            );
+            path = path.strip_suffix(self[id].name())?.strip_suffix(b"/")?;
+            id = self[id].parent;
         }
         path.is_empty().then_some(())
     }
 
     #[inline]
     fn child(&self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
-        let holds_key = |slot| {
-            let node: &Node = &self.nodes[slot];
-            node.parent == parent && node.name() == name
-        };
-        self.index.find((parent, name), holds_key).map(NodeId)
+        let path_hash = self.directories[self[parent].own_directory()?.0].path_hash();
+        self.tagged_child(self.tag(path_hash, name), parent, name)
+    }
+
+    #[inline]
+    fn tagged_child(&self, tag: Tag, parent: NodeId, name: &[u8]) -> Option<NodeId> {
+        let is_child = |slot| self.nodes[slot].parent == parent && self.nodes[slot].name() == name;
+        self.index.find(tag, is_child).map(NodeId)
+    }
+
+    #[inline]
+    fn tag(&self, parent_path_hash: u64, name: &[u8]) -> Tag {
+        self.index.tag((parent_path_hash, name))
     }
 
     #[inline]
@@ -205,6 +226,17 @@ impl Tree {
     pub fn children(&self, parent: &Node) -> impl Iterator<Item = &Node> {
         let follow = |link: NodeId| link.link().map(|id| &self[id]);
         std::iter::successors(follow(parent.first_child), move |node| follow(node.next))
+    }
+
+    /// Appends the names of a node's children, each after its length, in no set order.
+    #[inline]
+    pub fn list_children(&self, parent: &Node, out: &mut Vec<u8>) {
+        if let Some(id) = parent.own_directory() {
+            let names = std::iter::once(parent)
+                .flat_map(|it| self.children(it))
+                .map(Node::name);
+            self.directories[id.0].list(parent.meta.children, names, out);
+        }
     }
 
     /// `top` and all below it.
@@ -249,17 +281,49 @@ impl Tree {
 
     /// Adds a node from a snapshot, where its parent's Stat already accounts for it.
     pub fn restore(&mut self, new: NewNode<'_>) -> Result<NodeId, Code> {
-        self.link(new, |parent| {
-            let mut parent = parent;
-            parent.children += 1;
-            parent
-        })
+        self.restore_unlinked(new.path, new.acl, new.unlinked())
     }
 
+    #[inline]
+    pub fn restore_unlinked(
+        &mut self,
+        path: &[u8],
+        acl: AclList<'_>,
+        node: Node,
+    ) -> Result<NodeId, Code> {
+        let parent = self.parent_for(path)?;
+        let mut parent_meta = self[parent].meta;
+        parent_meta.children += 1;
+        self.link(path, acl, node, parent, parent_meta)
+    }
+
+    #[cfg(any(test, feature = "unstable-internals"))]
     pub fn create(&mut self, new: NewNode<'_>, parent_cversion: i32) -> Result<NodeId, Code> {
-        let id = self.link(new, |parent| {
-            parent.with_child_created(parent_cversion, new.stored.czxid)
-        })?;
+        self.create_foreseen(new, parent_cversion, None)
+    }
+
+    /// `foreseen` has the parent, and then the node.
+    #[inline]
+    pub fn create_foreseen(
+        &mut self,
+        new: NewNode<'_>,
+        parent_cversion: i32,
+        foreseen: Option<&[Foreseen; 2]>,
+    ) -> Result<NodeId, Code> {
+        let parent = match foreseen.and_then(|[parent, _]| parent.id) {
+            Some(id) => id,
+            None => self.parent_for(new.path)?,
+        };
+        debug_assert_eq!(self.parent_for(new.path), Ok(parent));
+        let adopt = || {
+            self[parent]
+                .meta
+                .with_child_created(parent_cversion, new.stored.czxid)
+        };
+        let parent_meta = known_or(foreseen.map(|[parent, _]| parent), adopt);
+        let meta = known_or(foreseen.map(|[_, node]| node), || new.meta());
+        let node = Node::unlinked(new.path, new.data, meta);
+        let id = self.link(new.path, new.acl, node, parent, parent_meta)?;
         self.note_quota_node(new.path);
         self.charge_quota(new.path, 1, self[id].data_len() as i64);
         Ok(id)
@@ -267,11 +331,25 @@ impl Tree {
 
     /// Deletes the childless node `id`, which is at `path`.
     pub fn delete(&mut self, id: NodeId, path: &[u8], zxid: Zxid) -> Result<(), Code> {
+        self.delete_foreseen(id, path, zxid, None)
+    }
+
+    #[inline]
+    pub fn delete_foreseen(
+        &mut self,
+        id: NodeId,
+        path: &[u8],
+        zxid: Zxid,
+        parent: Option<&Foreseen>,
+    ) -> Result<(), Code> {
         if path::is_built_in(path) || id == NodeId::ROOT || self[id].meta.children > 0 {
             return Err(Code::NOT_EMPTY);
         }
         let node = self.nodes.remove(id.0);
-        self.index.remove((node.parent, node.name()), id.0);
+        let directory = &mut self.directories[node.directory.0];
+        directory.note_removed(node.name());
+        let path_hash = directory.path_hash();
+        self.index.remove(self.tag(path_hash, node.name()), id.0);
         match node.previous.link() {
             Some(previous) => self.nodes[previous.0].next = node.next,
             None => self.nodes[node.parent.0].first_child = node.next,
@@ -279,9 +357,11 @@ impl Tree {
         if let Some(next) = node.next.link() {
             self.nodes[next.0].previous = node.previous;
         }
-        self.update(node.parent, |parent| {
-            parent.meta = parent.meta.with_child_deleted(zxid)
-        });
+        let parent_meta = known_or(parent, || self[node.parent].meta.with_child_deleted(zxid));
+        self.update(node.parent, |parent| parent.meta = parent_meta);
+        if parent_meta.children == 0 {
+            self.directories.remove(node.directory.0);
+        }
         self.acls.release(node.acl);
         self.digest = self.digest.wrapping_sub(node.meta.digest());
         self.data_bytes -= (path.len() + node.data_len()) as u64;
@@ -298,20 +378,26 @@ impl Tree {
         version: i32,
         by: &TxnHeader,
     ) {
-        self.put_data(
-            id,
-            path,
-            data,
-            self[id].meta.with_data(path, data, version, by),
-        );
+        self.set_data_foreseen(id, path, data, version, by, None);
     }
 
-    /// `meta` must be the node's own, [`Meta::with_data`].
     #[inline]
-    pub fn put_data(&mut self, id: NodeId, path: &[u8], data: Option<&[u8]>, meta: Meta) {
+    pub fn set_data_foreseen(
+        &mut self,
+        id: NodeId,
+        path: &[u8],
+        data: Option<&[u8]>,
+        version: i32,
+        by: &TxnHeader,
+        foreseen: Option<&Foreseen>,
+    ) {
+        debug_assert_eq!(self.find(path), Some(id));
+        let meta = known_or(foreseen, || {
+            self[id].meta.with_data(path, data, version, by)
+        });
         let growth = self.update(id, |node| {
             node.meta = meta;
-            node.content.set_data(data);
+            node.replace_data(data);
         });
         self.charge_quota(path, 0, growth);
     }
@@ -348,45 +434,62 @@ impl Tree {
         growth
     }
 
-    fn link(&mut self, new: NewNode<'_>, adopt: impl FnOnce(Meta) -> Meta) -> Result<NodeId, Code> {
-        let slash = memchr::memrchr(b'/', new.path).ok_or(Code::BAD_ARGUMENTS)?;
-        let (parent, name) = (&new.path[..slash], &new.path[slash + 1..]);
-        let parent = self.find_parent(parent).ok_or(Code::NO_NODE)?;
-        if name.is_empty() || self.child(parent, name).is_some() {
+    /// The node that would be the parent of one at `path`.
+    #[inline]
+    fn parent_for(&self, path: &[u8]) -> Result<NodeId, Code> {
+        let slash = memchr::memrchr(b'/', path).ok_or(Code::BAD_ARGUMENTS)?;
+        let parent = Some(&path[..slash]).filter(|&it| it != path::ROOT);
+        parent.and_then(|it| self.find(it)).ok_or(Code::NO_NODE)
+    }
+
+    #[inline]
+    fn link(
+        &mut self,
+        path: &[u8],
+        acl: AclList<'_>,
+        mut node: Node,
+        parent: NodeId,
+        parent_meta: Meta,
+    ) -> Result<NodeId, Code> {
+        let (parent_path, name) = (&path[..path.len() - node.name().len() - 1], node.name());
+        let path_hash = self.index.hash(parent_path);
+        let tag = self.tag(path_hash, name);
+        if name.is_empty() || self.tagged_child(tag, parent, name).is_some() {
             return Err(Code::NODE_EXISTS);
         }
-        let id = self.allocate(parent, name, new);
-        self.index.insert((parent, name), id.0);
-        if let Some(next) = self[parent].first_child.link() {
+        let directory = self[parent].own_directory().unwrap_or_else(|| {
+            DirectoryId(
+                self.directories
+                    .insert(Directory::new(parent_path, path_hash)),
+            )
+        });
+        self.directories[directory.0].note_added(name, parent_meta.children);
+        let next = self[parent].first_child;
+        (node.parent, node.directory, node.next) = (parent, directory, next);
+        let id = self.allocate(path, acl, node);
+        self.index.insert(tag, id.0);
+        if let Some(next) = next.link() {
             self.nodes[next.0].previous = id;
         }
         self.update(parent, |parent| {
-            (parent.first_child, parent.meta) = (id, adopt(parent.meta))
+            parent.first_child = id;
+            parent.own_directory = directory;
+            parent.meta = parent_meta;
         });
-        if new.path == path::QUOTA {
+        if path == path::QUOTA {
             self.quota_root = Some(id);
         }
         Ok(id)
     }
 
-    fn allocate(&mut self, parent: NodeId, name: &[u8], new: NewNode<'_>) -> NodeId {
-        let node = Node {
-            meta: Meta::new(new.path, new.data, new.stored),
-            acl: self.acls.acquire(new.acl),
-            parent,
-            first_child: NodeId::ROOT,
-            next: self
-                .nodes
-                .pages()
-                .get(parent.0)
-                .map_or(NodeId::ROOT, |parent| parent.first_child),
-            previous: NodeId::ROOT,
-            content: Content::new(name, new.data),
-        };
+    #[inline]
+    fn allocate(&mut self, path: &[u8], acl: AclList<'_>, mut node: Node) -> NodeId {
+        node.acl = self.acls.acquire(acl);
         self.digest = self.digest.wrapping_add(node.meta.digest());
-        self.data_bytes += (new.path.len() + node.data_len()) as u64;
+        self.data_bytes += (path.len() + node.data_len()) as u64;
+        let stored = node.meta.stored;
         let id = NodeId(self.nodes.insert(node));
-        self.list_owner(id, &new.stored);
+        self.list_owner(id, &stored);
         id
     }
 
@@ -414,4 +517,13 @@ impl Tree {
         self.list_owner(id, &stored);
         self.nodes[id.0].meta.stored = stored;
     }
+}
+
+#[inline]
+fn known_or(foreseen: Option<&Foreseen>, work_out: impl Fn() -> Meta) -> Meta {
+    let Some(foreseen) = foreseen else {
+        return work_out();
+    };
+    debug_assert_eq!(foreseen.meta, work_out(), "prepare and apply agree");
+    foreseen.meta
 }

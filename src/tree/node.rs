@@ -3,10 +3,14 @@
 use triomphe::Arc;
 
 use super::acls::AclId;
+use super::directories::DirectoryId;
+use crate::cache;
 use crate::id::{SessionId, Zxid};
 use crate::path;
 use crate::txn::{CreateKind, TxnHeader};
 use crate::wire::records::Stat;
+
+const PREFETCH_BYTES_MAX: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(super) u32);
@@ -20,24 +24,77 @@ impl NodeId {
     }
 }
 
+/// It fills exactly the pair of cache lines that a processor fetches together.
 #[derive(Clone)]
+#[repr(align(128))]
 pub struct Node {
     pub meta: Meta,
     pub(super) acl: AclId,
     pub(super) parent: NodeId,
+    /// Its parent's. Meaningless in the root, and in a frozen view.
+    pub(super) directory: DirectoryId,
+    /// Meaningless if it has no children, and in a frozen view.
+    pub(super) own_directory: DirectoryId,
     pub(super) first_child: NodeId,
     pub(super) next: NodeId,
     pub(super) previous: NodeId,
-    pub(super) content: Content,
+    /// Name and data in one allocation, which frozen views share.
+    bytes: Arc<[u8]>,
+    division: Division,
 }
 
+const _: () = assert!(size_of::<Option<Node>>() == 128);
+
 impl Node {
-    pub fn name(&self) -> &[u8] {
-        self.content.name()
+    /// It is in no tree yet, so any thread can make it.
+    #[inline]
+    pub fn unlinked(path: &[u8], data: Option<&[u8]>, meta: Meta) -> Node {
+        let name = &path[memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)..];
+        Node {
+            meta,
+            acl: AclId::OPEN,
+            parent: NodeId::ROOT,
+            directory: DirectoryId::default(),
+            own_directory: DirectoryId::default(),
+            first_child: NodeId::ROOT,
+            next: NodeId::ROOT,
+            previous: NodeId::ROOT,
+            bytes: joined(name, data),
+            division: Division::new(name, data),
+        }
     }
 
+    #[inline]
+    pub fn name(&self) -> &[u8] {
+        &self.bytes[..self.division.name_len()]
+    }
+
+    #[inline]
     pub fn data(&self) -> Option<&[u8]> {
-        self.content.data()
+        (self.division.has_data()).then(|| &self.bytes[self.division.name_len()..])
+    }
+
+    /// Leaves `meta` as it is.
+    pub(super) fn replace_data(&mut self, data: Option<&[u8]>) {
+        let (name_len, new) = (self.division.name_len(), data.unwrap_or_default());
+        match Arc::get_mut(&mut self.bytes) {
+            Some(bytes) if bytes.len() == name_len + new.len() => {
+                bytes[name_len..].copy_from_slice(new)
+            }
+            _ => self.bytes = joined(self.name(), data),
+        }
+        self.division = Division::new(self.name(), data);
+    }
+
+    /// Starts to fetch its name and the start of its data. The CPU itself reads ahead in longer data.
+    #[inline]
+    pub(super) fn prefetch_bytes(&self) {
+        cache::prefetch(&self.bytes[..self.bytes.len().min(PREFETCH_BYTES_MAX)]);
+    }
+
+    #[inline]
+    pub(super) fn own_directory(&self) -> Option<DirectoryId> {
+        self.first_child.link().map(|_| self.own_directory)
     }
 
     pub fn data_len(&self) -> usize {
@@ -69,47 +126,35 @@ impl Node {
     }
 }
 
-/// Name and data in one allocation, which frozen views share.
-#[derive(Clone)]
-pub(super) struct Content {
-    bytes: Arc<[u8]>,
-    name_len: u32,
-    null: bool,
+/// Says how a node's bytes divide: the length of its name, and in the low bit whether its data is null.
+#[derive(Clone, Copy)]
+struct Division(u32);
+
+impl Division {
+    fn new(name: &[u8], data: Option<&[u8]>) -> Division {
+        let doubled = u32::try_from(name.len() * 2).expect("a length on the wire has 31 bits");
+        Division(doubled | u32::from(data.is_none()))
+    }
+
+    #[inline]
+    fn name_len(self) -> usize {
+        self.0 as usize / 2
+    }
+
+    #[inline]
+    fn has_data(self) -> bool {
+        self.0 & 1 == 0
+    }
 }
 
-impl Content {
-    pub fn new(name: &[u8], data: Option<&[u8]>) -> Content {
-        let len = name.len() + data.map_or(0, <[u8]>::len);
-        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, len).collect();
-        let (head, tail) = Arc::get_mut(&mut bytes)
-            .expect("just made")
-            .split_at_mut(name.len());
-        head.copy_from_slice(name);
-        tail.copy_from_slice(data.unwrap_or_default());
-        Content {
-            bytes,
-            name_len: name.len() as u32,
-            null: data.is_none(),
-        }
-    }
-
-    fn name(&self) -> &[u8] {
-        &self.bytes[..self.name_len as usize]
-    }
-
-    fn data(&self) -> Option<&[u8]> {
-        (!self.null).then(|| &self.bytes[self.name_len as usize..])
-    }
-
-    pub fn set_data(&mut self, data: Option<&[u8]>) {
-        let old = Arc::get_mut(&mut self.bytes).map(|bytes| &mut bytes[self.name_len as usize..]);
-        match (old, data) {
-            (Some(old), Some(new)) if !self.null && old.len() == new.len() => {
-                old.copy_from_slice(new);
-            }
-            _ => *self = Content::new(self.name(), data),
-        }
-    }
+fn joined(name: &[u8], data: Option<&[u8]>) -> Arc<[u8]> {
+    let data = data.unwrap_or_default();
+    let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, name.len() + data.len()).collect();
+    let unshared = Arc::get_mut(&mut bytes).expect("just made");
+    let (head, tail) = unshared.split_at_mut(name.len());
+    head.copy_from_slice(name);
+    tail.copy_from_slice(data);
+    bytes
 }
 
 /// The part of a node that writes check and change. Prepare and apply both step it with these

@@ -134,7 +134,7 @@ impl Tree {
 
     fn write_usage(&mut self, stats: NodeId, count: i64, bytes: i64) {
         let text = format!("count={count},bytes={bytes}");
-        self.update(stats, |node| node.content.set_data(Some(text.as_bytes())));
+        self.update(stats, |node| node.replace_data(Some(text.as_bytes())));
     }
 }
 

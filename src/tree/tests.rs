@@ -146,6 +146,7 @@ fn check(tree: &Tree, model: &Model) {
         let children = BTreeSet::from_iter(tree.children(&tree[id]).map(child));
         assert_eq!(children.len(), entry.children as usize);
         assert!(children.iter().all(|child| model.contains_key(child)));
+        check_listing(tree, id);
         let below = model.range([path, &b"/"[..]].concat()..[path, &b"0"[..]].concat());
         assert_eq!(tree.subtree(id).count(), 1 + below.count());
     }
@@ -175,6 +176,40 @@ fn check(tree: &Tree, model: &Model) {
     let mut used = BTreeSet::from_iter(model.values().map(|entry| &entry.acl[..]));
     used.remove(AclList::OPEN.0);
     assert_eq!(interned, Vec::from_iter(used));
+}
+
+fn check_listing(tree: &Tree, id: NodeId) {
+    let mut listing = Vec::new();
+    tree.list_children(&tree[id], &mut listing);
+    let mut names = Reader::new(&listing);
+    let mut listed = Vec::from_iter(std::iter::from_fn(|| names.bytes().ok()));
+    let mut linked = Vec::from_iter(tree.children(&tree[id]).map(Node::name));
+    listed.sort();
+    linked.sort();
+    assert_eq!(listed, linked);
+}
+
+#[test]
+fn listings_and_lookups_hold_at_every_size_of_directory_and_path() {
+    // These pass the limits on a kept listing's names, on its bytes, and on a kept path.
+    for (parent_len, name_len, count) in [(1, 4, 1100), (256, 100, 200), (255, 4, 9), (900, 4, 9)] {
+        let (mut tree, parent) = (Tree::default(), format!("/{}", "p".repeat(parent_len)));
+        let id = create(&mut tree, &parent, "");
+        let paths = Vec::from_iter((0..count).map(|it| format!("{parent}/{it:0name_len$}")));
+        for path in &paths {
+            create(&mut tree, path, "");
+            check_listing(&tree, id);
+        }
+        let (evens, odds) = (paths.iter().step_by(2), paths.iter().skip(1).step_by(2));
+        for path in evens.chain(odds).map(String::as_bytes) {
+            let child = tree.find(path).unwrap();
+            assert_eq!(tree.path(child), path);
+            assert_eq!(tree.find(&[b"/q", &path[2..]].concat()), None);
+            tree.delete(child, path, Zxid(1)).unwrap();
+            check_listing(&tree, id);
+        }
+        assert_eq!(tree.directories.len(), 2, "the root's and /zookeeper's");
+    }
 }
 
 /// Also checks the order: each node once, after its parent, and each subtree unbroken.

@@ -40,6 +40,7 @@ pub mod op {
 pub mod xid {
     pub const EVENT: i32 = -1;
     pub const PING: i32 = -2;
+    pub const AUTH: i32 = -4;
     /// The cxid of a txn that a server asks for in order to change nothing. A client cannot use it,
     /// since it would take the reply for an event.
     pub const NO_OP: i32 = EVENT;
@@ -52,6 +53,8 @@ pub struct Code(pub i32);
 impl Code {
     pub const OK: Code = Code(0);
     pub const RUNTIME_INCONSISTENCY: Code = Code(-2);
+    /// A client's own result for a request whose connection has ended.
+    pub const CONNECTION_LOSS: Code = Code(-4);
     pub const MARSHALLING: Code = Code(-5);
     pub const UNIMPLEMENTED: Code = Code(-6);
     pub const BAD_ARGUMENTS: Code = Code(-8);

@@ -262,7 +262,7 @@ impl<'a> Write<'a> {
         }
     }
 
-    fn path(&self) -> Nullable<'a> {
+    pub fn path(&self) -> Nullable<'a> {
         match *self {
             Write::Create(Create { path, .. })
             | Write::Delete { path, .. }
@@ -474,4 +474,35 @@ impl<'a> Auth<'a> {
             secret: input.nullable()?,
         })
     }
+}
+
+/// The first path in a request's body. It is only of operations that are known to start with one, since
+/// other bodies may hold secrets.
+#[inline]
+pub fn first_path(code: i32, body: &[u8]) -> Option<&[u8]> {
+    use op::*;
+    /// A multi's first operation follows its type, a flag and an error.
+    const MULTI_HEADER_BYTES: usize = 9;
+    let body = match code {
+        MULTI | MULTI_READ => body.get(MULTI_HEADER_BYTES..)?,
+        CREATE
+        | CREATE2
+        | CREATE_CONTAINER
+        | CREATE_TTL
+        | DELETE
+        | SET_DATA
+        | SET_ACL
+        | EXISTS
+        | GET_DATA
+        | GET_ACL
+        | GET_CHILDREN
+        | GET_CHILDREN2
+        | CHECK_WATCHES
+        | REMOVE_WATCHES
+        | GET_ALL_CHILDREN_NUMBER
+        | ADD_WATCH
+        | SYNC => body,
+        _ => return None,
+    };
+    Reader::new(body).bytes().ok()
 }

@@ -7,6 +7,7 @@ pub mod progress;
 mod read_ahead;
 pub mod recovery;
 pub mod token;
+mod workers;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};

@@ -1,11 +1,12 @@
 //! A [`Disk`] for recovery, which reads large files from front to back. While one piece is being
 //! decoded, another thread reads the next.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
 
 use super::Files;
+use super::workers::Workers;
 use crate::store::{Disk, DiskError};
 
 const PIECE_BYTES: u64 = 2 << 20;
@@ -14,7 +15,10 @@ const PIECES_AHEAD: usize = 4;
 const BULK_BYTES_MIN: usize = 256 << 10;
 
 #[derive(Default)]
-pub struct ReadAhead(RefCell<Option<Stream>>);
+pub struct ReadAhead {
+    stream: RefCell<Option<Stream>>,
+    workers: OnceCell<Workers>,
+}
 
 struct Stream {
     file: PathBuf,
@@ -69,14 +73,14 @@ impl Stream {
 impl ReadAhead {
     /// For any call after which a file may read differently.
     fn afresh(&self) -> Files {
-        self.0.take();
+        self.stream.take();
         Files
     }
 }
 
 impl Disk for ReadAhead {
     fn read(&self, file: &Path, offset: u64, len: usize) -> Result<Vec<u8>, DiskError> {
-        let stream = &mut *self.0.borrow_mut();
+        let stream = &mut *self.stream.borrow_mut();
         stream.take_if(|stream| stream.file != file || offset < stream.start);
         if stream.is_none() && len >= BULK_BYTES_MIN {
             *stream = Stream::open(file, offset);
@@ -115,6 +119,10 @@ impl Disk for ReadAhead {
 
     fn settle(&self, segment: &Path) -> Result<(), DiskError> {
         self.afresh().settle(segment)
+    }
+
+    fn compute(&self, job: Box<dyn FnOnce() + Send>) {
+        self.workers.get_or_init(Workers::start).run(job);
     }
 }
 

@@ -30,6 +30,8 @@ pub fn recover(config: &Config, layout: &Layout) -> Result<(Recovered, bool), Se
     let started = std::time::Instant::now();
     let new = may_create_store(config).then(|| node::new_store(config, &mut rand::rng()));
     let recovered = repair::recover(&ReadAhead::default(), layout, new, config.ensemble.as_ref())?;
+    // An idle server would keep the buffers that recovery has read into.
+    mimalloc::collect(true);
     let is_vouched_for = take_initialize(config).map_err(StoreError::from)?;
     if config.ensemble.is_none()
         && !is_vouched_for

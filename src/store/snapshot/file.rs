@@ -1,8 +1,10 @@
 //! A snapshot file: a header, blocks of whole records, and an empty block to end it.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
-use super::stream::{Decoder, Encoder};
+use super::stream::{Decoder, Encoder, NodeBlock};
 use crate::id::{StoreId, Zxid};
 use crate::state::{FrozenState, State};
 use crate::store::preamble::{self, Magic};
@@ -15,6 +17,7 @@ const HEADER_BYTES: usize = 36;
 const BLOCK_HEADER_BYTES: usize = 8;
 /// Each block is synced alone, so the log never queues behind more than this.
 const BLOCK_BYTES: usize = 2 << 20;
+const BLOCKS_DECODED_AHEAD: usize = 4;
 
 /// Writes one snapshot, a block at a time.
 pub struct SnapshotWriter {
@@ -175,6 +178,10 @@ impl SnapshotReader {
             if !rest.is_empty() {
                 return Err(self.corrupt(DecodeError::Truncated));
             }
+            if decoder.expects_only_nodes() {
+                self.load_nodes(disk, &mut decoder)?;
+                break;
+            }
         }
         let state = decoder
             .finish(self.zxid)
@@ -183,6 +190,30 @@ impl SnapshotReader {
             return Err(self.corrupt(DecodeError::Invalid("tree digest")));
         }
         Ok(state)
+    }
+
+    /// The rest of a snapshot of several blocks. Other cores may decode them while this one links their nodes.
+    fn load_nodes(&mut self, disk: &dyn Disk, decoder: &mut Decoder) -> Result<(), StoreError> {
+        let (mut decoding, mut has_ended) = (VecDeque::new(), false);
+        loop {
+            while !has_ended && decoding.len() < BLOCKS_DECODED_AHEAD {
+                let Some(records) = self.next(disk)? else {
+                    has_ended = true;
+                    break;
+                };
+                let (sender, block) = mpsc::channel();
+                disk.compute(Box::new(move || {
+                    _ = sender.send(NodeBlock::decode(records))
+                }));
+                decoding.push_back((self.offset, block));
+            }
+            let Some((offset, block)) = decoding.pop_front() else {
+                return Ok(());
+            };
+            let block = block.recv().expect("each job is run");
+            let added = block.and_then(|block| decoder.add(block));
+            added.map_err(|cause| self.corrupt_at(offset, cause))?;
+        }
     }
 
     fn take(&mut self, disk: &dyn Disk, len: usize) -> Result<Vec<u8>, StoreError> {
@@ -195,9 +226,13 @@ impl SnapshotReader {
     }
 
     fn corrupt(&self, cause: DecodeError) -> StoreError {
+        self.corrupt_at(self.offset, cause)
+    }
+
+    fn corrupt_at(&self, offset: u64, cause: DecodeError) -> StoreError {
         StoreError::Corrupt {
             path: self.path.clone(),
-            offset: self.offset,
+            offset,
             cause: cause.to_string(),
         }
     }

@@ -1,18 +1,22 @@
 //! The body of a ZooKeeper snapshot. Both directions can stop between any two records.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use crate::id::{SessionId, Zxid};
 use crate::state::{FrozenState, Sessions, State};
-use crate::tree::{AclId, EphemeralOwner, NewNode, StoredStat, Tree, Walk};
+use crate::tree::{AclId, EphemeralOwner, Meta, NewNode, Node, Prefetch, StoredStat, Tree, Walk};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 use crate::wire::records::AclList;
 
 const OPEN_ACL: i64 = -1;
 /// Stands where a path would, after the last node. The root's own path is empty.
 const END: &[u8] = b"/";
+const NODE_RECORD_BYTES_MIN: usize = 76;
+/// While one node is added, the place of the one so far ahead is fetched into the cache.
+const NODES_PREFETCHED: usize = 8;
 
 pub struct Encoder {
     state: FrozenState,
@@ -75,9 +79,8 @@ fn acl_number(id: AclId) -> i64 {
 pub struct Decoder {
     next: Record,
     sessions: Sessions,
-    acls: HashMap<i64, Box<[u8]>>,
+    acls: AclTable,
     tree: Option<Tree>,
-    is_fuzzy: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -93,10 +96,9 @@ enum Record {
 impl Decoder {
     /// For a stream that Java wrote, where a node may name an ACL that is newer than the table.
     pub fn fuzzy() -> Decoder {
-        Decoder {
-            is_fuzzy: true,
-            ..Decoder::default()
-        }
+        let mut decoder = Decoder::default();
+        decoder.acls.is_fuzzy = true;
+        decoder
     }
 
     pub fn is_complete(&self) -> bool {
@@ -152,6 +154,7 @@ impl Decoder {
             Record::Acls(0) => Record::Node,
             Record::Acls(left) => {
                 self.acls
+                    .lists
                     .insert(input.long()?, AclList::decode(input)?.0.into());
                 Record::Acls(left - 1)
             }
@@ -162,35 +165,35 @@ impl Decoder {
         })
     }
 
+    /// Whether all that is left is nodes below the root, which can come as [`NodeBlock`]s.
+    pub fn expects_only_nodes(&self) -> bool {
+        self.next == Record::Node && self.tree.is_some()
+    }
+
+    pub fn add(&mut self, block: NodeBlock) -> Decoded<()> {
+        let tree = self.tree.as_mut().filter(|_| self.next == Record::Node);
+        let tree = tree.ok_or(DecodeError::Invalid("block after the end"))?;
+        let path_of = |(path, _): &(Range<usize>, i64)| &block.bytes[path.clone()];
+        let mut ahead = block.places.iter().skip(NODES_PREFETCHED).map(path_of);
+        for (mut node, place) in block.nodes.into_iter().zip(&block.places) {
+            ahead.next().and_then(|path| Prefetch::place_of(path, tree));
+            note_owner(&mut node.meta.stored, &self.sessions);
+            let restored = tree.restore_unlinked(path_of(place), self.acls.get(place.1)?, node);
+            restored.map_err(|_| DecodeError::Invalid("path"))?;
+        }
+        if block.is_last {
+            self.next = Record::None;
+        }
+        Ok(())
+    }
+
     fn node(&mut self, path: &[u8], input: &mut Reader<'_>) -> Decoded<()> {
-        let (data, acl) = (input.nullable()?, input.long()?);
-        let mut stored = StoredStat {
-            czxid: Zxid(input.u64()?),
-            mzxid: Zxid(input.u64()?),
-            ctime: input.long()?,
-            mtime: input.long()?,
-            version: input.int()?,
-            cversion: input.int()?,
-            aversion: input.int()?,
-            owner: EphemeralOwner(input.u64()?),
-            pzxid: Zxid(input.u64()?),
-            is_ttl_lookalike: false,
-        };
-        stored.is_ttl_lookalike =
-            stored.owner.has_ttl_bits() && self.sessions.contains_key(&SessionId(stored.owner.0));
-        let acl = match acl {
-            OPEN_ACL => AclList::OPEN,
-            number => match self.acls.get(&number) {
-                Some(acl) => AclList(acl),
-                // It grants nothing until the txn that set it is replayed.
-                None if self.is_fuzzy => AclList(&[0; 4]),
-                None => return Err(DecodeError::Invalid("ACL number")),
-            },
-        };
+        let (data, acl, mut stored) = fields_after_path(input)?;
+        note_owner(&mut stored, &self.sessions);
         let node = NewNode {
             path,
             data,
-            acl,
+            acl: self.acls.get(acl)?,
             stored,
         };
         match &mut self.tree {
@@ -205,4 +208,86 @@ impl Decoder {
             None => Err(DecodeError::Invalid("root")),
         }
     }
+}
+
+/// A snapshot's ACLs, by the numbers that its nodes have.
+#[derive(Default)]
+struct AclTable {
+    lists: HashMap<i64, Box<[u8]>>,
+    is_fuzzy: bool,
+}
+
+impl AclTable {
+    #[inline]
+    fn get(&self, number: i64) -> Decoded<AclList<'_>> {
+        if number == OPEN_ACL {
+            return Ok(AclList::OPEN);
+        }
+        match self.lists.get(&number) {
+            Some(acl) => Ok(AclList(acl)),
+            // It grants nothing until the txn that set it is replayed.
+            None if self.is_fuzzy => Ok(AclList(&[0; 4])),
+            None => Err(DecodeError::Invalid("ACL number")),
+        }
+    }
+}
+
+/// Whole node records, with all the work done on them that needs no tree. Any thread can make one.
+pub struct NodeBlock {
+    bytes: Vec<u8>,
+    nodes: Vec<Node>,
+    /// For each node, where `bytes` has its path, and the number of its ACL.
+    places: Vec<(Range<usize>, i64)>,
+    is_last: bool,
+}
+
+impl NodeBlock {
+    pub fn decode(bytes: Vec<u8>) -> Decoded<NodeBlock> {
+        let (mut input, mut is_last) = (Reader::new(&bytes), false);
+        let most = bytes.len() / NODE_RECORD_BYTES_MIN;
+        let (mut nodes, mut places) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        while !input.rest().is_empty() {
+            let path = input.bytes()?;
+            let path_end = bytes.len() - input.rest().len();
+            if path == END && input.rest().is_empty() {
+                is_last = true;
+                break;
+            }
+            let (data, acl, stored) = fields_after_path(&mut input)?;
+            nodes.push(Node::unlinked(path, data, Meta::new(path, data, stored)));
+            places.push((path_end - path.len()..path_end, acl));
+        }
+        Ok(NodeBlock {
+            bytes,
+            nodes,
+            places,
+            is_last,
+        })
+    }
+}
+
+/// A node's data, the number of its ACL, and its Stat.
+#[inline]
+fn fields_after_path<'a>(input: &mut Reader<'a>) -> Decoded<(Option<&'a [u8]>, i64, StoredStat)> {
+    let (data, acl) = (input.nullable()?, input.long()?);
+    let stored = StoredStat {
+        czxid: Zxid(input.u64()?),
+        mzxid: Zxid(input.u64()?),
+        ctime: input.long()?,
+        mtime: input.long()?,
+        version: input.int()?,
+        cversion: input.int()?,
+        aversion: input.int()?,
+        owner: EphemeralOwner(input.u64()?),
+        pzxid: Zxid(input.u64()?),
+        is_ttl_lookalike: false,
+    };
+    Ok((data, acl, stored))
+}
+
+/// Only the open sessions show that an owner with the bits of a TTL is a session.
+#[inline]
+fn note_owner(stored: &mut StoredStat, sessions: &Sessions) {
+    stored.is_ttl_lookalike =
+        stored.owner.has_ttl_bits() && sessions.contains_key(&SessionId(stored.owner.0));
 }

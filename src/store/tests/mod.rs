@@ -6,6 +6,7 @@ mod damage;
 mod forgeries;
 mod group_commit;
 mod history;
+mod large;
 mod matrix;
 mod repair;
 mod replaced;
