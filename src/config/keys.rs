@@ -78,6 +78,7 @@ pub const KEYS: &[Group] = &[
             "ringkeeper.scrubIntervalMs",
             "ringkeeper.holdTimeMs",
             "ringkeeper.cores",
+            "ringkeeper.spinMicros",
             "ringkeeper.publicSessionPasswords",
             "testingonly.initialZxid",
             "server.*",

@@ -133,6 +133,10 @@ impl Loader<'_> {
             .get("ringkeeper.cores")
             .map(cores)
             .transpose()?;
+        if let Some(setting) = self.settings.get("ringkeeper.spinMicros") {
+            let micros = setting.integer(0..=1_000_000, "microseconds")?;
+            config.spin = Some(Duration::from_micros(micros.unsigned_abs()));
+        }
         Ok(config)
     }
 

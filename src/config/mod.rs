@@ -113,6 +113,8 @@ pub struct Config {
     pub trust_empty_snapshot: bool,
     /// `ringkeeper.cores`: one executor on each CPU listed, where a CPU may repeat.
     pub cores: Option<Vec<usize>>,
+    /// `ringkeeper.spinMicros`: how long an executor polls after its last work, if that is set.
+    pub spin: Option<Duration>,
     /// `testingonly.initialZxid`: the counter from which a new store starts.
     pub initial_counter: u32,
 }
@@ -167,6 +169,7 @@ impl Config {
             scrub_interval: Some(Duration::from_secs(3600)),
             trust_empty_snapshot: false,
             cores: None,
+            spin: None,
             initial_counter: 0,
         }
     }
@@ -223,6 +226,7 @@ impl fmt::Debug for Config {
             .field("scrub_interval", &self.scrub_interval)
             .field("trust_empty_snapshot", &self.trust_empty_snapshot)
             .field("cores", &self.cores)
+            .field("spin", &self.spin)
             .field("initial_counter", &self.initial_counter)
             .finish()
     }

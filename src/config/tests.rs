@@ -105,7 +105,7 @@ fn every_key_reaches_its_field() {
         ringkeeper.history.hours=19 ringkeeper.history.sizeLimitInKb=20 \
         ringkeeper.history.volumePercent=21 ringkeeper.scrubIntervalMs=22 snapshot.trust.empty=true \
         ringkeeper.publicSessionPasswords=true \
-        autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 testingonly.initialZxid=4294967280";
+        autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 ringkeeper.spinMicros=2000 testingonly.initialZxid=4294967280";
     let (config, warnings) = with(&lines.replace(' ', "\n"), &[("/d/myid", "5\n")]).unwrap();
     let ms = Duration::from_millis;
     let expected = Config {
@@ -154,6 +154,7 @@ fn every_key_reaches_its_field() {
         },
         trust_empty_snapshot: true,
         cores: Some(vec![0, 0, 2, 3, 4]),
+        spin: Some(ms(2)),
         initial_counter: 0xffff_fff0,
     };
     assert_eq!(config, expected);

@@ -14,7 +14,7 @@ mod error;
 mod executors;
 mod files;
 mod host;
-mod mailbox;
+pub mod mailbox;
 mod net;
 
 use std::os::unix::net::UnixStream;
@@ -113,7 +113,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
             config,
             listeners,
             credentials,
-            machine::client_descriptors(),
+            machine::client_descriptors(config),
         )
         .context("open the ports")?,
     );
@@ -161,7 +161,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     assignments[placement.background].background = Some((roles.background, config_file));
 
     let (outcome, first_outcome) = mpsc::channel();
-    executors::spawn_all(&placement, assignments, clock, config.tick, &outcome)?;
+    executors::spawn_all(&placement, assignments, clock, config, &outcome)?;
     ready();
     first_outcome.recv().expect("a sender is held here")?;
     tracing::info!("sealed the log and stopped");

@@ -26,7 +26,7 @@ pub fn check(report: &mut Report<'_>, config: &Config) {
         }
         Err(error) => report.fail(EXIT_OTHER, error),
     }
-    match machine::client_descriptors() {
+    match machine::client_descriptors(config) {
         clients @ ..CLIENTS_FEW => report.warn(format_args!(
             "the limit on open files allows only {clients} clients; raise it with `ulimit -n` or LimitNOFILE="
         )),

@@ -7,8 +7,6 @@ use glommio::{GlommioError, LocalExecutorBuilder};
 use crate::runtime::ServeError;
 use crate::runtime::host::machine::check_memlock;
 
-/// About one durable write on a fast device: a waiting client finds the core awake.
-pub const SPIN: Duration = Duration::from_micros(200);
 const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// How every executor is made.

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{self, Poll};
+use std::task::{self, Poll, Waker};
 use std::time::Instant;
 
 use super::ring::Ring;
@@ -46,6 +46,7 @@ impl Log {
                 open_flags: direct | synced,
                 opening: VecDeque::new(),
                 open: VecDeque::new(),
+                has_let_go: false,
                 ring: Ring::new(setup.is_alone).context("make the log's io_uring")?,
             },
             messages: Vec::new(),
@@ -70,7 +71,7 @@ impl Log {
         self.role.tick(&mut |it| router.send(it));
     }
 
-    /// Takes in new txns and starts the writes that are due. The task is woken when one ends.
+    /// Takes in new txns and starts the writes that are due.
     pub fn submit(
         &mut self,
         router: &Router,
@@ -88,11 +89,24 @@ impl Log {
             self.role.note_opened(file.segment);
             files.open.push_back(Rc::new(file));
         }
-        self.role.submit(files, send)?;
-        files
-            .ring
-            .await_finished(cx.waker())
-            .context("poll an io_uring")
+        self.role.submit(files, send)
+    }
+
+    /// Has the task woken when a write has ended.
+    pub fn await_written(&mut self, task: &Waker) -> Result<(), ServeError> {
+        (self.files.ring.await_finished(task)).context("poll an io_uring")
+    }
+
+    /// Whether a file is being opened or has been let go, both of which take another task.
+    pub fn take_has_blocking_work(&mut self) -> bool {
+        std::mem::take(&mut self.files.has_let_go) || !self.files.opening.is_empty()
+    }
+}
+
+/// Readable once a write has ended.
+impl AsFd for Log {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.files.ring.as_fd()
     }
 }
 
@@ -104,6 +118,7 @@ struct SegmentFiles {
     opening: VecDeque<Opening>,
     /// The segment being written, then the spares, in rising order.
     open: VecDeque<Rc<SegmentFile>>,
+    has_let_go: bool,
     ring: Ring<InFlight>,
 }
 
@@ -119,6 +134,7 @@ impl LogFiles for SegmentFiles {
     fn close_all(&mut self) {
         self.opening.clear();
         self.open.clear();
+        self.has_let_go = true;
     }
 
     fn write(&mut self, write: Write) -> Result<(), ServeError> {

@@ -1,5 +1,6 @@
 //! The driver for io_uring: one pinned glommio executor on each CPU, with the roles assigned to it.
 
+mod arrivals;
 mod background;
 mod builder;
 mod log;
@@ -8,10 +9,11 @@ pub mod probe;
 mod readiness;
 mod ring;
 mod router;
+mod spin;
+mod ticks;
 
-use std::cell::Cell;
 use std::future::poll_fn;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -23,11 +25,13 @@ use futures_lite::FutureExt;
 use glommio::io::PollableFd;
 
 pub use self::builder::check_io_uring;
-use self::builder::{SPIN, executor_builder, executor_error};
+use self::builder::{executor_builder, executor_error};
 use self::log::Log;
 pub use self::log::LogSetup;
-use self::pass::Passes;
+use self::pass::{Pacing, Passes};
 use self::router::{Ends, Router};
+use self::spin::{Policy, Spin};
+use self::ticks::Ticks;
 use super::admin;
 use super::error::{Context, ServeError};
 use super::host::Busy;
@@ -35,6 +39,7 @@ use super::host::clock::Clock;
 use super::host::placement::Placement;
 use super::mailbox::Mailbox;
 use super::net::shard::{self, Shard};
+use crate::config::Config;
 use crate::node::{BackgroundRole, Message};
 use crate::processor::{Input, Processor};
 
@@ -68,33 +73,27 @@ pub fn spawn_all(
     placement: &Placement,
     assignments: Vec<Assignment>,
     clock: Clock,
-    tick_time: Duration,
+    config: &Config,
     outcome: &mpsc::Sender<Result<(), ServeError>>,
 ) -> Result<(), ServeError> {
-    let tick = TICK_MAX.min(tick_time / 2).max(Duration::from_millis(1));
-    for (index, (roles, ends)) in assignments
-        .into_iter()
-        .zip(router::mesh(placement.cpus.len()))
-        .enumerate()
-    {
+    let tick = TICK_MAX.min(config.tick / 2).max(Duration::from_millis(1));
+    let mesh = router::mesh(placement.cpus.len()).context("make an eventfd")?;
+    for (index, (roles, ends)) in assignments.into_iter().zip(mesh).enumerate() {
         let cpu = placement.cpus[index];
         let has_requests =
             roles.shard.is_some() || roles.processor.is_some() || roles.log.is_some();
-        // Spinning on a CPU that another executor needs only delays what it is waiting for.
-        let is_alone = placement.cpus.iter().filter(|&&other| other == cpu).count() == 1;
-        let builder = executor_builder(glommio::Placement::Fixed(cpu)).spin_before_park(
-            if has_requests && is_alone {
-                SPIN
-            } else {
-                Duration::ZERO
-            },
-        );
+        let spin = match config.spin {
+            Some(window) if has_requests && placement.has_own_cpu(index) => Policy::Fixed(window),
+            None if has_requests && placement.has_time_to_spare(index) => Policy::Adaptive,
+            _ => Policy::Fixed(Duration::ZERO),
+        };
+        let builder = executor_builder(glommio::Placement::Fixed(cpu));
         let thread = std::thread::Builder::new().name(placement.roles_of(index)[0].into());
         let (placement, outcome) = (placement.clone(), outcome.clone());
         let body = move || match builder.make() {
             Err(error) => _ = outcome.send(Err(executor_error(error))),
             Ok(executor) => executor.run(async {
-                _ = outcome.send(run(placement, roles, ends, clock, tick).await);
+                _ = outcome.send(run(placement, roles, ends, clock, tick, spin).await);
                 // The process is about to exit, and its other executors may still be running.
                 std::future::pending().await
             }),
@@ -110,15 +109,23 @@ async fn run(
     ends: Ends,
     clock: Clock,
     tick: Duration,
+    spin: Policy,
 ) -> Result<(), ServeError> {
     let router = Router::connect(placement, ends).await;
-    let ticked = spawn_ticker(tick, Rc::clone(&router));
+    let mut pacing = Pacing {
+        clock,
+        spin: Spin::new(spin),
+        ticks: Ticks::start(tick, clock, Rc::clone(&router)),
+        others: Vec::new(),
+    };
     if let Some(stop) = roles.stop {
+        pacing.others.push(copy_of(&stop)?);
         forward_stop(stop, Rc::clone(&router))?;
     }
     let processor = match roles.processor {
         Some((processor, line)) => {
             let (outgoing, inputs) = line.split();
+            pacing.others.push(copy_of(&inputs)?);
             forward_inputs(inputs, Rc::clone(&router))?;
             Some((processor, outgoing))
         }
@@ -129,10 +136,10 @@ async fn run(
         processor,
         roles.log.map(Log::new).transpose()?,
         Rc::clone(&router),
-        clock,
         Arc::clone(&roles.busy),
+        pacing,
     )?;
-    let failure = poll_fn(|cx| match passes.run_one(ticked.take(), cx) {
+    let failure = poll_fn(|cx| match passes.run(cx) {
         Ok(()) => Poll::Pending,
         Err(error) => Poll::Ready(Err(error)),
     });
@@ -145,20 +152,8 @@ async fn run(
     }
 }
 
-/// Returns a flag that is set at each tick.
-fn spawn_ticker(tick: Duration, router: Rc<Router>) -> Rc<Cell<bool>> {
-    let ticked = Rc::new(Cell::new(false));
-    let flag = Rc::clone(&ticked);
-    let ticker = async move {
-        loop {
-            glommio::timer::sleep(tick).await;
-            flag.set(true);
-            router.pass_waker().wake();
-            router.background_waker().wake();
-        }
-    };
-    glommio::spawn_local(ticker).detach();
-    ticked
+fn copy_of(fd: &impl AsFd) -> Result<OwnedFd, ServeError> {
+    fd.as_fd().try_clone_to_owned().context("copy a descriptor")
 }
 
 fn forward_stop(stop: UnixStream, router: Rc<Router>) -> Result<(), ServeError> {
@@ -173,8 +168,7 @@ fn forward_stop(stop: UnixStream, router: Rc<Router>) -> Result<(), ServeError> 
 
 /// Passes the admin thread's queries and answers on to the processor.
 fn forward_inputs(inputs: Mailbox<Input>, router: Rc<Router>) -> Result<(), ServeError> {
-    let ready = inputs.as_fd().try_clone_to_owned();
-    let ready = PollableFd::new(ready.context("copy an eventfd")?).context("poll an eventfd")?;
+    let ready = PollableFd::new(copy_of(&inputs)?).context("poll an eventfd")?;
     let forward = async move {
         while ready.readable().await.is_ok() {
             for input in inputs.take_all() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::builder::{SPIN, check_io_uring, executor_builder, executor_error};
+use super::builder::{check_io_uring, executor_builder, executor_error};
 use super::log::{Log, LogSetup};
 use super::router::{self, Router};
 use crate::id::{SessionId, StoreId, Zxid};
@@ -80,7 +80,6 @@ impl Probe {
         let body = || {
             let cpu = rustix::thread::sched_getcpu();
             let executor = executor_builder(glommio::Placement::Fixed(cpu))
-                .spin_before_park(SPIN)
                 .make()
                 .map_err(executor_error)?;
             executor.run(async {
@@ -107,14 +106,9 @@ impl Probe {
         go_on: &dyn Fn() -> bool,
         record: &mut dyn FnMut(Duration),
     ) -> Result<Duration, ServeError> {
-        let placement = Placement {
-            cpus: vec![cpu],
-            shards: vec![0],
-            processor: 0,
-            log: 0,
-            background: 0,
-        };
-        let router = Router::connect(placement, router::mesh(1).remove(0)).await;
+        let placement = Placement::on(vec![cpu]);
+        let ends = router::mesh(1).context("make an eventfd")?.remove(0);
+        let router = Router::connect(placement, ends).await;
         let settings = WriterSettings {
             block: self.device.block,
             // Each txn is then a write of its own.
@@ -157,6 +151,7 @@ impl Probe {
                 }
                 log.submit(&router, cx)?;
                 if router.processor_inbox().is_empty() {
+                    log.await_written(cx.waker())?;
                     return Poll::Pending;
                 }
             }

@@ -5,7 +5,7 @@
 //! whole executor. `IOSQE_ASYNC` rules that out, and glommio cannot set it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::task::Waker;
 
 use glommio::io::PollableFd;
@@ -110,6 +110,12 @@ impl<W: AsFd> Ring<W> {
     /// Has the task woken when a write has ended.
     pub fn await_finished(&mut self, task: &Waker) -> io::Result<()> {
         self.readiness.watch(&self.ring, task)
+    }
+}
+
+impl<W> AsFd for Ring<W> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.get_ref().as_fd()
     }
 }
 

@@ -5,11 +5,15 @@
 //! [`crate::limits`] until a reply, an ack or a `Sent` releases it.
 
 use std::cell::{Cell, RefCell};
+use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Waker;
 
 use glommio::channels::shared_channel::{self, ConnectedSender, SharedReceiver, SharedSender};
+use glommio::{GlommioError, ResourceType};
 
+use super::arrivals::Arrivals;
 use crate::node::{Message, ToBackground, ToLog};
 use crate::processor::Input;
 use crate::runtime::host::placement::Placement;
@@ -69,27 +73,39 @@ impl<T> Inbox<T> {
     }
 }
 
+/// The way to another executor.
+type Sending = (SharedSender<Vec<Parcel>>, Arc<Arrivals>);
+
 /// One executor's ends of the channels to and from each of the others.
-#[derive(Default)]
 pub struct Ends {
-    senders: Vec<Option<SharedSender<Vec<Parcel>>>>,
+    senders: Vec<Option<Sending>>,
     receivers: Vec<SharedReceiver<Vec<Parcel>>>,
+    arrivals: Arc<Arrivals>,
 }
 
-pub fn mesh(executors: usize) -> Vec<Ends> {
-    let mut all: Vec<_> = (0..executors).map(|_| Ends::default()).collect();
+pub fn mesh(executors: usize) -> io::Result<Vec<Ends>> {
+    let mut all = Vec::new();
+    for _ in 0..executors {
+        all.push(Ends {
+            senders: Vec::new(),
+            receivers: Vec::new(),
+            arrivals: Arc::new(Arrivals::new()?),
+        });
+    }
     for (from, to) in (0..executors).flat_map(|from| (0..executors).map(move |to| (from, to))) {
         let (sender, receiver) = (from != to)
             .then(|| shared_channel::new_bounded(CHANNEL_BATCHES))
             .unzip();
-        all[from].senders.push(sender);
+        let arrivals = Arc::clone(&all[to].arrivals);
+        all[from].senders.push(sender.map(|it| (it, arrivals)));
         all[to].receivers.extend(receiver);
     }
-    all
+    Ok(all)
 }
 
 struct Route {
     channel: ConnectedSender<Vec<Parcel>>,
+    arrivals: Arc<Arrivals>,
     batch: RefCell<Vec<Parcel>>,
 }
 
@@ -103,6 +119,8 @@ pub struct Router {
     background: Inbox<ToBackground>,
     pass_waker: WakerSlot,
     background_waker: WakerSlot,
+    has_carried: Cell<bool>,
+    arrivals: Arc<Arrivals>,
 }
 
 impl Router {
@@ -111,7 +129,7 @@ impl Router {
         let senders: Vec<_> = ends
             .senders
             .into_iter()
-            .map(|end| end.map(|end| glommio::spawn_local(end.connect())))
+            .map(|end| end.map(|(end, arrivals)| (glommio::spawn_local(end.connect()), arrivals)))
             .collect();
         let receivers: Vec<_> = ends
             .receivers
@@ -121,8 +139,9 @@ impl Router {
         let mut routes = Vec::new();
         for sender in senders {
             routes.push(match sender {
-                Some(sender) => Some(Route {
+                Some((sender, arrivals)) => Some(Route {
                     channel: sender.await,
+                    arrivals,
                     batch: RefCell::default(),
                 }),
                 None => None,
@@ -137,12 +156,15 @@ impl Router {
             background: Inbox::default(),
             pass_waker: WakerSlot::default(),
             background_waker: WakerSlot::default(),
+            has_carried: Cell::new(false),
+            arrivals: ends.arrivals,
         });
         for receiver in receivers {
             let (receiver, router) = (receiver.await, Rc::clone(&router));
             // A task of its own, since each poll of a pending `recv` stores another waker.
             let deliver = async move {
                 while let Some(batch) = receiver.recv().await {
+                    router.arrivals.note_received();
                     for parcel in batch {
                         match parcel {
                             Parcel::Message(message) => router.send(message),
@@ -158,6 +180,7 @@ impl Router {
 
     #[inline]
     pub fn send(&self, message: Message) {
+        self.has_carried.set(true);
         let executor = match message {
             Message::Shard(index, _) => self.placement.shards[index],
             Message::Processor(_) => self.placement.processor,
@@ -175,6 +198,20 @@ impl Router {
             }
         }
         self.pass_waker.wake();
+    }
+
+    /// Whether any role here has sent or been sent a message since the last call. All work begins so.
+    pub fn take_has_carried(&self) -> bool {
+        self.has_carried.take()
+    }
+
+    /// Whether the background role runs on this executor.
+    pub fn has_background(&self) -> bool {
+        self.routes[self.placement.background].is_none()
+    }
+
+    pub fn arrivals(&self) -> &Arrivals {
+        &self.arrivals
     }
 
     pub fn shard_inbox(&self) -> &Inbox<ShardMessage> {
@@ -205,18 +242,16 @@ impl Router {
     /// Sends the batches for other executors. Returns whether a full channel has held one back.
     pub fn flush(&self) -> bool {
         let mut held = false;
-        for Route { channel, batch } in self
-            .routes
-            .iter()
-            .flatten()
-            .filter(|route| !route.batch.borrow().is_empty())
-        {
-            // A closed channel means that the process is on its way out.
-            if let Err(glommio::GlommioError::WouldBlock(glommio::ResourceType::Channel(refused))) =
-                channel.try_send(batch.take())
-            {
-                batch.replace(refused);
-                held = true;
+        let routes = self.routes.iter().flatten();
+        for route in routes.filter(|route| !route.batch.borrow().is_empty()) {
+            match route.channel.try_send(route.batch.take()) {
+                Ok(()) => route.arrivals.note_sent(),
+                Err(GlommioError::WouldBlock(ResourceType::Channel(refused))) => {
+                    route.batch.replace(refused);
+                    held = true;
+                }
+                // A closed channel means that the process is on its way out.
+                Err(_) => {}
             }
         }
         held

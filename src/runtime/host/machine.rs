@@ -7,6 +7,8 @@ use std::path::Path;
 use rustix::fs::{Access, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::placement::EXECUTORS_MAX;
+use crate::config::Config;
 use crate::runtime::ServeError;
 use crate::runtime::files::attempt;
 use crate::store::log::BLOCK_BYTES_MIN;
@@ -14,6 +16,8 @@ use crate::store::{Action, StoreError};
 
 /// Kept back from clients, so that the log and snapshots can always open their files.
 const RESERVED_DESCRIPTORS: u64 = 128;
+/// For each that `ringkeeper.cores` asks for beyond the automatic number.
+const DESCRIPTORS_PER_EXECUTOR: u64 = 10;
 /// What glommio asks for. Its own refusal reaches us only as text.
 const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
@@ -53,9 +57,11 @@ impl Volume {
 }
 
 /// How many client sockets may be open.
-pub fn client_descriptors() -> usize {
+pub fn client_descriptors(config: &Config) -> usize {
     let limit = raise(Resource::Nofile);
-    (limit - RESERVED_DESCRIPTORS.min(limit * 3 / 4)) as usize
+    let further = config.cores.iter().flatten().skip(EXECUTORS_MAX).count();
+    let reserved = RESERVED_DESCRIPTORS + DESCRIPTORS_PER_EXECUTOR * further as u64;
+    (limit - reserved.min(limit * 3 / 4)) as usize
 }
 
 /// Lifts a soft limit to the hard one, as the JVM does for files, and returns the limit in force.

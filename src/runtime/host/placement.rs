@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::runtime::error::{Context, ServeError};
 
 /// One processor serves all shards, so more of them soon only add hops.
-const EXECUTORS_MAX: usize = 6;
+pub const EXECUTORS_MAX: usize = 6;
 
 /// Roles are given by their executor's place in `cpus`.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Placement {
     pub processor: usize,
     pub log: usize,
     pub background: usize,
+    /// Whether a cgroup's quota may allow less CPU time than the CPUs have.
+    is_rationed: bool,
 }
 
 impl Placement {
@@ -27,15 +29,31 @@ impl Placement {
         let allowed: Vec<_> = (0..CpuSet::MAX_CPU)
             .filter(|&cpu| mask.is_set(cpu))
             .collect();
-        if let Some(cpus) = &config.cores {
-            return match cpus.iter().find(|cpu| !allowed.contains(cpu)) {
-                Some(&cpu) => Err(ServeError::Cores { cpu, allowed }),
-                None => Ok(Placement::on(cpus.clone())),
-            };
-        }
         // This count respects the cgroup's quota.
         let quota = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Ok(Placement::choose(allowed, quota, config.my_id.unwrap_or(0)))
+        // The count is never below one, so on one CPU it cannot show a quota.
+        let is_rationed = quota < allowed.len() || allowed.len() == 1;
+        let placement = match &config.cores {
+            Some(cpus) => match cpus.iter().find(|cpu| !allowed.contains(cpu)) {
+                Some(&cpu) => return Err(ServeError::Cores { cpu, allowed }),
+                None => Placement::on(cpus.clone()),
+            },
+            None => Placement::choose(allowed, quota, config.my_id.unwrap_or(0)),
+        };
+        Ok(Placement {
+            is_rationed,
+            ..placement
+        })
+    }
+
+    /// Whether an executor can poll without taking time from another, or from a quota.
+    pub fn has_time_to_spare(&self, executor: usize) -> bool {
+        self.has_own_cpu(executor) && !self.is_rationed
+    }
+
+    pub fn has_own_cpu(&self, executor: usize) -> bool {
+        let sharers = self.cpus.iter().filter(|&&cpu| cpu == self.cpus[executor]);
+        sharers.count() == 1
     }
 
     /// Members that share a machine start from different CPUs.
@@ -48,7 +66,7 @@ impl Placement {
     }
 
     /// A hop between cores costs more than a role's work, so roles part only when cores abound.
-    fn on(cpus: Vec<usize>) -> Placement {
+    pub fn on(cpus: Vec<usize>) -> Placement {
         let (processor, log, background) = match cpus.len() {
             1 => (0, 0, 0),
             2 => (0, 0, 1),
@@ -62,6 +80,7 @@ impl Placement {
             processor,
             log,
             background,
+            is_rationed: false,
         }
     }
 
