@@ -2,6 +2,7 @@
 
 import itertools
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,6 +72,23 @@ class Authority:
             openssl("x509", *files, *signer, "-set_serial", serial, "-days", days)
         new.store.write_text(new.key.read_text() + new.certificate.read_text() + self._chain)
         return new
+
+    def shorten(self, identity: Identity, seconds: int) -> None:
+        """Signs its certificate again, to expire so soon. Only `openssl ca` takes such a date."""
+        settings, index = (identity.key.with_suffix(it) for it in (".cnf", ".index"))
+        index.touch()
+        lines = ["[own]", f"database={index}", "default_md=sha256", "policy=any", "[any]"]
+        settings.write_text("\n".join([*lines, "commonName=supplied", ""]))
+        end = time.strftime("%y%m%d%H%M%SZ", time.gmtime(time.time() + seconds))
+        signer = ("-cert", self.certificate, "-keyfile", self.identity.key, "-rand_serial")
+        request = identity.key.with_suffix(".csr")
+        openssl(
+            "x509", "-x509toreq", "-in", identity.certificate, "-key", identity.key, "-out", request
+        )
+        files = ("-in", request, "-out", identity.certificate, "-outdir", self._directory)
+        fixed = ("-batch", "-notext", "-config", settings, "-name", "own")
+        openssl("ca", *fixed, *signer, *files, "-enddate", end)
+        identity.store.write_text(identity.key.read_text() + identity.certificate.read_text())
 
 
 def openssl(*words: object) -> str:

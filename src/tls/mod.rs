@@ -13,8 +13,9 @@ use std::time::Instant;
 
 use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::server::NoServerSessionStorage;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
@@ -24,6 +25,9 @@ pub use self::stream::{Scratch, Stream};
 pub use self::subject::of as subject_of;
 pub use self::trust::Trust;
 use crate::config::security::Tls;
+
+/// Each holds its client's certificates, which are seldom over 4 KiB.
+const SESSIONS_CACHED: usize = 4096;
 
 /// Why TLS cannot be set up: which key, and what to do.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +39,9 @@ pub struct Context {
     settings: Tls,
     /// `None` without a key store.
     server: Option<Arc<ServerConfig>>,
+    /// The same, with a cache of sessions. Reloading the stores empties that.
+    resuming_server: Option<Arc<ServerConfig>>,
+    trust: Arc<Trust>,
     client: Arc<ClientConfig>,
     /// When each certificate of the key store expires, in seconds since 1970.
     own_ends: Vec<i64>,
@@ -64,7 +71,6 @@ impl Context {
         let identity = identity.map(|key| Arc::new(SingleCertAndKey::from(key)));
         let trust = Arc::new(Trust::new(trusted, settings, &provider));
 
-        // A resumed session would skip the checks of a certificate that has since expired.
         let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
             .with_protocol_versions(&versions)
             .map_err(no_suite)?
@@ -75,11 +81,16 @@ impl Context {
             server.send_tls13_tickets = 0;
             Arc::new(server)
         });
+        let resuming_server = server.as_deref().cloned().map(|mut server| {
+            server.session_storage = ServerSessionMemoryCache::new(SESSIONS_CACHED);
+            server.send_tls13_tickets = 2;
+            Arc::new(server)
+        });
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
             .map_err(no_suite)?
             .dangerous()
-            .with_custom_certificate_verifier(trust);
+            .with_custom_certificate_verifier(trust.clone());
         let mut client = match identity {
             Some(identity) => builder.with_client_cert_resolver(identity),
             None => builder.with_no_client_auth(),
@@ -88,10 +99,20 @@ impl Context {
         Ok(Context {
             settings: settings.clone(),
             server,
+            resuming_server,
+            trust,
             client: Arc::new(client),
             own_ends,
             trusted_ends,
         })
+    }
+
+    /// Whether the connections that this end dials resume earlier sessions. By default they do not.
+    pub fn with_resumption(mut self, resumes: bool) -> Context {
+        if resumes {
+            Arc::make_mut(&mut self.client).resumption = Resumption::default();
+        }
+        self
     }
 
     pub fn settings(&self) -> &Tls {
@@ -128,33 +149,51 @@ impl Context {
         stream.socket().set_nonblocking(false).map(|()| stream)
     }
 
-    /// The server's end. It blocks, and so does the stream.
+    /// The server's end of a member's link. It blocks, and so does the stream.
+    ///
+    /// It sends no ticket for resumption. A member may greet and hang up at once, and the reset that
+    /// answers a ticket would lose that greeting.
     pub fn accept(&self, socket: TcpStream, deadline: Instant) -> io::Result<Stream> {
-        let mut stream = self.begin_accept(socket)?;
+        let session = ServerConnection::new(self.server_config()?).map_err(io::Error::other)?;
+        let mut stream = Stream::secure(socket, session.into());
         stream.wait_for(deadline, Stream::shake_hands)?;
-        self.verify_client_name(&stream)?;
+        self.verify_client(&stream)?;
         stream.socket().set_nonblocking(false).map(|()| stream)
     }
 
-    /// For a caller that cannot block. It owes [`Stream::shake_hands`], then
-    /// [`Context::verify_client_name`].
+    /// The server's end of a client's connection. The caller owes [`Stream::shake_hands`], then
+    /// [`Context::verify_client`].
     pub fn begin_accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        let session = ServerConnection::new(self.server_config()?).map_err(io::Error::other)?;
+        let session =
+            ServerConnection::new(or_no_key(&self.resuming_server)?).map_err(io::Error::other)?;
         Ok(Stream::secure(socket, session.into()))
     }
 
+    /// It resumes no session, so its handshakes need no further check of the certificate.
     pub fn server_config(&self) -> io::Result<Arc<ServerConfig>> {
-        let server = self.server.clone();
-        server.ok_or_else(|| io::Error::other("no key store is set"))
+        or_no_key(&self.server)
     }
 
-    /// Waits for DNS, if reverse lookups are allowed.
-    pub fn verify_client_name(&self, stream: &Stream) -> io::Result<()> {
+    /// Checks what the handshake has not. It waits for DNS, if reverse lookups are allowed.
+    pub fn verify_client(&self, stream: &Stream) -> io::Result<()> {
+        // A resumed session skips the check of a certificate, which may have expired since.
+        if let Some([leaf, issuers @ ..]) = stream.resumed_certificates() {
+            let verdict = self
+                .trust
+                .verify_client_cert(leaf, issuers, UnixTime::now());
+            verdict.map_err(stream::explain)?;
+        }
         match self.settings.verify_client_name {
             true => names::verify(stream, None, &self.settings),
             false => Ok(()),
         }
     }
+}
+
+fn or_no_key(config: &Option<Arc<ServerConfig>>) -> io::Result<Arc<ServerConfig>> {
+    config
+        .clone()
+        .ok_or_else(|| io::Error::other("no key store is set"))
 }
 
 fn ends(certificates: &[CertificateDer<'_>]) -> Vec<i64> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::pki_types::CertificateDer;
-use rustls::{CertificateError, Connection};
+use rustls::{CertificateError, Connection, HandshakeKind};
 
 use crate::limits::{READ_BYTES_MAX, UNSENT_BYTES_PAUSE};
 
@@ -69,6 +69,13 @@ impl Stream {
 
     pub(super) fn certificate(&self) -> Option<&CertificateDer<'static>> {
         self.session.as_ref()?.peer_certificates()?.first()
+    }
+
+    /// The peer's chain, if it was not shown in this handshake but in the one that this resumes.
+    pub(super) fn resumed_certificates(&self) -> Option<&[CertificateDer<'static>]> {
+        let session = self.session.as_ref()?;
+        let is_resumed = session.handshake_kind() == Some(HandshakeKind::Resumed);
+        session.peer_certificates().filter(|_| is_resumed)
     }
 
     /// Takes the handshake as far as the socket allows: `WouldBlock` until it is over.
@@ -220,7 +227,7 @@ fn is_transient(error: &io::Error) -> bool {
 }
 
 /// Puts the faults that an operator can mend into plain words.
-fn explain(error: rustls::Error) -> io::Error {
+pub(super) fn explain(error: rustls::Error) -> io::Error {
     use CertificateError::*;
     use rustls::Error::*;
     let why = match &error {

@@ -82,7 +82,7 @@ def kazoo_tls(authority, identity=None):
     return {"use_ssl": True, "ca": str(authority.certificate), **files}
 
 
-def tls_socket(port, trusted, identity=None, version=None, ciphers=None):
+def tls_context(trusted, identity=None, version=None, ciphers=None):
     context = ssl.create_default_context(cafile=trusted)
     context.check_hostname = False
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -92,7 +92,32 @@ def tls_socket(port, trusted, identity=None, version=None, ciphers=None):
         context.minimum_version = context.maximum_version = version
     if ciphers:
         context.set_ciphers(ciphers)
-    return context.wrap_socket(socket.create_connection((servers.HOST, port), PATIENCE))
+    return context
+
+
+def tls_socket(port, *arguments, **options):
+    plain = socket.create_connection((servers.HOST, port), PATIENCE)
+    return tls_context(*arguments, **options).wrap_socket(plain)
+
+
+class ResumingClient:
+    """It offers each connection the TLS session of the one before."""
+
+    def __init__(self, port, *arguments):
+        self._port, self._context, self._session = port, tls_context(*arguments), None
+
+    def connect(self):
+        """Returns "new", "resumed" or "refused"."""
+        plain = socket.create_connection((servers.HOST, self._port), PATIENCE)
+        with (
+            contextlib.suppress(ssl.SSLError, ConnectionError),
+            self._context.wrap_socket(plain, session=self._session) as connection,
+        ):
+            connection.sendall(b"srvr")
+            if connection.recv(9) == b"Zookeeper":
+                self._session = connection.session
+                return "resumed" if connection.session_reused else "new"
+        return "refused"
 
 
 def answers(*arguments, **options):

@@ -140,6 +140,16 @@ def test_only_a_trusted_certificate_in_date_gets_in(shared, authority, alice, tm
         assert not gets_in(upstart.issue("/CN=admin")), "only a CA may issue"
 
 
+def test_a_session_resumes_only_while_its_certificate_is_in_date(shared, authority):
+    target, brief = (shared.secure_port, authority.certificate), authority.issue("/CN=brief")
+    authority.shorten(brief, seconds=8)
+    clients = [secured.ResumingClient(*target, brief, version) for version in VERSIONS]
+    for client in clients:
+        assert [client.connect() for _ in range(3)] == ["new", "resumed", "resumed"]
+    servers.wait_until(lambda: not answers(*target, brief), "the certificate to expire")
+    assert [client.connect() for client in clients] == ["refused", "refused"]
+
+
 def test_the_secure_port_takes_no_plain_text(serve):
     with serve() as server:
         with socket.create_connection((servers.HOST, server.secure_port), PATIENCE) as plain:
@@ -332,13 +342,15 @@ def test_certificates_are_reloaded_and_sessions_stay(serve, authority, own, alic
     ):
         keys.write_text("half written")
         await_log(server, "keeping what was loaded before")
-        assert answers(server.secure_port, authority.certificate, alice)
+        resuming = secured.ResumingClient(server.secure_port, authority.certificate, alice)
+        assert [resuming.connect(), resuming.connect()] == ["new", "resumed"]
 
         keys.write_text(successor.issue("/CN=server").store.read_text())
         trusted.write_text(successor.certificate.read_text())
         target = (server.secure_port, successor.certificate)
         servers.wait_until(lambda: answers(*target, newcomer), "the reload")
         assert not answers(*target, alice)
+        assert resuming.connect() == "refused"
         assert zk.exists("/")
 
 

@@ -214,7 +214,7 @@ impl TlsHandshaker {
         let settings = context.as_deref().map(Context::settings);
         let may_block = settings.is_some_and(|it| it.verify_client_name && it.reverse_lookup);
         let finish = move |reporter: &Reporter| match context
-            .map_or(Ok(()), |context| context.verify_client_name(&stream))
+            .map_or(Ok(()), |context| context.verify_client(&stream))
         {
             Ok(()) => reporter.send(Outcome::Accepted(Accepted::new(stream, arrival))),
             Err(error) => reporter.fail(&arrival, &error),
