@@ -1,5 +1,6 @@
 //! What `benches/` measures and `fuzz/` runs. It is no API: any release may change all of it.
 
+pub use crate::bench::request_path::run as run_request_path;
 pub use crate::fuzz::pieces::Pieces;
 pub use crate::fuzz::{TARGETS, Target};
 pub use crate::id::{ConnId, SessionId, StoreId, Zxid};

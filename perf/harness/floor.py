@@ -1,10 +1,9 @@
 """Starts the floor, examples/floor, in each of its ways of writing the log."""
 
-import os
 import socket
 from pathlib import Path
 
-from harness.servers import HOST, Failure, Server, build_release
+from harness.servers import HOST, Server
 
 WAYS = (
     "--writers=0",
@@ -27,12 +26,3 @@ class Floor(Server):
 
     def stop(self) -> None:
         self.kill()
-
-
-def binary() -> Path:
-    """The one built with RINGKEEPER_BIN where that is set, and otherwise a fresh release build."""
-    named = os.environ.get("RINGKEEPER_BIN")
-    directory = Path(named).resolve().parent if named else build_release("--example=floor")
-    if not (floor := directory / "examples/floor").exists():
-        raise Failure(f"there is no {floor}; build it with `cargo build --example floor`")
-    return floor

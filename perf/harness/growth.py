@@ -101,6 +101,25 @@ def tree(rig: Rig, znodes: int) -> Figures:
         return figures
 
 
+def app(rig: Rig, znodes: int) -> Figures:
+    shape = {"workload": "app", "nodes": znodes}
+    with rig.server() as server:
+        rss_empty = server.rss_mib()
+        root = rig.load.run(server.address, **shape, requests=1, keep=True)["root"]
+        servers.settle([server])
+        bytes_for_each = (server.rss_mib() - rss_empty) * 2**20 / server.mntr("znode_count")
+        rig.load.run(server.address, **shape, reuse=root, warmup=0, duration=rig.seconds / 2)
+        before = server.cpu_seconds_by_thread()["network"]
+        report = rig.load.run(server.address, **shape, reuse=root, warmup=0, duration=rig.seconds)
+        spent = server.cpu_seconds_by_thread()["network"] - before
+        return {
+            "resident bytes for each": bytes_for_each,
+            "requests a second": report["per_second"],
+            "first executor's CPU for each, µs": spent * 1e6 / report["requests"],
+            "p99, µs": report["latency_us"]["p99"],
+        }
+
+
 def provoke_snapshot(rig: Rig, server: Server) -> snapshots.Snapshot:
     """Writes until one begins, and lets it finish undisturbed."""
     known, since = snapshots.names(server), time.time()

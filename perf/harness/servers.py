@@ -156,8 +156,9 @@ class Server:
         return "\n".join(self.log().splitlines()[-30:])
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """Of all its threads, io_uring's workers included, to the nanosecond."""
+        # The clock that clock_getcpuclockid(3) gives for a process.
+        return time.clock_gettime(~self.pid << 3 | 2)
 
     def cpu_seconds_by_thread(self) -> dict[str, float]:
         """By thread name, to the nanosecond."""
@@ -239,6 +240,15 @@ def ringkeeper_binary() -> Path:
     if named := os.environ.get("RINGKEEPER_BIN"):
         return Path(named).resolve()
     return build_release() / "ringkeeper"
+
+
+def example(name: str) -> Path:
+    """The one built with RINGKEEPER_BIN where that is set, and otherwise a fresh release build."""
+    named = os.environ.get("RINGKEEPER_BIN")
+    directory = Path(named).resolve().parent if named else build_release(f"--example={name}")
+    if not (program := directory / "examples" / name).exists():
+        raise Failure(f"there is no {program}; build it with `cargo build --example {name}`")
+    return program
 
 
 def build_release(*targets: str) -> Path:

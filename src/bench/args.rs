@@ -6,8 +6,10 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::error::Error;
-use super::nodes::NAME_HEX_DIGITS;
+use super::nodes::{NAME_HEX_DIGITS, ROOT_PREFIX};
 use crate::config::security::{Password, Secret, Store, Tls};
+use crate::path;
+use crate::wire::records::AclList;
 
 /// Every request in flight may wait in a send buffer, so their values are bounded together.
 const IN_FLIGHT_BYTES_MAX: u128 = 4 << 30;
@@ -50,9 +52,37 @@ pub struct Args {
     #[arg(long, value_name = "BYTES", default_value_t = 100, value_parser = value_parser!(u32).range(..=1 << 30))]
     pub(super) value_size: u32,
 
-    /// How many nodes set, get, multi and mix choose from, and list returns
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
-    pub(super) nodes: u32,
+    /// How many nodes to work on [default: 1000, and 200000 for app]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    nodes: Option<u32>,
+
+    /// Leave a watch with every read
+    #[arg(long)]
+    pub(super) watches: bool,
+
+    /// Give every node an ACL that admits only the identity of --auth
+    #[arg(long, requires = "auth")]
+    acl: bool,
+
+    /// Make the nodes that app creates in its multis sequential
+    #[arg(long)]
+    pub(super) sequential: bool,
+
+    /// Make those nodes ephemeral
+    #[arg(long)]
+    pub(super) ephemeral: bool,
+
+    /// Authenticate each connection, as in digest:USER:PASSWORD; or @FILE, which holds that text
+    #[arg(long, value_name = "SCHEME:CREDENTIALS", value_parser = auth)]
+    pub(super) auth: Option<Auth>,
+
+    /// An existing node, under which the run makes its own
+    #[arg(long, value_name = "PATH", default_value = "/", value_parser = node_path)]
+    pub(super) root: String,
+
+    /// Work on the nodes that a run with the same --workload and --nodes has kept, and keep them
+    #[arg(long, value_name = "PATH", conflicts_with = "root", value_parser = kept_root)]
+    pub(super) reuse: Option<String>,
 
     /// The share of mix that reads
     #[arg(long, value_name = "PERCENT", default_value_t = 90, value_parser = value_parser!(u32).range(..=100))]
@@ -78,13 +108,13 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "1", value_parser = interval)]
     pub(super) interval: Duration,
 
-    /// How long a server may stay silent before the run fails
+    /// How long a server may stay silent, or out of reach, before the run fails
     #[arg(long, value_name = "TIME", default_value = "30", value_parser = positive_duration)]
     pub(super) timeout: Duration,
 
     /// Leave the run's nodes on the server
     #[arg(long)]
-    pub(super) keep: bool,
+    keep: bool,
 
     /// Print the result as one JSON object
     #[arg(long)]
@@ -94,8 +124,19 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub(super) hdr_log: Option<PathBuf>,
 
+    /// Draw throughput and latency over time, as SVG
+    #[arg(long, value_name = "FILE.svg")]
+    pub(super) plot: Option<PathBuf>,
+
     #[command(flatten)]
     pub(super) tls: TlsArgs,
+}
+
+/// The body of an auth packet.
+#[derive(Clone, Debug)]
+pub(super) struct Auth {
+    pub scheme: String,
+    pub credentials: String,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -115,6 +156,10 @@ pub(super) struct TlsArgs {
     /// Accept a trusted certificate that names another host
     #[arg(long, requires = "trust_store")]
     no_hostname_verification: bool,
+
+    /// Make every TLS handshake a full one
+    #[arg(long, requires = "trust_store")]
+    pub(super) no_resumption: bool,
 }
 
 impl TlsArgs {
@@ -144,6 +189,7 @@ impl Args {
     pub(super) fn check(&self) -> Result<(), Error> {
         let values = match self.workload {
             Workload::Multi => u128::from(self.depth) * u128::from(self.multi_size),
+            Workload::App => 4 * u128::from(self.depth),
             Workload::Watch | Workload::Churn => 1,
             _ => self.depth.into(),
         };
@@ -156,7 +202,34 @@ impl Args {
         if self.threads > self.connections {
             return Err(Error::TooManyThreads);
         }
+        if (self.sequential || self.ephemeral) && self.workload != Workload::App {
+            return Err(Error::Flags(
+                "--sequential and --ephemeral are for --workload app",
+            ));
+        }
+        if self.reuse.is_some() && self.workload == Workload::Create {
+            return Err(Error::Flags(
+                "create needs a root of its own; leave out --reuse",
+            ));
+        }
         Ok(())
+    }
+
+    pub(super) fn nodes(&self) -> u32 {
+        self.nodes.unwrap_or(match self.workload {
+            Workload::App => 200_000,
+            _ => 1000,
+        })
+    }
+
+    pub(super) fn keeps_nodes(&self) -> bool {
+        self.keep || self.reuse.is_some()
+    }
+
+    pub(super) fn node_acl(&self) -> AclList<'static> {
+        /// All permissions, for the scheme `auth`.
+        const CREATOR: AclList<'static> = AclList(b"\0\0\0\x01\0\0\0\x1f\0\0\0\x04auth\0\0\0\0");
+        if self.acl { CREATOR } else { AclList::OPEN }
     }
 
     pub(super) fn warmup(&self) -> Duration {
@@ -176,14 +249,15 @@ impl Args {
         match self.workload {
             Workload::Create | Workload::Churn => 0,
             Workload::Watch => self.threads,
-            _ => self.nodes,
+            _ => self.nodes(),
         }
     }
 
     /// The longest value or listing that a reply should hold.
     pub(super) fn reply_body_bytes(&self) -> usize {
         match self.workload {
-            Workload::List => self.nodes as usize * (4 + NAME_HEX_DIGITS),
+            Workload::List => self.nodes() as usize * (4 + NAME_HEX_DIGITS),
+            Workload::App => 2 * self.value_size as usize,
             _ => self.value_size as usize,
         }
     }
@@ -191,6 +265,8 @@ impl Args {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Workload {
+    /// Reads, listings, sets and multis on a deep tree, as a replicated database sends them
+    App,
     /// Create new nodes under one parent
     Create,
     /// Overwrite random nodes
@@ -212,6 +288,7 @@ pub(super) enum Workload {
 impl Workload {
     pub fn name(self) -> &'static str {
         match self {
+            Workload::App => "app",
             Workload::Create => "create",
             Workload::Set => "set",
             Workload::Get => "get",
@@ -230,6 +307,37 @@ impl Workload {
             Workload::Churn => "sessions",
             _ => "requests",
         }
+    }
+}
+
+fn auth(text: &str) -> Result<Auth, String> {
+    let text = match text.strip_prefix('@') {
+        Some(file) => std::fs::read_to_string(file).map_err(|error| error.to_string())?,
+        None => text.into(),
+    };
+    let line = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n']);
+    let (scheme, credentials) = line.split_once(':').ok_or("write SCHEME:CREDENTIALS")?;
+    Ok(Auth {
+        scheme: scheme.into(),
+        credentials: credentials.into(),
+    })
+}
+
+fn node_path(text: &str) -> Result<String, &'static str> {
+    match path::is_valid(text.as_bytes()) {
+        true => Ok(text.into()),
+        false => Err("write a znode's path, which starts with / and does not end with one"),
+    }
+}
+
+/// The run overwrites what is below it, so it must not be an application's node.
+fn kept_root(text: &str) -> Result<String, &'static str> {
+    let name = text.rsplit('/').next().unwrap_or_default();
+    match name.starts_with(ROOT_PREFIX) {
+        true => node_path(text),
+        false => Err("give the path that a run with --keep has printed"),
     }
 }
 
@@ -259,7 +367,7 @@ pub(super) fn positive_duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "unstable-internals"))]
 impl Args {
     pub(super) fn of(flags: &str) -> Args {
         #[derive(clap::Parser)]

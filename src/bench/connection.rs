@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
+use super::args::Auth;
 use super::error::Error;
-use super::request::{self, Request};
+use super::request::{Request, Session};
+use crate::id::{SessionId, Zxid};
 use crate::tls::{Scratch, Stream};
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::jute::{DecodeError, Reader};
@@ -35,18 +37,71 @@ impl Clock {
 
 /// What a server sent.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Heard {
+pub enum Heard<'a> {
     /// `since` is the time that its request was queued with.
     Reply {
         code: Code,
         since: Nanos,
     },
+    /// These two come just before a reply that is a success.
+    Created(&'a [u8]),
+    Children(&'a [u8]),
     Event,
+}
+
+/// What there is to read in a reply's body.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Body {
+    Nothing,
+    Multi,
+    Transaction,
+    Children,
+}
+
+impl Body {
+    #[inline]
+    pub fn of(request: &Request<'_>) -> Body {
+        match request {
+            Request::Multi { .. } => Body::Multi,
+            Request::Transaction { .. } => Body::Transaction,
+            Request::List { .. } => Body::Children,
+            _ => Body::Nothing,
+        }
+    }
+
+    /// For a reply whose header has no error. Returns the request's result.
+    #[inline]
+    pub fn read<'a>(
+        self,
+        mut body: Reader<'a>,
+        hear: &mut impl FnMut(Heard<'a>),
+    ) -> Result<Code, DecodeError> {
+        let code = match self {
+            Body::Multi | Body::Transaction => multi_code(body)?,
+            Body::Nothing | Body::Children => Code::OK,
+        };
+        if self == Body::Children {
+            hear(Heard::Children(body.rest()));
+        } else if self == Body::Transaction && code == Code::OK {
+            // The headers of the check's result and of the create's.
+            body.take(2 * MULTI_HEADER_BYTES)?;
+            hear(Heard::Created(body.bytes()?));
+        }
+        Ok(code)
+    }
+}
+
+/// How every connection of a run is opened.
+pub struct Settings {
+    /// The longest value or listing that a reply should hold.
+    pub body_bytes: usize,
+    pub timeout: Duration,
+    pub auth: Option<Auth>,
 }
 
 struct Pending {
     xid: i32,
-    is_multi: bool,
+    body: Body,
     since: Nanos,
 }
 
@@ -54,11 +109,13 @@ struct Pending {
 const USUAL_FRAME_BYTES_MAX: usize = 0xf_ffff;
 /// Room for all of a reply but its value.
 const REPLY_OVERHEAD_BYTES: usize = 1024;
+const MULTI_HEADER_BYTES: usize = 9;
 /// The input buffer grows to this while reads keep filling it, and beyond only for one frame.
 const READ_BYTES_MAX: usize = 256 * 1024;
 
 pub struct Connection {
     stream: Stream,
+    session: Session,
     /// Only with TLS. Plain bytes are read straight into `input`.
     scratch: Option<Scratch>,
     output: Vec<u8>,
@@ -76,24 +133,31 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Opens a session, waiting for it. From then on the socket never blocks.
+    /// Opens or resumes a session, waiting for it. From then on the socket never blocks.
     pub fn open(
         mut stream: Stream,
-        body_bytes: usize,
-        timeout: Duration,
+        mut session: Session,
+        settings: &Settings,
         now: Nanos,
     ) -> Result<Self, Error> {
+        let Settings {
+            body_bytes,
+            timeout,
+            ref auth,
+        } = *settings;
         stream.socket().set_nodelay(true)?;
         stream.socket().set_read_timeout(Some(timeout))?;
-        let session_timeout = handshake(&mut stream).map_err(|error| match error {
-            Error::Io(error) if error.kind() == ErrorKind::WouldBlock => Error::Silent(timeout),
-            Error::Io(error) if is_hang_up(&error) => Error::Closed,
-            other => other,
-        })?;
+        let session_timeout =
+            handshake(&mut stream, &mut session, auth.as_ref()).map_err(|error| match error {
+                Error::Io(error) if error.kind() == ErrorKind::WouldBlock => Error::Silent(timeout),
+                Error::Io(error) if is_hang_up(&error) => Error::Closed,
+                other => other,
+            })?;
         stream.socket().set_nonblocking(true)?;
         Ok(Connection {
             scratch: stream.is_secure().then(Scratch::default),
             stream,
+            session,
             output: Vec::new(),
             output_sent: 0,
             input: vec![0; 4096],
@@ -110,6 +174,20 @@ impl Connection {
 
     pub fn socket(&self) -> &TcpStream {
         self.stream.socket()
+    }
+
+    pub fn session(&self) -> Session {
+        self.session
+    }
+
+    /// When the server last spoke, or was given work when it had none.
+    pub fn progress_at(&self) -> Nanos {
+        self.progress_at
+    }
+
+    /// For a connection that has ended: the time of each request that it will never answer.
+    pub fn take_unanswered(&mut self) -> impl Iterator<Item = Nanos> {
+        self.pending.drain(..).map(|pending| pending.since)
     }
 
     pub fn in_flight(&self) -> usize {
@@ -144,7 +222,7 @@ impl Connection {
         }
         self.pending.push_back(Pending {
             xid: self.xid_last,
-            is_multi: matches!(request, Request::Multi { .. }),
+            body: Body::of(&request),
             since,
         });
         self.sent_at = now;
@@ -198,11 +276,15 @@ impl Connection {
 
     /// Gives `hear` each whole reply and event received.
     #[inline]
-    pub fn take_replies(&mut self, now: Nanos, mut hear: impl FnMut(Heard)) -> Result<(), Error> {
+    pub fn take_replies(
+        &mut self,
+        now: Nanos,
+        mut hear: impl FnMut(Heard<'_>),
+    ) -> Result<(), Error> {
         self.progress_at = now;
         let mut unread = Reader::new(&self.input[..self.input_len]);
         while let Some(mut reply) = next_frame(&mut unread, self.reply_bytes_max)? {
-            let (xid, _zxid, code) = (reply.int()?, reply.long()?, Code(reply.int()?));
+            let (xid, zxid, code) = (reply.int()?, Zxid(reply.u64()?), Code(reply.int()?));
             if xid == xid::PING {
                 continue;
             }
@@ -210,16 +292,16 @@ impl Connection {
                 hear(Heard::Event);
                 continue;
             }
-            let Some(Pending {
-                is_multi, since, ..
-            }) = self.pending.pop_front_if(|due| due.xid == xid)
+            let Some(Pending { body, since, .. }) = self.pending.pop_front_if(|due| due.xid == xid)
             else {
                 return Err(Error::OutOfTurn { xid });
             };
-            let code = if is_multi && code == Code::OK {
-                multi_code(reply)?
-            } else {
-                code
+            if zxid != Zxid::UNKNOWN {
+                self.session.last_seen = zxid;
+            }
+            let code = match code {
+                Code::OK => body.read(reply, &mut hear)?,
+                error => error,
             };
             hear(Heard::Reply { code, since });
         }
@@ -276,26 +358,51 @@ impl Connection {
     }
 }
 
-/// Returns the session timeout that the server chose.
-fn handshake(socket: &mut Stream) -> Result<Duration, Error> {
+/// Fills in `session`, and returns the timeout that the server chose for it.
+fn handshake(
+    socket: &mut Stream,
+    session: &mut Session,
+    auth: Option<&Auth>,
+) -> Result<Duration, Error> {
     let mut bytes = Vec::new();
-    request::encode_handshake(&mut bytes);
-    socket.write_all(&bytes)?;
+    session.encode_handshake(&mut bytes);
+    let reply = exchange(socket, &bytes)?;
+    let mut reply = Reader::new(&reply);
+    let (_version, timeout_ms) = (reply.int()?, reply.int()?);
+    if timeout_ms <= 0 {
+        return Err(Error::Expired);
+    }
+    session.id = SessionId(reply.u64()?);
+    session.password = reply
+        .bytes()?
+        .try_into()
+        .map_err(|_| DecodeError::Invalid("password"))?;
+    if let Some(auth) = auth {
+        bytes.clear();
+        Request::Auth(auth).encode(xid::AUTH, &mut bytes);
+        let reply = exchange(socket, &bytes)?;
+        let mut reply = Reader::new(&reply);
+        let (_xid, _zxid, code) = (reply.int()?, reply.long()?, Code(reply.int()?));
+        if code != Code::OK {
+            let action = "log in with --auth";
+            return Err(Error::Refused { action, code });
+        }
+    }
+    Ok(Duration::from_millis(timeout_ms as u64))
+}
 
+/// Sends a frame, and waits for a short one.
+fn exchange(socket: &mut Stream, frame: &[u8]) -> Result<Vec<u8>, Error> {
+    socket.write_all(frame)?;
     let mut len = [0; 4];
     socket.read_exact(&mut len)?;
     let len = u32::from_be_bytes(len) as usize;
     if len > REPLY_OVERHEAD_BYTES {
         return Err(DecodeError::Invalid("length").into());
     }
-    bytes.resize(len, 0);
-    socket.read_exact(&mut bytes)?;
-
-    let mut reply = Reader::new(&bytes);
-    match (reply.int()?, reply.int()?) {
-        (_version, timeout_ms @ 1..) => Ok(Duration::from_millis(timeout_ms as u64)),
-        _ => Err(Error::Closed),
-    }
+    let mut reply = vec![0; len];
+    socket.read_exact(&mut reply)?;
+    Ok(reply)
 }
 
 /// A multi that failed has no error in its header. Its cause is the first one among its results.
@@ -348,7 +455,12 @@ mod tests {
         let mut welcome = Vec::new();
         welcome.sized(|out| _ = out.int(0).int(3000).long(1).bytes(&[0; 16]));
         server.write_all(&welcome).unwrap();
-        let connection = Connection::open(socket.into(), 0, Duration::from_secs(30), 0).unwrap();
+        let settings = Settings {
+            body_bytes: 0,
+            timeout: Duration::from_secs(30),
+            auth: None,
+        };
+        let connection = Connection::open(socket.into(), Session::NONE, &settings, 0).unwrap();
         connection.socket().set_nonblocking(false).unwrap();
         (connection, server)
     }
@@ -371,28 +483,42 @@ mod tests {
         for piece_bytes in [1, 7, 1000] {
             let (mut connection, mut server) = pair();
             server.set_nodelay(true).unwrap();
-            connection.queue(Request::Get { path: b"/a" }, 10, 10);
-            connection.queue(Request::Get { path: b"/b" }, 20, 20);
+            connection.queue(
+                Request::Get {
+                    path: b"/a",
+                    watch: false,
+                },
+                10,
+                10,
+            );
+            connection.queue(
+                Request::Get {
+                    path: b"/b",
+                    watch: false,
+                },
+                20,
+                20,
+            );
             let mut seen = Vec::new();
             for piece in stream.chunks(piece_bytes) {
                 server.write_all(piece).unwrap();
                 connection.receive().unwrap();
                 connection
-                    .take_replies(30, |heard| seen.push(heard))
+                    .take_replies(30, |heard| seen.push(format!("{heard:?}")))
                     .unwrap();
             }
             while connection.in_flight() > 0 {
                 connection.receive().unwrap();
                 connection
-                    .take_replies(30, |heard| seen.push(heard))
+                    .take_replies(30, |heard| seen.push(format!("{heard:?}")))
                     .unwrap();
             }
-            let replied = |code, since| Heard::Reply { code, since };
+            let replied = |code, since| format!("{:?}", Heard::Reply { code, since });
             assert_eq!(
                 seen,
                 [
                     replied(Code::OK, 10),
-                    Heard::Event,
+                    "Event".into(),
                     replied(Code::NO_NODE, 20)
                 ]
             );
@@ -402,11 +528,25 @@ mod tests {
     #[test]
     fn a_reply_out_of_turn_is_an_error() {
         let (mut connection, mut server) = pair();
-        connection.queue(Request::Get { path: b"/a" }, 0, 0);
-        connection.queue(Request::Get { path: b"/b" }, 0, 0);
+        connection.queue(
+            Request::Get {
+                path: b"/a",
+                watch: false,
+            },
+            0,
+            0,
+        );
+        connection.queue(
+            Request::Get {
+                path: b"/b",
+                watch: false,
+            },
+            0,
+            0,
+        );
         server.write_all(&reply(2, Code::OK, 0)).unwrap();
         connection.receive().unwrap();
-        let result = connection.take_replies(0, drop);
+        let result = connection.take_replies(0, |_| {});
         assert!(matches!(result, Err(Error::OutOfTurn { xid: 2 })));
     }
 

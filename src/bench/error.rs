@@ -21,6 +21,12 @@ pub enum Error {
     #[error("the server closed a connection; its log may say why")]
     Closed,
     #[error(
+        "the server closed a connection, and none took it back within {0:?}; --timeout sets how long to try"
+    )]
+    NotBack(Duration),
+    #[error("the session has expired")]
+    Expired,
+    #[error(
         "the value is too large: the server closed the connection on a request of {bytes} bytes; \
          lower --value-size or raise the server's jute.maxbuffer"
     )]
@@ -37,10 +43,16 @@ pub enum Error {
     TooMuchInFlight { gib_max: u128 },
     #[error("--threads is above --connections; each thread needs a connection")]
     TooManyThreads,
+    #[error("{0}")]
+    Flags(&'static str),
     #[error("cannot start a load thread ({0}); lower --threads, or --connections for churn")]
     Thread(io::Error),
-    #[error("cannot write {path:?}: {source}; give --hdr-log another file")]
-    HdrLog { path: PathBuf, source: io::Error },
+    #[error("cannot write {path:?}: {source}; give {flag} another file")]
+    Output {
+        flag: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
     #[error("it holds nodes that this run did not create")]
     ForeignNodes,
     #[error("{root} is left on the server: {cause}")]
@@ -60,6 +72,9 @@ impl From<rustix::io::Errno> for Error {
 /// The number, with ZooKeeper's name for those that these requests are likely to meet.
 pub fn describe(code: Code) -> String {
     let name = match code {
+        Code::CONNECTION_LOSS => "ConnectionLoss",
+        Code::AUTH_FAILED => "AuthFailed",
+        Code::INVALID_ACL => "InvalidACL",
         Code::NO_NODE => "NoNode",
         Code::NO_AUTH => "NoAuth",
         Code::NODE_EXISTS => "NodeExists",

@@ -26,7 +26,7 @@ pub fn run(
     };
     loop {
         // Watches are set between rounds, so that no event waits behind that work.
-        pool.call_on_all(Request::Watch { path }, "watch a node")?;
+        pool.call_on_all(Request::Get { path, watch: true }, "watch a node")?;
         round.since = loop {
             let now = pool.now();
             match schedule.due(now) {

@@ -3,13 +3,15 @@
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use super::app::Traffic;
 use super::args::{Args, Workload};
 use super::connection::Nanos;
 use super::error::Error;
-use super::nodes::Nodes;
+use super::nodes::{self, Nodes};
+use super::paths;
 use super::pool::{Job, Pool};
 use super::recorder::Recorder;
-use super::request::Request;
+use super::request::{NewNode, Request};
 use super::schedule::Schedule;
 use crate::wire::codes::Code;
 
@@ -28,8 +30,12 @@ pub fn run(
         recorder,
     };
     match args.rate {
-        None => pool.run(&mut load, args.depth),
-        Some(_) => load.pace(pool, args.depth),
+        None => pool.run(&mut load, args.depth)?,
+        Some(_) => load.pace(pool, args.depth)?,
+    }
+    match load.chooser.app {
+        Some(traffic) => paths::delete(traffic.into_transients().collect(), pool),
+        None => Ok(()),
     }
 }
 
@@ -73,22 +79,38 @@ impl Job for Load<'_, '_> {
     fn reply(&mut self, code: Code, since: Nanos, now: Nanos) {
         self.recorder.record(code, since, now);
     }
+
+    #[inline]
+    fn created(&mut self, path: &[u8]) {
+        self.chooser.note_created(path);
+    }
+
+    fn survives_loss(&self) -> bool {
+        true
+    }
+
+    fn gap(&mut self, since: Nanos, now: Nanos) {
+        self.recorder.record_gap(since, now);
+    }
 }
 
-struct Chooser<'a> {
+pub struct Chooser<'a> {
     args: &'a Args,
     nodes: &'a mut Nodes,
     value: &'a [u8],
     random: SmallRng,
     multi_paths: Vec<u8>,
+    app: Option<Traffic<'a>>,
 }
 
 impl<'a> Chooser<'a> {
-    fn new(args: &'a Args, nodes: &'a mut Nodes, value: &'a [u8]) -> Self {
+    pub fn new(args: &'a Args, nodes: &'a mut Nodes, value: &'a [u8]) -> Self {
+        // Every server is given the same sequence.
+        let seed = nodes.share().first.into();
         Chooser {
             args,
-            // Every server is given the same sequence.
-            random: SmallRng::seed_from_u64(nodes.share().first.into()),
+            random: SmallRng::seed_from_u64(seed),
+            app: nodes::shape_of(args, nodes.root()).map(|shape| Traffic::new(args, shape, seed)),
             nodes,
             value,
             multi_paths: Vec::new(),
@@ -96,18 +118,25 @@ impl<'a> Chooser<'a> {
     }
 
     #[inline]
-    fn choose(&mut self) -> Request<'_> {
-        let value = self.value;
+    pub fn note_created(&mut self, path: &[u8]) {
+        if let Some(traffic) = &mut self.app {
+            traffic.note_created(path);
+        }
+    }
+
+    #[inline]
+    pub fn choose(&mut self) -> Request<'_> {
+        let (value, watch) = (self.value, self.args.watches);
         let writes = match self.args.workload {
             Workload::Create => {
-                return Request::Create {
-                    path: self.nodes.new_path(),
-                    value,
-                };
+                let path = self.nodes.new_path();
+                return Request::Create(NewNode::persistent(path, value, self.args.node_acl()));
             }
+            Workload::App => return self.app.as_mut().expect("app has a shape").choose(),
             Workload::List => {
                 return Request::List {
                     path: self.nodes.root().as_bytes(),
+                    watch,
                 };
             }
             Workload::Multi => return self.multi(),
@@ -116,18 +145,18 @@ impl<'a> Chooser<'a> {
         };
         let path = self
             .nodes
-            .path(self.random.random_range(0..self.args.nodes).into());
+            .path(self.random.random_range(0..self.args.nodes()).into());
         if writes {
             Request::Set { path, value }
         } else {
-            Request::Get { path }
+            Request::Get { path, watch }
         }
     }
 
     fn multi(&mut self) -> Request<'_> {
         self.multi_paths.clear();
         for _ in 0..self.args.multi_size {
-            let number = self.random.random_range(0..self.args.nodes);
+            let number = self.random.random_range(0..self.args.nodes());
             self.multi_paths
                 .extend_from_slice(self.nodes.path(number.into()));
         }
@@ -154,6 +183,7 @@ mod tests {
             let args = Args::of(flags);
             let mut nodes = Nodes::under(
                 "/r",
+                None,
                 Share {
                     first: 0,
                     stride: 1,

@@ -1,4 +1,4 @@
-//! The run's own nodes: a randomly named root with numbered children.
+//! The run's own nodes: a randomly named root with numbered nodes below it.
 //!
 //! Removal goes by number and never lists the root, so it cannot take anyone else's node, and
 //! works when the listing would be too large for a reply.
@@ -7,47 +7,53 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::ProgressBar;
 
-use super::args::Args;
+use super::app::{self, Shape};
+use super::args::{Args, Workload};
 use super::connection::Nanos;
 use super::error::Error;
+use super::paths;
 use super::pool::{Job, Pool};
-use super::request::Request;
+use super::request::{NewNode, Request};
 use super::share::Share;
 use crate::wire::codes::Code;
+use crate::wire::records::AclList;
 
 /// Enough for more nodes than any server holds.
 pub const NAME_HEX_DIGITS: usize = 10;
-/// Deletes are small, and need not be as slow as a run of depth 1.
-const DELETE_DEPTH: u32 = 64;
+pub const ROOT_PREFIX: &str = "ringkeeper-bench-";
 /// Children between two updates of the progress bar.
 const PROGRESS_STEP: u64 = 1024;
 
-pub fn create_root(pool: &mut Pool) -> Result<String, Error> {
-    let root = format!("/ringkeeper-bench-{:08x}", rand::random::<u32>());
-    let path = root.as_bytes();
-    match pool.call(Request::Create { path, value: &[] })? {
+pub fn create_root(args: &Args, pool: &mut Pool) -> Result<String, Error> {
+    let parent = args.root.trim_end_matches('/');
+    let root = format!("{parent}/{ROOT_PREFIX}{:08x}", rand::random::<u32>());
+    let node = NewNode::persistent(root.as_bytes(), b"", args.node_acl());
+    match pool.call(Request::Create(node))? {
         Code::OK => Ok(root),
         code => Err(Error::Refused {
-            action: "create a node under /",
+            action: "create a node under --root",
             code,
         }),
     }
 }
 
-/// It may be repeated.
-pub fn remove_root(pool: &mut Pool, root: &str) -> Result<(), Error> {
-    match pool.call(Request::Delete {
-        path: root.as_bytes(),
-    })? {
-        Code::OK | Code::NO_NODE => Ok(()),
-        Code::NOT_EMPTY => Err(Error::ForeignNodes),
-        code => refused("delete it", Some(code)),
+/// Its numbered nodes must have gone. It may be repeated.
+pub fn remove_root(args: &Args, root: &str, pool: &mut Pool) -> Result<(), Error> {
+    if let Some(shape) = shape_of(args, root) {
+        app::remove_directories(&shape, pool)?;
     }
+    paths::delete(vec![root.into()], pool)
+}
+
+/// `None` if the numbered nodes are the root's own children.
+pub fn shape_of(args: &Args, root: &str) -> Option<Shape> {
+    (args.workload == Workload::App).then(|| Shape::new(root, args.nodes()))
 }
 
 /// One thread's view of the children. It may name any, but creates and removes only its share.
 pub struct Nodes {
     root: String,
+    shape: Option<Shape>,
     /// The path of the child last asked for, rewritten in place.
     path: Vec<u8>,
     share: Share,
@@ -56,9 +62,10 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn under(root: &str, share: Share) -> Nodes {
+    pub fn under(root: &str, shape: Option<Shape>, share: Share) -> Nodes {
         Nodes {
             root: root.to_owned(),
+            shape,
             path: format!("{root}/{:NAME_HEX_DIGITS$}", 0).into_bytes(),
             share,
             count: 0,
@@ -79,6 +86,10 @@ impl Nodes {
 
     #[inline]
     pub fn path(&mut self, mut number: u64) -> &[u8] {
+        if let Some(shape) = &self.shape {
+            shape.leaf(number, &mut self.path);
+            return &self.path;
+        }
         for digit in self.path.iter_mut().rev().take(NAME_HEX_DIGITS) {
             *digit = b"0123456789abcdef"[number as usize % 16];
             number /= 16;
@@ -106,6 +117,7 @@ impl Nodes {
             wanted: self.share.of(args.nodes_needed().into()),
             nodes: self,
             bar,
+            acl: args.node_acl(),
             value,
             stop,
             refusal: None,
@@ -122,7 +134,7 @@ impl Nodes {
             bar,
             refusal: None,
         };
-        pool.run(&mut job, DELETE_DEPTH)?;
+        pool.run(&mut job, paths::DEPTH)?;
         refused("delete its children", job.refusal)
     }
 }
@@ -135,6 +147,7 @@ struct Populate<'a> {
     nodes: &'a mut Nodes,
     wanted: u64,
     value: &'a [u8],
+    acl: AclList<'a>,
     stop: &'a AtomicBool,
     bar: &'a ProgressBar,
     refusal: Option<Code>,
@@ -148,9 +161,12 @@ impl Job for Populate<'_> {
         if go_on && self.nodes.count.is_multiple_of(PROGRESS_STEP) {
             self.bar.inc(PROGRESS_STEP);
         }
-        go_on.then(|| Request::Create {
-            path: self.nodes.new_path(),
-            value: self.value,
+        go_on.then(|| {
+            Request::Create(NewNode::persistent(
+                self.nodes.new_path(),
+                self.value,
+                self.acl,
+            ))
         })
     }
 
@@ -195,6 +211,7 @@ mod tests {
     fn a_path_keeps_nothing_of_the_one_before() {
         let mut nodes = Nodes::under(
             "/r",
+            None,
             Share {
                 first: 1,
                 stride: 3,

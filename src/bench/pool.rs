@@ -1,6 +1,7 @@
 //! One thread's event loop: keeps its connections supplied with a job's requests.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -14,8 +15,10 @@ use rustix::time::{
 
 use super::connection::{Clock, Connection, Heard, Nanos, nanos};
 use super::error::Error;
+use super::reconnect::reconnect;
 use super::request::Request;
 use super::servers::Servers;
+use crate::runtime::mailbox::Mailbox;
 use crate::wire::codes::Code;
 
 /// How often to look for idle sessions and a silent server.
@@ -23,6 +26,7 @@ const TEND_INTERVAL: Nanos = 50_000_000;
 /// Sockets served before a fixed rate may send again.
 const EVENTS_MAX: usize = 256;
 const TIMER_KEY: u64 = u64::MAX;
+const RECONNECTED_KEY: u64 = u64::MAX - 1;
 
 /// A source of requests, which hears how each one ended.
 pub trait Job {
@@ -34,6 +38,21 @@ pub trait Job {
     fn reply(&mut self, code: Code, since: Nanos, now: Nanos);
 
     fn event(&mut self, _now: Nanos) {}
+
+    /// The path that a [`Request::Transaction`] has created.
+    fn created(&mut self, _path: &[u8]) {}
+
+    /// The encoded names that a [`Request::List`] has found.
+    fn children(&mut self, _names: &[u8]) {}
+
+    /// Whether the job goes on after a connection is lost. Its unanswered requests then end in
+    /// `ConnectionLoss`.
+    fn survives_loss(&self) -> bool {
+        false
+    }
+
+    /// A connection that was lost has gone from `since` to `now` without a reply.
+    fn gap(&mut self, _since: Nanos, _now: Nanos) {}
 }
 
 /// After an error, a pool is good only for dropping.
@@ -48,6 +67,12 @@ pub struct Pool {
     /// Where `next_with_room` last stopped.
     cursor: usize,
     in_flight: usize,
+    servers: Arc<Servers>,
+    /// Lanes whose connection has just ended.
+    ended: Vec<usize>,
+    /// How many lanes are down, and what becomes of each.
+    down: usize,
+    reconnected: Mailbox<(usize, Result<Connection, Error>)>,
     timeout: Duration,
     clock: Clock,
     tended_at: Nanos,
@@ -55,13 +80,19 @@ pub struct Pool {
 
 struct Lane {
     connection: Connection,
+    /// The number that chose its first server.
+    number: u32,
     awaits_writable: bool,
+    /// From the end of its connection until it has a new one.
+    is_down: bool,
+    /// The last progress before that end, until a new connection brings a reply.
+    gap_since: Option<Nanos>,
 }
 
 impl Pool {
     /// Opens the connections with these numbers. If `stop` is set meanwhile, one is enough.
     pub fn connect(
-        servers: &Servers,
+        servers: &Arc<Servers>,
         numbers: impl IntoIterator<Item = u32>,
         clock: Clock,
         stop: &AtomicBool,
@@ -74,6 +105,10 @@ impl Pool {
             unflushed: Vec::new(),
             cursor: 0,
             in_flight: 0,
+            servers: Arc::clone(servers),
+            ended: Vec::new(),
+            down: 0,
+            reconnected: Mailbox::new()?,
             timeout: servers.timeout(),
             clock,
             tended_at: 0,
@@ -86,13 +121,18 @@ impl Pool {
             EventData::new_u64(TIMER_KEY),
             edges,
         )?;
+        let key = EventData::new_u64(RECONNECTED_KEY);
+        epoll::add(&pool.epoll, &pool.reconnected, key, EventFlags::IN)?;
         for number in numbers {
             let connection = servers.open(number, clock.now())?;
             let key = EventData::new_u64(pool.len() as u64);
             epoll::add(&pool.epoll, connection.socket(), key, EventFlags::IN)?;
             pool.lanes.push(Lane {
                 connection,
+                number,
                 awaits_writable: false,
+                is_down: false,
+                gap_since: None,
             });
             pool.tend(clock.now())?;
             if stop.load(Ordering::Relaxed) {
@@ -112,10 +152,11 @@ impl Pool {
 
     /// Keeps `depth` requests in flight on each connection, until all of the job's are answered.
     pub fn run(&mut self, job: &mut impl Job, depth: u32) -> Result<(), Error> {
+        self.replace_ended(job)?;
         for index in 0..self.lanes.len() {
             self.refill(index, job, depth, self.now())?;
         }
-        while self.in_flight > 0 {
+        while self.is_waiting() {
             self.turn(job, depth)?;
         }
         Ok(())
@@ -124,10 +165,14 @@ impl Pool {
     /// Sends what is queued, and waits for every reply.
     pub fn drain(&mut self, job: &mut impl Job) -> Result<(), Error> {
         self.flush()?;
-        while self.in_flight > 0 {
+        while self.is_waiting() {
             self.turn(job, 0)?;
         }
         Ok(())
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.in_flight > 0 || self.down > 0
     }
 
     /// Sends one request, and returns its code.
@@ -157,7 +202,8 @@ impl Pool {
             return None;
         }
         let mut lanes = (self.cursor + 1..self.lanes.len()).chain(0..=self.cursor);
-        self.cursor = lanes.find(|&at| self.lanes[at].connection.in_flight() < depth as usize)?;
+        let has_room = |lane: &Lane| !lane.is_down && lane.connection.in_flight() < depth as usize;
+        self.cursor = lanes.find(|&at| has_room(&self.lanes[at]))?;
         Some(self.cursor)
     }
 
@@ -195,6 +241,7 @@ impl Pool {
 
     /// Waits once, and serves the connections that are ready, filling each up to `depth`.
     pub fn turn(&mut self, job: &mut impl Job, depth: u32) -> Result<(), Error> {
+        self.replace_ended(job)?;
         let mut room = [MaybeUninit::uninit(); EVENTS_MAX];
         let events = match epoll::wait(&self.epoll, &mut room, Some(&timespec(TEND_INTERVAL))) {
             Ok((events, _)) => events,
@@ -206,11 +253,63 @@ impl Pool {
         for &mut Event { data, flags, .. } in events {
             match data.u64() {
                 TIMER_KEY => self.timer_due = None,
+                RECONNECTED_KEY => self.take_reconnected(job, depth)?,
+                index if self.lanes[index as usize].is_down => {}
                 index if flags == EventFlags::OUT => self.send(index as usize)?,
                 index => read_at = Some(self.exchange(index as usize, job, depth)?),
             }
         }
-        self.tend(read_at.unwrap_or_else(|| self.now()))
+        self.tend(read_at.unwrap_or_else(|| self.now()))?;
+        self.replace_ended(job)
+    }
+
+    /// Takes a lane out of use if `result` says that its connection has ended.
+    fn note_ended(&mut self, index: usize, result: Result<(), Error>) -> Result<(), Error> {
+        let Err(Error::Closed) = result else {
+            return result;
+        };
+        let lane = &mut self.lanes[index];
+        lane.is_down = true;
+        self.down += 1;
+        self.ended.push(index);
+        Ok(epoll::delete(&self.epoll, lane.connection.socket())?)
+    }
+
+    fn replace_ended(&mut self, job: &mut impl Job) -> Result<(), Error> {
+        while let Some(index) = self.ended.pop() {
+            if !job.survives_loss() {
+                return Err(Error::Closed);
+            }
+            let (lane, clock) = (&mut self.lanes[index], self.clock);
+            lane.gap_since.get_or_insert(lane.connection.progress_at());
+            for since in lane.connection.take_unanswered() {
+                self.in_flight -= 1;
+                job.reply(Code::CONNECTION_LOSS, since, clock.now());
+            }
+            let (servers, outcome) = (Arc::clone(&self.servers), self.reconnected.sender());
+            let (last, session) = (lane.number as usize, lane.connection.session());
+            let work = move || outcome.send((index, reconnect(&servers, last, session, clock)));
+            std::thread::Builder::new()
+                .spawn(work)
+                .map_err(Error::Thread)?;
+        }
+        Ok(())
+    }
+
+    fn take_reconnected(&mut self, job: &mut impl Job, depth: u32) -> Result<(), Error> {
+        for (index, connection) in self.reconnected.take_all() {
+            let (lane, now) = (&mut self.lanes[index], self.clock.now());
+            lane.connection = connection?;
+            lane.is_down = false;
+            lane.awaits_writable = false;
+            self.down -= 1;
+            let key = EventData::new_u64(index as u64);
+            epoll::add(&self.epoll, lane.connection.socket(), key, EventFlags::IN)?;
+            // The job may have nothing more to send, and so never get a reply.
+            job.gap(lane.gap_since.expect("it was down"), now);
+            self.refill(index, job, depth, now)?;
+        }
+        Ok(())
     }
 
     /// Ends the sessions. If that fails they expire instead, which harms nobody.
@@ -226,17 +325,27 @@ impl Pool {
 
     /// Reads replies and sends as many new requests. Returns the time of the read.
     fn exchange(&mut self, index: usize, job: &mut impl Job, depth: u32) -> Result<Nanos, Error> {
-        self.lanes[index].connection.receive()?;
-        let now = self.now();
-        self.lanes[index]
-            .connection
-            .take_replies(now, |heard| match heard {
-                Heard::Reply { code, since } => {
-                    self.in_flight -= 1;
-                    job.reply(code, since, now);
+        let (received, now) = (self.lanes[index].connection.receive(), self.now());
+        if received.is_err() {
+            return self.note_ended(index, received).map(|()| now);
+        }
+        let Lane {
+            connection,
+            gap_since,
+            ..
+        } = &mut self.lanes[index];
+        connection.take_replies(now, |heard| match heard {
+            Heard::Reply { code, since } => {
+                self.in_flight -= 1;
+                job.reply(code, since, now);
+                if let Some(since) = gap_since.take() {
+                    job.gap(since, now);
                 }
-                Heard::Event => job.event(now),
-            })?;
+            }
+            Heard::Created(path) => job.created(path),
+            Heard::Children(names) => job.children(names),
+            Heard::Event => job.event(now),
+        })?;
         self.refill(index, job, depth, now)?;
         Ok(now)
     }
@@ -248,7 +357,14 @@ impl Pool {
         depth: u32,
         now: Nanos,
     ) -> Result<(), Error> {
-        let connection = &mut self.lanes[index].connection;
+        let Lane {
+            connection,
+            is_down: false,
+            ..
+        } = &mut self.lanes[index]
+        else {
+            return Ok(());
+        };
         while connection.in_flight() < depth as usize
             && let Some(request) = job.next(now)
         {
@@ -262,8 +378,15 @@ impl Pool {
         let Lane {
             connection,
             awaits_writable,
-        } = &mut self.lanes[index];
-        connection.send()?;
+            is_down: false,
+            ..
+        } = &mut self.lanes[index]
+        else {
+            return Ok(());
+        };
+        if let Err(error) = connection.send() {
+            return self.note_ended(index, Err(error));
+        }
         if connection.has_unsent() != *awaits_writable {
             *awaits_writable = connection.has_unsent();
             let mut interest = EventFlags::IN;

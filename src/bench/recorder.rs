@@ -29,6 +29,8 @@ pub struct Tally {
     pub latencies: Histogram<u64>,
     /// From each watched write to its last event.
     pub fan_outs: Vec<Nanos>,
+    /// The longest that a connection which was lost went without a reply.
+    pub gap: Option<Nanos>,
 }
 
 impl Default for Tally {
@@ -39,6 +41,7 @@ impl Default for Tally {
             errors: BTreeMap::new(),
             latencies: new_histogram(),
             fan_outs: Vec::new(),
+            gap: None,
         }
     }
 }
@@ -52,6 +55,7 @@ impl Tally {
         }
         self.latencies += other.latencies;
         self.fan_outs.extend(other.fan_outs);
+        self.gap = self.gap.max(other.gap);
     }
 
     pub fn error_count(&self) -> u64 {
@@ -114,6 +118,10 @@ impl Recorder {
         if now >= self.window.start {
             self.tally.fan_outs.push(now - since);
         }
+    }
+
+    pub fn record_gap(&mut self, since: Nanos, now: Nanos) {
+        self.tally.gap = self.tally.gap.max(Some(now - since));
     }
 
     /// A request that was never sent counts with its wait so far, the least it could have taken.

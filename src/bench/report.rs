@@ -31,6 +31,7 @@ pub struct Report {
     unsent: u64,
     pub errors: u64,
     error_codes: BTreeMap<i32, u64>,
+    gap_ms: Option<f64>,
     latency_us: Option<Percentiles>,
     last_event_us: Option<Percentiles>,
     intervals: Vec<Interval>,
@@ -64,13 +65,14 @@ impl Report {
             threads: args.load_threads(),
             rate: args.rate,
             value_size: args.value_size,
-            nodes: args.nodes,
+            nodes: args.nodes(),
             root: root.to_owned(),
             seconds: measured.as_secs_f64(),
             requests: total.done,
             per_second: per_second(total.done, measured),
             unsent: total.unsent,
             errors: total.error_count(),
+            gap_ms: total.gap.map(|gap| gap as f64 / 1e6),
             error_codes: total.errors,
             latency_us: Percentiles::micros_of(&total.latencies),
             last_event_us: Percentiles::micros_of(&fan_outs),
@@ -89,7 +91,7 @@ impl Report {
         self.write_intervals(&unit, out)?;
         self.write_totals(&unit, out)?;
         self.write_logs(out)?;
-        if args.keep {
+        if args.keeps_nodes() {
             writeln!(out, "\nthe run's nodes are kept under {}", self.root)?;
         }
         Ok(())
@@ -146,6 +148,12 @@ impl Report {
         writeln!(out, "errors     {:>11}", self.errors)?;
         for (&code, count) in &self.error_codes {
             writeln!(out, "           {count:>11} {}", describe(Code(code)))?;
+        }
+        if let Some(ms) = self.gap_ms {
+            writeln!(
+                out,
+                "gap, ms    {ms:>11.1} at most, from a lost connection's last reply to its next"
+            )?;
         }
         if self.unsent > 0 {
             let why = "--rate was not reached, so the true latencies are higher still";

@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::args::Args;
-use super::connection::{Connection, Nanos};
+use super::connection::{Connection, Nanos, Settings};
 use super::error::Error;
+use super::request::Session;
 use crate::tls::{self, Stream};
 
 pub struct Servers {
     members: Vec<Member>,
     tls: Option<tls::Context>,
-    timeout: Duration,
-    reply_body_bytes: usize,
+    settings: Settings,
 }
 
 struct Member {
@@ -44,27 +44,34 @@ impl Servers {
                 .settings()
                 .as_ref()
                 .map(tls::Context::load)
-                .transpose()?,
-            timeout: args.timeout,
-            reply_body_bytes: args.reply_body_bytes(),
+                .transpose()?
+                .map(|context| context.with_resumption(!args.tls.no_resumption)),
+            settings: Settings {
+                body_bytes: args.reply_body_bytes(),
+                timeout: args.timeout,
+                auth: args.auth.clone(),
+            },
         })
     }
 
     pub fn timeout(&self) -> Duration {
-        self.timeout
+        self.settings.timeout
     }
 
     /// Opens the run's connection of that number, with a new session.
     pub fn open(&self, number: u32, now: Nanos) -> Result<Connection, Error> {
-        let socket = self.dial(number as usize).map_err(Error::Connect)?;
-        Connection::open(socket, self.reply_body_bytes, self.timeout, now).map_err(|error| {
-            match error {
-                Error::Closed => Error::NoSession {
-                    number: number as usize + 1,
-                },
+        let number = number as usize;
+        self.resume(number, Session::NONE, now)
+            .map_err(|error| match error {
+                Error::Closed | Error::Expired => Error::NoSession { number: number + 1 },
                 other => other,
-            }
-        })
+            })
+    }
+
+    /// On the server that the connection of that number is dealt to.
+    pub fn resume(&self, number: usize, session: Session, now: Nanos) -> Result<Connection, Error> {
+        let socket = self.dial(number).map_err(Error::Connect)?;
+        Connection::open(socket, session, &self.settings, now)
     }
 
     pub fn dial(&self, number: usize) -> io::Result<Stream> {
@@ -75,7 +82,7 @@ impl Servers {
         } = &self.members[number % self.members.len()];
         let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
         for address in chosen.get().map_or(&addresses[..], std::slice::from_ref) {
-            result = TcpStream::connect_timeout(address, self.timeout);
+            result = TcpStream::connect_timeout(address, self.timeout());
             if result.is_ok() {
                 _ = chosen.set(*address);
                 break;
@@ -84,7 +91,7 @@ impl Servers {
         let socket = result?;
         socket.set_nodelay(true)?;
         match &self.tls {
-            Some(tls) => tls.connect(socket, host, Instant::now() + self.timeout),
+            Some(tls) => tls.connect(socket, host, Instant::now() + self.timeout()),
             None => Ok(socket.into()),
         }
     }

@@ -77,7 +77,7 @@ enum Command {
     /// Write a stopped server's data as files that ZooKeeper starts from
     Export(export::Args),
     /// Put load on any server that speaks ZooKeeper's protocol
-    Bench(crate::bench::Args),
+    Bench(Box<crate::bench::Args>),
     /// Print a shell's completions
     Completions(manual::CompletionsArgs),
     /// Print the man page
@@ -101,7 +101,7 @@ pub fn main() -> ExitCode {
         Command::Top(args) => tool::run(|| top::run(&args)),
         Command::Purge(args) => tool::run(|| purge::run(&args)),
         Command::Export(args) => tool::run(|| export::run(&args)),
-        Command::Bench(args) => crate::bench::run(args),
+        Command::Bench(args) => crate::bench::run(*args),
         Command::Completions(args) => tool::run(|| manual::completions(&args, Cli::command())),
         Command::Man(args) => tool::run(|| manual::man(&args, Cli::command())),
     }

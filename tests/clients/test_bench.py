@@ -6,8 +6,10 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
+from kazoo.security import make_digest_acl
 
 from harness import client, floor, hdr, load, servers
 from harness.ensemble import Ensemble
@@ -15,7 +17,7 @@ from harness.servers import HOST, wait_until
 from programs import PATIENCE, run, running
 
 PREFIX = "ringkeeper-bench-"
-WORKLOADS = ["create", "set", "get", "list", "multi", "mix", "watch", "churn"]
+WORKLOADS = ["app", "create", "set", "get", "list", "multi", "mix", "watch", "churn"]
 PERCENTILES = ["p50", "p90", "p99", "p99.9", "p99.99", "max"]
 
 
@@ -89,6 +91,72 @@ def test_the_server_did_what_is_reported(counted, zk, workload, children, sets):
     assert sum(stat.version for stat in stats) == sets
 
 
+@pytest.mark.usefixtures("_leaves_no_trace")
+def test_app_with_every_option_under_a_guarded_root(counted, zk, tmp_path):
+    credentials = tmp_path / "auth"
+    credentials.write_text("digest:bench:secret\n")
+    zk.create("/guarded", acl=[make_digest_acl("bench", "secret", all=True)])
+    options = ["--watches", "--acl", "--sequential", "--ephemeral", f"--auth=@{credentials}"]
+    report = counted(5000, "--workload=app", "--nodes=900", "--root=/guarded", *options)
+
+    assert (report["requests"], report["errors"]) == (5000, 0)
+    assert report["root"].startswith(f"/guarded/{PREFIX}")
+    zk.delete("/guarded")
+
+
+def test_a_run_reuses_the_tree_that_another_has_kept(counted, zk):
+    def leaves(path):
+        children = zk.get_children(path)
+        return [it for child in children for it in leaves(f"{path}/{child}")] or [path]
+
+    flags = ["--workload=app", "--nodes=800"]
+    root = counted(1, *flags, "--keep")["root"]
+    before = sorted(leaves(root))
+    report = counted(3000, *flags, f"--reuse={root}")
+
+    assert (report["root"], report["requests"], report["errors"]) == (root, 3000, 0)
+    assert sorted(leaves(root)) == before
+    assert sum(6 <= path.count("/") <= 8 for path in before) == 800
+    zk.delete(root, recursive=True)
+
+
+def test_the_plot_has_throughput_and_latency(bench, tmp_path):
+    run(*bench, "--duration=0.3", "--interval=100ms", f"--plot={tmp_path}/run.svg")
+
+    svg = ElementTree.parse(tmp_path / "run.svg")
+    labels = {it.text.strip() for it in svg.iterfind(".//{*}text")}
+    assert {"requests a second", "latency, µs", "p50", "p99"} <= labels
+
+
+@pytest.mark.parametrize("pace", [[], ["--rate=2000"]], ids=["closed", "fixed"])
+def test_a_run_rides_through_a_lost_member_and_reports_the_gap(binary, tmp_path, pace):
+    def make(directory, settings):
+        return servers.ringkeeper(binary, directory, settings)
+
+    with Ensemble(make, tmp_path, load.SETTINGS) as ensemble:
+        leader, (follower, _) = ensemble.roles()
+        znodes = follower.mntr("znode_count")
+        flags = ["--workload=app", "--nodes=100", "--depth=4", "--duration=60", "--warmup=0"]
+        command = [binary, "bench", f"--server={ensemble.address}", "--json", *flags, *pace]
+
+        def await_requests():
+            count = follower.mntr("packets_received")
+            wait_until(lambda: follower.mntr("packets_received") > count + 1500, "more requests")
+
+        with running(*command) as process:
+            await_requests()
+            leader.kill()
+            wait_until(follower.mode, "a new leader")
+            await_requests()
+            process.send_signal(signal.SIGINT)
+            output, _ = process.communicate(timeout=PATIENCE)
+        wait_until(lambda: follower.mntr("znode_count") == znodes, "the run's nodes to go")
+
+    report = json.loads(output)
+    assert report["gap_ms"] > 0
+    assert report["error_codes"].keys() <= {"-4"}
+
+
 def test_intervals_cover_the_run_and_match_the_hdr_log(bench, tmp_path):
     flags = ["--duration=0.5", "--interval=200ms", "--threads=2", f"--hdr-log={tmp_path}/log"]
     report = json.loads(run(*bench, *flags, "--json").stdout)
@@ -157,6 +225,12 @@ def test_an_ensemble_gets_load_on_every_member(counted, binary, tmp_path):
     ("flag", "message"),
     [
         ("--threads=4", "each thread needs a connection"),
+        ("--plot=/", "give --plot another file"),
+        ("--auth=secret", "write SCHEME:CREDENTIALS"),
+        ("--auth=nonsense:a", "cannot log in with --auth"),
+        ("--root=/absent", "cannot create a node under --root: NoNode"),
+        ("--reuse=/app", "that a run with --keep has printed"),
+        ("--sequential", "for --workload app"),
         ("--hdr-log=/", "give --hdr-log another file"),
         ("--value-size=1000000000", "lower one of them"),
         ("--interval=1ms", "at least 10ms"),
@@ -235,7 +309,7 @@ def test_a_strangers_node_under_its_root_is_kept(bench, zk):
 
 @pytest.mark.stops_server
 def test_server_dies(bench, server, zk):
-    with running(*bench, "--nodes=20", "--depth=1", "--duration=60") as process:
+    with running(*bench, "--nodes=20", "--depth=1", "--duration=60", "--timeout=1") as process:
         root = await_run(zk, children=20)
         server.kill()
         output, _ = process.communicate(timeout=PATIENCE)
@@ -280,6 +354,7 @@ def test_the_floor_logs_a_write_before_it_answers(counted, binary, tmp_path, way
 @pytest.mark.parametrize(
     ("script", "row", "flags", "label"),
     [
+        ("compare", "many-writers", ["--rounds=1", "--warmup=0.5", "--seconds=0.2"], "etcd 3."),
         ("compare", "memory", ["--divide=1000"], "resident memory"),
         ("growth", "watches", ["--divide=100"], "write to last event"),
     ],

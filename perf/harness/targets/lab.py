@@ -9,12 +9,14 @@ from typing import TypeVar
 
 from harness import floor, load, machine, script, servers
 from harness.ensemble import Ensemble
+from harness.etcd import Etcd
 from harness.load import Json, Load
 from harness.servers import Failure, Server
 
 Subject = TypeVar("Subject", bound=Server | Ensemble)
 
 ZNODES = 1_000_000
+APP_ZNODES = 200_000
 
 
 class Lab:
@@ -31,6 +33,7 @@ class Lab:
         self.load = Load(binary)
         self.notes: list[str] = []
         self._running: list[Server] = []
+        self._kept: dict[tuple[str, object], str] = {}
         self._stack = contextlib.ExitStack()
         self.directory = self._stack.enter_context(script.scratch(flags.dir))
         self._makers: list[Callable[[Path, Mapping[str, object]], Server]] = [
@@ -66,7 +69,7 @@ class Lab:
 
     @functools.cached_property
     def floors(self) -> list[floor.Floor]:
-        binary = floor.binary()
+        binary = servers.example("floor")
         floors = [
             floor.Floor(binary, self.directory / f"floor-{number}", way)
             for number, way in enumerate(floor.WAYS)
@@ -74,6 +77,13 @@ class Lab:
         for server in floors:
             self._start(server)
         return floors
+
+    @functools.cached_property
+    def etcd(self) -> Etcd:
+        server = Etcd(self.directory / "etcd")
+        self._start(server)
+        server.run(workload="set", fill=True, duration=0)
+        return server
 
     @functools.cached_property
     def ensembles(self) -> list[Ensemble]:
@@ -86,6 +96,19 @@ class Lab:
         for ensemble in ensembles:
             self.warm(ensemble)
         return ensembles
+
+    def run(self, subject: Server | Ensemble, flags: Mapping[str, object], **more: object) -> Json:
+        """One load with no warm-up, on nodes that were made before it and that stay."""
+        if isinstance(subject, Etcd):
+            return subject.run(**flags, duration=more["duration"])
+        shape: dict[str, object] = {"workload": "get"}
+        if flags["workload"] == "app":
+            shape = {"workload": "app", "nodes": max(1, APP_ZNODES // self.divide)}
+        key = (subject.address, shape["workload"])
+        if key not in self._kept:
+            self._kept[key] = self.load.run(subject.address, **shape, requests=1, keep=True)["root"]
+        reuse = {"reuse": self._kept[key], "warmup": 0}
+        return self.load.run(subject.address, **{**shape, **flags, **reuse, **more})
 
     def warm(self, subject: Server | Ensemble) -> None:
         """Only a JVM needs long."""

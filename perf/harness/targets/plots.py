@@ -13,7 +13,7 @@ from harness.load import Json
 from harness.targets.rows import TARGETS
 
 # Told apart by colour-blind readers too.
-COLOURS = {"ringkeeper": "#0072b2", "ZooKeeper": "#d55e00", "floor": "#777777"}
+COLOURS = {"ringkeeper": "#0072b2", "ZooKeeper": "#d55e00", "etcd": "#009e73", "floor": "#777777"}
 PERCENTILE_ROWS = {
     "fixed-rate": "90% reads at 10,000 requests/s",
     "one-writer": "One client's writes",
@@ -100,12 +100,12 @@ def throughput(rows: Mapping[str, Json]) -> Figure:
     short = EngFormatter(places=1, sep="")
     for place, (name, colour) in enumerate(COLOURS.items()):
         rates = {
-            at + (place - 1) * 0.28: median(turn["figure"] for turn in row["turns"][name])
+            at + (place - 1.5) * 0.22: median(turn["figure"] for turn in row["turns"][name])
             for at, row in enumerate(rows.values())
             if name in row["turns"]
         }
         if rates:
-            bars = axes.barh(list(rates), list(rates.values()), 0.26, color=colour, label=name)
+            bars = axes.barh(list(rates), list(rates.values()), 0.2, color=colour, label=name)
             axes.bar_label(bars, [short(rate) for rate in rates.values()], padding=3, fontsize=8)
     axes.set_yticks(range(len(rows)), list(rows))
     axes.invert_yaxis()

@@ -24,11 +24,13 @@ class Target:
         return self.label.endswith("/s")
 
 
+SERVERS = ("ringkeeper", "ZooKeeper", "etcd", "floor")
 WRITES = Work({"workload": "set"})
 MIX = Work({"workload": "mix"})
 
 # The rows of a group share their servers, and no other group's are running meanwhile.
 GROUPS: list[dict[str, tuple[Callable[[Lab], Json], Target | None]]] = [
+    {"app": (standalone(Work({"workload": "app"})), Target("app, 16 x 32, req/s", 12))},
     {
         "writes": (standalone(WRITES), Target("Writes, 16 x 32, req/s", 15, 0.7)),
         "mix": (standalone(MIX), Target("90% reads, 16 x 32, req/s", 15, 0.7)),
@@ -45,6 +47,13 @@ GROUPS: list[dict[str, tuple[Callable[[Lab], Json], Target | None]]] = [
             standalone(Work({"workload": "mix", "rate": 10_000}, "p99")),
             Target("90% reads at 10,000 a second, p99, µs", 2, 1.25),
         ),
+        **{
+            f"cpu-{rate}": (
+                standalone(Work({"workload": "mix", "rate": rate}, "cpu_us")),
+                Target(f"90% reads at {rate:,} a second, CPU µs for each", times),
+            )
+            for rate, times in ((1000, 3), (5000, 3), (20_000, 2))
+        },
         "curve": (curve, None),
     },
     {
@@ -69,12 +78,31 @@ TARGETS = {name: target for group in GROUPS for name, (_, target) in group.items
 
 def table(rows: Mapping[str, Json]) -> str:
     lines = [line(target, row) for name, row in rows.items() if (target := TARGETS[name])]
-    header = ["Work", "ringkeeper", "ZooKeeper", "Floor", "Times better", "Of the floor"]
+    header = ["Work", *SERVERS, "Times better", "Of the floor"]
     legend = (
         "Medians, with targets in brackets. 16 x 32 is connections x requests in flight on each. "
         "Spread is the range of ringkeeper's turns over their median."
     )
-    return f"{script.table([*header, 'Met', 'Turns', 'Spread'], lines)}\n\n{legend}"
+    parts = [script.table([*header, "Met", "Turns", "Spread"], lines), legend]
+    return "\n\n".join([*parts, *costs(rows)])
+
+
+def costs(rows: Mapping[str, Json]) -> list[str]:
+    """A table of CPU time and median latency, if any row has those."""
+    lines = []
+    for name, row in rows.items():
+        turns = row.get("turns", {})
+        if "cpu_us" in turns.get("ringkeeper", [{}])[0].get("report", {}):
+            reports = [[turn["report"] for turn in turns.get(it, [])] for it in SERVERS]
+            cpu = [cell([it["cpu_us"] for it in each]) for each in reports]
+            p50 = [cell([it["latency_us"]["p50"] for it in each]) for each in reports]
+            lines.append([name, *cpu, *p50])
+    header = [f"{what}, {server}" for what in ("CPU µs", "p50 µs") for server in SERVERS]
+    return [script.table(["For each request", *header], lines)] if lines else []
+
+
+def cell(figures: list[float]) -> str:
+    return script.figure(median(figures)) if figures else ""
 
 
 def line(target: Target, row: Json) -> list[str]:
@@ -93,9 +121,7 @@ def line(target: Target, row: Json) -> list[str]:
     turns = figures["ringkeeper"]
     return [
         target.label,
-        script.figure(ours),
-        script.figure(theirs),
-        script.figure(medians["floor"]) if "floor" in medians else "",
+        *(cell(figures.get(server, [])) for server in SERVERS),
         against_zookeeper,
         against_floor,
         "yes" if is_met else "no",

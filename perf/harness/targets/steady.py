@@ -1,9 +1,9 @@
-"""Rows that put a steady load on a small tree."""
+"""Rows that put a steady load on a tree that stays as it is."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from harness import hdr, script
+from harness import etcd, hdr, script
 from harness.ensemble import Ensemble
 from harness.floor import Floor
 from harness.load import Json
@@ -18,29 +18,33 @@ CURVE_PERCENTILES = [100 - 100 / 10 ** (step / 10) for step in range(1, 41)]
 @dataclass(frozen=True)
 class Work:
     flags: Mapping[str, object] = field(hash=False)
-    # The percentile of latency that is the row's figure. Without one, it is the throughput.
-    percentile: str | None = None
+    # The row's figure: "per_second", "cpu_us", or a percentile of latency such as "p50".
+    measure: str = "per_second"
 
     def figure(self, report: Json) -> float:
-        latency = report["latency_us"]
-        return float(latency[self.percentile] if self.percentile else report["per_second"])
+        return float((report | report["latency_us"])[self.measure])
 
 
 def standalone(work: Work) -> Callable[[Lab], Json]:
     def measure(lab: Lab) -> Json:
-        floor = best_floor(lab, work)
-        for server in lab.pair:
-            lab.load.run(server.address, **work.flags, warmup=0, duration=lab.warmup / 10)
+        # The floor has no tree to list, and etcd has no multis.
+        floors = [] if work.flags["workload"] == "app" else [best_floor(lab, work)]
+        peers = [*lab.pair, *([lab.etcd] if etcd.can_do(dict(work.flags)) else [])]
+        for server in peers:
+            is_cold = server.name == "ZooKeeper" and work.flags["workload"] == "app"
+            lab.run(server, work.flags, duration=lab.warmup if is_cold else lab.warmup / 10)
         histograms: dict[str, list[hdr.Histogram]] = {}
 
         def turn(server: Server) -> Json:
             log = lab.directory / "turn.hlog"
             result = take_turn(lab, server, work, hdr_log=log)
-            histograms.setdefault(server.name, []).extend(hdr.read(log)[1])
+            if server.name != "etcd":
+                histograms.setdefault(server.name, []).extend(hdr.read(log)[1])
             return result
 
-        row = lab.take_turns([*lab.pair, floor], lab.rounds, turn)
-        row["notes"].append(f"The floor ran as `{floor.way}`")
+        row = lab.take_turns([*peers, *floors], lab.rounds, turn)
+        row["notes"] += [f"The floor ran as `{floor.way}`" for floor in floors]
+        row["notes"] += [f"etcd {it.version()}" for it in peers if it.name == "etcd"]
         totals = {name: hdr.merge(parts) for name, parts in histograms.items()}
         row["percentiles_us"] = {
             name: [[at, hdr.micros(total, at)] for at in CURVE_PERCENTILES]
@@ -78,19 +82,29 @@ def curve(lab: Lab) -> Json:
 
 
 def take_turn(lab: Lab, subject: Server | Ensemble, work: Work, **more: object) -> Json:
-    timing = {"warmup": lab.seconds / 4, "duration": lab.seconds}
-    report = lab.load.run(subject.address, **work.flags, **timing, **more)
+    lab.run(subject, work.flags, duration=lab.seconds / 4)
+    report = measured(lab, subject, work, duration=lab.seconds, **more)
     return {"figure": work.figure(report), "report": report}
+
+
+def measured(lab: Lab, subject: Server | Ensemble, work: Work, **more: object) -> Json:
+    """The load's report, with the servers' CPU time for each request."""
+    members = subject.members if isinstance(subject, Ensemble) else [subject]
+    before = sum(member.cpu_seconds() for member in members)
+    report = lab.run(subject, work.flags, **more)
+    spent = sum(member.cpu_seconds() for member in members) - before
+    return report | {"cpu_us": 1e6 * spent / max(1, report["requests"])}
 
 
 def best_floor(lab: Lab, work: Work, passes: int = 2) -> Floor:
     """The floor's fastest way for this work. Noise only slows, so each way's best trial counts."""
-    timing = {"warmup": lab.seconds / 20, "duration": lab.seconds / 4}
     floors = lab.floors
+    for floor in floors:
+        lab.run(floor, work.flags, duration=lab.seconds / 20)
     lab.settle()
     trials = [
-        (work.figure(lab.load.run(floor.address, **work.flags, **timing)), floor)
+        (work.figure(measured(lab, floor, work, duration=lab.seconds / 4)), floor)
         for floor in floors * passes
     ]
-    best = min if work.percentile else max
+    best = max if work.measure == "per_second" else min
     return best(trials, key=lambda trial: trial[0])[1]

@@ -1,6 +1,7 @@
 //! The load threads, and the phases that they go through together.
 
 use std::fs::File;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -18,15 +19,15 @@ use super::schedule::Schedule;
 use super::servers::Servers;
 use super::share::Share;
 use super::timeline::Timeline;
-use super::{churn, fan_out, load, progress};
+use super::{app, churn, fan_out, load, progress};
 
 const REDRAW: Duration = Duration::from_millis(200);
 /// Answering `mntr` takes a JVM milliseconds, which must fall in the warm-up.
 const MNTR_LEAD: Duration = Duration::from_millis(250);
 
-pub struct Crew<'a> {
+pub struct Run<'a> {
     args: &'a Args,
-    servers: &'a Servers,
+    servers: &'a Arc<Servers>,
     /// Set by an interrupt, or by a thread that has failed.
     stop: &'a AtomicBool,
     clock: Clock,
@@ -36,11 +37,11 @@ pub struct Crew<'a> {
     nodes: Vec<Nodes>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> Run<'a> {
     /// Opens the sessions, and creates the root.
-    pub fn gather(
+    pub fn connect(
         args: &'a Args,
-        servers: &'a Servers,
+        servers: &'a Arc<Servers>,
         stop: &'a AtomicBool,
     ) -> Result<Self, Error> {
         let clock = Clock::start();
@@ -54,11 +55,14 @@ impl<'a> Crew<'a> {
             Pool::connect(servers, numbers, clock, stop)
         };
         let mut pools = each(Share::deal(threads), stop, connect, || ())?;
-        let root = nodes::create_root(&mut pools[0])?;
+        let root = match &args.reuse {
+            Some(kept) => kept.clone(),
+            None => nodes::create_root(args, &mut pools[0])?,
+        };
         let nodes = Share::deal(threads)
-            .map(|share| Nodes::under(&root, share))
+            .map(|share| Nodes::under(&root, nodes::shape_of(args, &root), share))
             .collect();
-        Ok(Crew {
+        Ok(Run {
             args,
             servers,
             stop,
@@ -73,7 +77,7 @@ impl<'a> Crew<'a> {
         &mut self,
         log: Option<File>,
     ) -> Result<(Timeline, Vec<Option<LogActivity>>), Error> {
-        let Crew {
+        let Run {
             args,
             servers,
             stop,
@@ -82,7 +86,9 @@ impl<'a> Crew<'a> {
         } = *self;
         let mut value = vec![0; args.value_size as usize];
         rand::fill(&mut value[..]);
-        self.populate(&value)?;
+        if args.reuse.is_none() {
+            self.populate(&value)?;
+        }
 
         // With no warm-up, a reading beside the load would miss its first writes.
         let mut before = args.warmup().is_zero().then(|| read_all(args, servers));
@@ -125,8 +131,8 @@ impl<'a> Crew<'a> {
     }
 
     /// Removes the nodes unless they are to be kept, and ends the sessions.
-    pub fn disband(mut self, is_sound: bool) -> Result<(), Error> {
-        if self.args.keep || (is_sound && self.remove().is_ok()) {
+    pub fn finish(mut self, is_sound: bool) -> Result<(), Error> {
+        if self.args.keeps_nodes() || (is_sound && self.remove().is_ok()) {
             self.pools
                 .into_iter()
                 .filter(|_| is_sound)
@@ -141,7 +147,10 @@ impl<'a> Crew<'a> {
     }
 
     fn populate(&mut self, value: &[u8]) -> Result<(), Error> {
-        let Crew { args, stop, .. } = *self;
+        let Run { args, stop, .. } = *self;
+        if let Some(shape) = nodes::shape_of(args, &self.root) {
+            app::create_directories(&shape, args.node_acl(), &mut self.pools[0])?;
+        }
         let bar = progress::bar("creating nodes", args.nodes_needed().into());
         let workers = self.pools.iter_mut().zip(&mut self.nodes);
         each(
@@ -171,7 +180,7 @@ impl<'a> Crew<'a> {
             |(pool, nodes)| nodes.remove(pool, &bar),
             || (),
         )?;
-        nodes::remove_root(&mut self.pools[0], &self.root)
+        nodes::remove_root(self.args, &self.root, &mut self.pools[0])
     }
 
     /// Uses a new connection, to the first member that gives one.
@@ -184,7 +193,7 @@ impl<'a> Crew<'a> {
             self.nodes
                 .iter_mut()
                 .try_for_each(|nodes| nodes.remove(&mut pool, &bar))?;
-            nodes::remove_root(&mut pool, &self.root)
+            nodes::remove_root(self.args, &self.root, &mut pool)
         };
         // A create from a broken connection can still land behind the first pass.
         let removed = match pass() {
