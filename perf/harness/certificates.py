@@ -77,8 +77,8 @@ class Authority:
         """Signs its certificate again, to expire so soon. Only `openssl ca` takes such a date."""
         settings, index = (identity.key.with_suffix(it) for it in (".cnf", ".index"))
         index.touch()
-        lines = ["[own]", f"database={index}", "default_md=sha256", "policy=any", "[any]"]
-        settings.write_text("\n".join([*lines, "commonName=supplied", ""]))
+        lines = ["[own]", f"database={index}", f"serial={index}.serial", "default_md=sha256"]
+        settings.write_text("\n".join([*lines, "policy=any", "[any]", "commonName=supplied", ""]))
         end = time.strftime("%y%m%d%H%M%SZ", time.gmtime(time.time() + seconds))
         signer = ("-cert", self.certificate, "-keyfile", self.identity.key, "-rand_serial")
         request = identity.key.with_suffix(".csr")

@@ -126,17 +126,20 @@ pub fn staging_copy(site: &mut Site<'_>) -> Script {
         site.start(server);
     }
     // If a copy has a wrong tree or is in doubt, the quorum needs the member with the stale line.
-    let is_in_doubt = |server| {
-        site.zab(server)
-            .is_some_and(|it| it.hard_state().doubt.is_some())
+    let may_wait = move |site: &Site<'_>| {
+        let mut copies = site
+            .world
+            .plan
+            .other_servers()
+            .filter_map(|it| site.zab(it));
+        stale < OTHER_SERVERS
+            && site.is_late()
+            && (site.world.history.distrusts_digests
+                || copies.any(|zab| zab.hard_state().doubt.is_some()))
     };
-    let may_wait = stale < OTHER_SERVERS
-        && (site.world.history.distrusts_digests || others.clone().any(is_in_doubt));
     let copies = others.clone();
     let script = Script::default()
-        .until(move |site| {
-            (may_wait && site.is_late()) || site.visitor.write(copies.clone(), site.world)
-        })
+        .until(move |site| may_wait(site) || site.visitor.write(copies.clone(), site.world))
         .pause();
     script.stop_all(others).note(Path::Staged)
 }
