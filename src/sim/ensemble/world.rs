@@ -9,7 +9,7 @@ use super::damage;
 use super::history::History;
 use super::network::{Host, Network};
 use super::operator::Operator;
-use super::plan::{self, Plan, SYNC_LIMIT};
+use super::plan::{self, Plan, SYNC_LIMIT, TICK};
 use super::server::Server;
 use super::tally::Tally;
 use crate::id::Zxid;
@@ -119,8 +119,11 @@ impl World {
             let Err(lack) = self.check_recovered() else {
                 break;
             };
+            // Scrubbing reads one file at each timer, and may have just passed the one that is damaged.
+            let damaged = self.shared.damaged.map(|it| &self.servers[it].machine.disk);
+            let scrubbing = TICK * damaged.map_or(0, |disk| damage::targets(disk).len() as u32);
             let Shared { agenda, plan, .. } = &mut self.shared;
-            if agenda.now > plan.faults_end + RECOVERY_MAX {
+            if agenda.now > plan.faults_end + RECOVERY_MAX + scrubbing {
                 self.servers.iter().for_each(Server::describe);
                 panic!("no progress: {lack}");
             }
