@@ -117,7 +117,7 @@ impl State {
     ) -> Result<(), Divergence> {
         let header = &txn.header;
         let is_failed = matches!(txn.change, Change::Multi(multi) if multi.failed());
-        self.unwritten_since = (is_failed || !is_write(txn)).then(|| self.last_write());
+        self.unwritten_since = (!is_write(txn)).then(|| self.last_write());
         self.zxid = header.zxid;
         let result = match txn.change {
             _ if is_failed => Ok(()),
@@ -227,7 +227,7 @@ impl State {
                 time,
             };
             self.tree
-                .set_data(id, path::CONFIG, Some(text.as_bytes()), version, &by);
+                .set_data(id, path::CONFIG, Some(text.as_bytes()), version, &by, None);
         }
     }
 
@@ -249,7 +249,7 @@ impl State {
                 parent_cversion,
             } => {
                 let stored = StoredStat::created(by, kind);
-                let id = tree.create_foreseen(
+                let id = tree.create(
                     NewNode {
                         path,
                         data,
@@ -274,7 +274,7 @@ impl State {
                 let foreseen = foreseen.split_off_first();
                 let id = foreseen.and_then(|it| it.id).or_else(|| tree.find(path));
                 let id = id.ok_or(Code::NO_NODE)?;
-                tree.set_data_foreseen(id, path, data, version, by, foreseen);
+                tree.set_data(id, path, data, version, by, foreseen);
                 hooks.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
                 Some(id)
             }
@@ -332,7 +332,7 @@ fn is_write(txn: &Txn<'_>) -> bool {
         | Change::CloseSession { .. }
         | Change::Check { .. }
         | Change::Error(_) => false,
-        Change::Multi(_) => true,
+        Change::Multi(multi) => !multi.failed(),
         _ => txn.header.session != SessionId::NONE,
     }
 }
@@ -350,7 +350,7 @@ fn delete(
     };
     // First, while the node's ACL is still there to decide who hears.
     announce(tree, &tree[id], EventKind::Deleted, path, hooks);
-    tree.delete_foreseen(id, path, zxid, parent)
+    tree.delete(id, path, zxid, parent)
 }
 
 /// Tells of a node that comes or goes, and then of its parent's changed children.

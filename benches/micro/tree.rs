@@ -20,7 +20,7 @@ fn set_data(bencher: Bencher, nodes: usize) {
     let (mut paths, by) = (paths.iter().cycle(), set_data_txn(1).header);
     bencher.bench_local(|| {
         let path = paths.next().unwrap();
-        tree.set_data(tree.find(path).unwrap(), path, Some(VALUE), 1, &by);
+        tree.set_data(tree.find(path).unwrap(), path, Some(VALUE), 1, &by, None);
     });
 }
 
@@ -29,7 +29,7 @@ fn create_and_delete(bencher: Bencher, nodes: usize) {
     let (mut tree, _) = filled(nodes);
     bencher.bench_local(|| {
         let id = create(&mut tree, b"/app/new");
-        tree.delete(id, b"/app/new", Zxid(1)).unwrap();
+        tree.delete(id, b"/app/new", Zxid(1), None).unwrap();
     });
 }
 
@@ -65,5 +65,5 @@ fn create(tree: &mut Tree, path: &[u8]) -> NodeId {
         acl: AclList::OPEN,
         stored: StoredStat::default(),
     };
-    tree.create(node, 1).unwrap()
+    tree.create(node, 1, None).unwrap()
 }

@@ -20,11 +20,11 @@ use crate::config::Config;
 use crate::id::{ConnId, StoreId};
 use crate::limits::BATCH_BYTES_MAX;
 use crate::node::{Message, SocketState, ToLog};
-use crate::processor::{Input, Processor, StoreEvent};
+use crate::processor::{Effect, Input, Processor, StoreEvent};
 use crate::state::State;
 use crate::store::log::{Completion, LogWriter, WriterSettings};
 use crate::store::snapshot::schedule::Schedule;
-use crate::store::{LogEnd, Segment, SegmentNumber};
+use crate::store::{LogEnd, Segment, SegmentNumber, StoreChange};
 use crate::time::Now;
 use crate::transport::{Inbound, Outbound, Sockets};
 use crate::wire::codes::{Code, xid};
@@ -160,8 +160,9 @@ impl Server {
             inputs,
             clients: Clients(clients),
         };
-        // One pass proposes the sessions, and the next answers their handshakes.
-        (0..3).for_each(|_| server.pass());
+        // The hard state is saved, the sessions are proposed, and then the handshakes are answered.
+        (0..5).for_each(|_| server.pass());
+        assert!(server.clients.0.iter().all(|it| !it.replies.is_empty()));
         server
             .clients
             .0
@@ -198,11 +199,14 @@ impl Server {
                 .received(&client.requests, |input| self.inputs.push(input));
             client.requests.clear();
         }
-        self.processor.step(NOW, self.inputs.drain(..), |effect| {
-            if let Message::Log(ToLog::Append(txns)) = effect.into() {
-                self.writer.append(txns);
-            }
-        });
+        let mut stored = Vec::new();
+        let carry_out = |effect: Effect| match effect.into() {
+            Message::Log(ToLog::Append(txns)) => self.writer.append(txns),
+            Message::Background(_) => stored.push(StoreEvent::Stored(StoreChange::HardState)),
+            _ => {}
+        };
+        self.processor.step(NOW, self.inputs.drain(..), carry_out);
+        self.inputs.extend(stored.into_iter().map(Input::Store));
         while let Some(write) = self.writer.next_write() {
             self.block.resize(self.block.len().max(write.len), 0);
             write.fill(&mut self.block[..write.len]);
@@ -260,4 +264,9 @@ impl Sockets for Clients {
     fn send(&mut self, _: ConnId, outbound: Outbound) {
         panic!("every socket takes all at once, and stays open: {outbound:?}");
     }
+}
+
+#[test]
+fn every_request_of_a_short_run_is_answered() {
+    run("--workload=set --requests=2000");
 }

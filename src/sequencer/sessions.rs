@@ -20,6 +20,7 @@ const CLOSE_BYTES_PER_PASS: usize = 64 * 1024;
 pub struct Sessions {
     expiry: Expiry,
     closing: VecDeque<Closing>,
+    to_create_again: Vec<SessionId>,
 }
 
 /// A session whose close takes several txns.
@@ -36,6 +37,7 @@ impl Sessions {
         Sessions {
             expiry: Expiry::new(tick),
             closing: VecDeque::new(),
+            to_create_again: Vec::new(),
         }
     }
 
@@ -124,6 +126,11 @@ impl Sessions {
         proposer.propose_error(Origin { session, cxid }, code, zab, cx);
     }
 
+    /// Has a live session's createSession repeated, for a Java learner that is about to forget it.
+    pub fn create_again(&mut self, session: SessionId) {
+        self.to_create_again.push(session);
+    }
+
     /// A Java learner needs its requests' txns in the order that it forwarded them, or it never
     /// answers another write. So nothing forwarded may overtake a close that takes several.
     pub fn hold_back_learners(&self) -> bool {
@@ -175,7 +182,10 @@ impl Sessions {
             if zab.txns().fresh_bytes() - start > CLOSE_BYTES_PER_PASS {
                 return true;
             }
-            if let Some(closing) = self.closing.pop_front_if(|it| it.after <= cx.state.zxid) {
+            if let Some(session) = self.to_create_again.pop() {
+                self.repeat_creation(session, proposer, zab, cx);
+            } else if let Some(closing) = self.closing.pop_front_if(|it| it.after <= cx.state.zxid)
+            {
                 self.close(closing.origin, closing.is_forwarded, proposer, zab, cx);
             } else if let Some(session) = self.pop_expired(read_through, zab, cx.now) {
                 tracing::debug!("session {session} has expired");
@@ -186,6 +196,23 @@ impl Sessions {
             }
         }
         false
+    }
+
+    fn repeat_creation(
+        &self,
+        session: SessionId,
+        proposer: &mut Proposer,
+        zab: &mut Zab,
+        cx: &mut Context<'_>,
+    ) {
+        if self.expiry.is_live(session)
+            && let Some(timeout) = cx.state.sessions.get(&session)
+        {
+            let (cxid, timeout_ms) = (xid::NO_OP, timeout.as_millis() as i32);
+            proposer.propose(Origin { session, cxid }, zab, cx, |prepare| {
+                prepare.create_session(timeout_ms)
+            });
+        }
     }
 
     /// A session expires only once its member has had the chance to report it since its deadline.

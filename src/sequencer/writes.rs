@@ -57,11 +57,9 @@ impl Writes<'_> {
         // ZooKeeper forgets a session when its close has a txn, even if that txn is an error.
         if request.op == op::CLOSE_SESSION
             && is_zookeeper
-            && self.sessions.expiry().is_live(session)
+            && self.sessions.claim(session, owner) == Err(Code::SESSION_MOVED)
         {
-            self.sessions
-                .close(origin, true, self.proposer, self.zab, cx);
-            return false;
+            self.sessions.create_again(session);
         }
         let update = match Update::decode(request.op, &request.body) {
             Ok(update) if request.body.len() <= cx.config.frame_bytes_max => update,

@@ -3,10 +3,12 @@
 mod disk;
 mod ensemble;
 mod harm;
+mod log_requests;
 mod transcript;
 
 pub use disk::{SimDisk, WriteId};
 pub use harm::Harm;
+pub use log_requests::LogRequests;
 
 use crate::config::{Config, Membership};
 

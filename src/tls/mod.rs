@@ -1,5 +1,6 @@
 //! TLS on rustls, set up from ZooKeeper's keys and Java's stores.
 
+mod hello;
 mod names;
 mod stores;
 mod stream;
@@ -20,6 +21,8 @@ use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
+use self::hello::FAST_GROUPS;
+pub use self::hello::{Hello, PartialHello};
 pub use self::stores::{Contents, read_file};
 pub use self::stream::{Scratch, Stream};
 pub use self::subject::of as subject_of;
@@ -41,6 +44,8 @@ pub struct Context {
     server: Option<Arc<ServerConfig>>,
     /// The same, with a cache of sessions. Reloading the stores empties that.
     resuming_server: Option<Arc<ServerConfig>>,
+    /// That again, with only the [`FAST_GROUPS`].
+    fast_server: Option<Arc<ServerConfig>>,
     trust: Arc<Trust>,
     client: Arc<ClientConfig>,
     /// When each certificate of the key store expires, in seconds since 1970.
@@ -71,21 +76,27 @@ impl Context {
         let identity = identity.map(|key| Arc::new(SingleCertAndKey::from(key)));
         let trust = Arc::new(Trust::new(trusted, settings, &provider));
 
-        let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
-            .with_protocol_versions(&versions)
-            .map_err(no_suite)?
-            .with_client_cert_verifier(trust.clone());
-        let server = identity.clone().map(|identity| {
-            let mut server = builder.with_cert_resolver(identity);
-            server.session_storage = Arc::new(NoServerSessionStorage {});
-            server.send_tls13_tickets = 0;
-            Arc::new(server)
-        });
-        let resuming_server = server.as_deref().cloned().map(|mut server| {
-            server.session_storage = ServerSessionMemoryCache::new(SESSIONS_CACHED);
-            server.send_tls13_tickets = 2;
-            Arc::new(server)
-        });
+        let mut fast_provider = CryptoProvider::clone(&provider);
+        (fast_provider.kx_groups).retain(|group| FAST_GROUPS.contains(&group.name()));
+        let sessions = ServerSessionMemoryCache::new(SESSIONS_CACHED);
+        let make_server = |provider, resumes| {
+            let builder = ServerConfig::builder_with_provider(provider)
+                .with_protocol_versions(&versions)
+                .map_err(no_suite)?
+                .with_client_cert_verifier(trust.clone());
+            Ok(identity.clone().map(|identity| {
+                let mut server = builder.with_cert_resolver(identity);
+                server.send_tls13_tickets = if resumes { 2 } else { 0 };
+                server.session_storage = match resumes {
+                    true => sessions.clone(),
+                    false => Arc::new(NoServerSessionStorage {}),
+                };
+                Arc::new(server)
+            }))
+        };
+        let server = make_server(Arc::clone(&provider), false)?;
+        let resuming_server = make_server(Arc::clone(&provider), true)?;
+        let fast_server = make_server(Arc::new(fast_provider), true)?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
             .map_err(no_suite)?
@@ -100,6 +111,7 @@ impl Context {
             settings: settings.clone(),
             server,
             resuming_server,
+            fast_server,
             trust,
             client: Arc::new(client),
             own_ends,
@@ -163,10 +175,12 @@ impl Context {
 
     /// The server's end of a client's connection. The caller owes [`Stream::shake_hands`], then
     /// [`Context::verify_client`].
-    pub fn begin_accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        let session =
-            ServerConnection::new(or_no_key(&self.resuming_server)?).map_err(io::Error::other)?;
-        Ok(Stream::secure(socket, session.into()))
+    pub fn begin_accept(&self, socket: TcpStream, hello: Hello) -> io::Result<Stream> {
+        let config = match hello.offers_fast_group() {
+            true => &self.fast_server,
+            false => &self.resuming_server,
+        };
+        hello.answer(socket, or_no_key(config)?)
     }
 
     /// It resumes no session, so its handshakes need no further check of the certificate.
@@ -220,5 +234,7 @@ pub fn provider(settings: &Tls) -> CryptoProvider {
             names.contains(&name.replace("TLS13_", "TLS_"))
         });
     }
+    // A client sends its key share for the first.
+    (provider.kx_groups).sort_by_key(|group| !FAST_GROUPS.contains(&group.name()));
     provider
 }

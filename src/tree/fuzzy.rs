@@ -61,7 +61,7 @@ impl Tree {
             .flat_map(|top| self.subtree(top).skip(1))
             .collect();
         for id in below.into_iter().rev() {
-            _ = self.delete(id, &self.path(id), zxid);
+            _ = self.delete(id, &self.path(id), zxid, None);
         }
     }
 }

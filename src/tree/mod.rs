@@ -297,14 +297,9 @@ impl Tree {
         self.link(path, acl, node, parent, parent_meta)
     }
 
-    #[cfg(any(test, feature = "unstable-internals"))]
-    pub fn create(&mut self, new: NewNode<'_>, parent_cversion: i32) -> Result<NodeId, Code> {
-        self.create_foreseen(new, parent_cversion, None)
-    }
-
     /// `foreseen` has the parent, and then the node.
     #[inline]
-    pub fn create_foreseen(
+    pub fn create(
         &mut self,
         new: NewNode<'_>,
         parent_cversion: i32,
@@ -330,12 +325,8 @@ impl Tree {
     }
 
     /// Deletes the childless node `id`, which is at `path`.
-    pub fn delete(&mut self, id: NodeId, path: &[u8], zxid: Zxid) -> Result<(), Code> {
-        self.delete_foreseen(id, path, zxid, None)
-    }
-
     #[inline]
-    pub fn delete_foreseen(
+    pub fn delete(
         &mut self,
         id: NodeId,
         path: &[u8],
@@ -370,19 +361,8 @@ impl Tree {
         Ok(())
     }
 
-    pub fn set_data(
-        &mut self,
-        id: NodeId,
-        path: &[u8],
-        data: Option<&[u8]>,
-        version: i32,
-        by: &TxnHeader,
-    ) {
-        self.set_data_foreseen(id, path, data, version, by, None);
-    }
-
     #[inline]
-    pub fn set_data_foreseen(
+    pub fn set_data(
         &mut self,
         id: NodeId,
         path: &[u8],

@@ -87,7 +87,7 @@ fn step(tree: &mut Tree, model: &mut Model, rng: &mut SmallRng, zxid: Zxid, grow
         0 | 1 => {
             let stored = &mut entry.stored;
             (stored.version, stored.mzxid, stored.mtime) = (stored.version + 1, zxid, by.time);
-            tree.set_data(id, &path, data.as_deref(), stored.version, &by);
+            tree.set_data(id, &path, data.as_deref(), stored.version, &by, None);
             entry.data = data;
         }
         2 => {
@@ -106,7 +106,7 @@ fn step(tree: &mut Tree, model: &mut Model, rng: &mut SmallRng, zxid: Zxid, grow
                 acl: AclList(&acl),
                 stored,
             };
-            let result = tree.create(new, entry.stored.cversion + 1);
+            let result = tree.create(new, entry.stored.cversion + 1, None);
             if model.contains_key(&path) {
                 return assert_eq!(result, Err(Code::NODE_EXISTS));
             }
@@ -124,10 +124,10 @@ fn step(tree: &mut Tree, model: &mut Model, rng: &mut SmallRng, zxid: Zxid, grow
             model.insert(path, entry);
         }
         _ if entry.children > 0 || path::is_built_in(&path) => {
-            assert_eq!(tree.delete(id, &path, zxid), Err(Code::NOT_EMPTY));
+            assert_eq!(tree.delete(id, &path, zxid, None), Err(Code::NOT_EMPTY));
         }
         _ => {
-            tree.delete(id, &path, zxid).unwrap();
+            tree.delete(id, &path, zxid, None).unwrap();
             assert_eq!(tree.find(&path), None);
             model.remove(&path);
             let parent = model.get_mut(parent_of(&path)).unwrap();
@@ -205,7 +205,7 @@ fn listings_and_lookups_hold_at_every_size_of_directory_and_path() {
             let child = tree.find(path).unwrap();
             assert_eq!(tree.path(child), path);
             assert_eq!(tree.find(&[b"/q", &path[2..]].concat()), None);
-            tree.delete(child, path, Zxid(1)).unwrap();
+            tree.delete(child, path, Zxid(1), None).unwrap();
             check_listing(&tree, id);
         }
         assert_eq!(tree.directories.len(), 2, "the root's and /zookeeper's");
@@ -284,7 +284,8 @@ fn a_path_10_000_deep_needs_no_stack() {
         assert_eq!(tree.subtree(ids[0]).count(), DEPTH);
         let view = tree.freeze();
         for (at, &id) in ids.iter().enumerate().rev() {
-            tree.delete(id, prefix(at + 1).as_bytes(), Zxid(1)).unwrap();
+            tree.delete(id, prefix(at + 1).as_bytes(), Zxid(1), None)
+                .unwrap();
         }
         assert_eq!(tree.len(), 4);
         let mut walk = Walk::default();
@@ -306,7 +307,7 @@ fn only_the_nearest_quota_is_charged() {
     set_quota(&mut tree, "/a/b", "count=9,bytes=-1");
 
     let id = create(&mut tree, "/a/b/c", "x");
-    tree.set_data(id, b"/a/b/c", Some(b"xyz"), 1, &BY);
+    tree.set_data(id, b"/a/b/c", Some(b"xyz"), 1, &BY, None);
     create(&mut tree, "/ab/c", "elsewhere");
     assert_eq!(usage(&tree, "/a"), "count=2,bytes=5");
     assert_eq!(usage(&tree, "/a/b"), "count=2,bytes=6");
@@ -316,7 +317,7 @@ fn only_the_nearest_quota_is_charged() {
     assert_eq!(usage(&loaded, "/a"), "count=3,bytes=8");
     assert_eq!(loaded.digest(), tree.digest());
 
-    tree.delete(id, b"/a/b/c", Zxid(1)).unwrap();
+    tree.delete(id, b"/a/b/c", Zxid(1), None).unwrap();
     assert_eq!(usage(&tree, "/a/b"), "count=1,bytes=3");
 }
 
@@ -353,7 +354,7 @@ fn create(tree: &mut Tree, path: &str, data: &str) -> NodeId {
         acl: AclList::OPEN,
         stored: StoredStat::created(&BY, PLAIN),
     };
-    tree.create(new, 1).unwrap()
+    tree.create(new, 1, None).unwrap()
 }
 
 fn set_quota(tree: &mut Tree, path: &str, limits: &str) {
@@ -425,5 +426,5 @@ fn two_slashes_do_not_name_the_root() {
         acl: AclList::OPEN,
         stored: StoredStat::default(),
     };
-    assert_eq!(Tree::default().create(node, 1), Err(Code::NO_NODE));
+    assert_eq!(Tree::default().create(node, 1, None), Err(Code::NO_NODE));
 }

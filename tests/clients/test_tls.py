@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import ssl
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -200,6 +202,16 @@ def test_without_client_auth_a_certificate_proves_nothing(serve, authority, alic
             pytest.raises(InvalidACLError),
         ):
             zk.create("/a", acl=CREATOR_ALL_ACL)
+
+
+@pytest.mark.parametrize(
+    ("offered", "chosen"), [("P-384:P-256:X25519", "X25519|256"), ("P-384", "384")]
+)
+def test_the_slow_key_exchange_is_only_for_clients_with_no_other(shared, alice, offered, chosen):
+    command = ["openssl", "s_client", "-connect", shared.secure_address, "-groups", offered]
+    command += ["-cert", alice.store, "-key", alice.store]
+    output = subprocess.run(command, input="", capture_output=True, text=True, timeout=60).stdout
+    assert re.search(f"Temp Key: [^\\n]*({chosen})", output), output
 
 
 def test_versions_ciphers_and_client_names_can_be_restricted(serve, authority, alice):

@@ -20,7 +20,7 @@ use super::listener::PortKind;
 use super::security::Certificates;
 use crate::config::Config;
 use crate::runtime::mailbox::{self, Mailbox};
-use crate::tls::{self, Context, Stream};
+use crate::tls::{self, Context, PartialHello, Stream};
 
 const THREADS_MAX: usize = 4;
 const EVENTS_MAX: usize = 64;
@@ -91,6 +91,7 @@ struct Handshake {
 
 enum Stage {
     Silent(TcpStream),
+    Greeting(TcpStream, PartialHello),
     Shaking(Stream, Arc<Context>),
 }
 
@@ -196,8 +197,16 @@ impl TlsHandshaker {
                 }
                 Ok(false) => return Err(io::Error::other("secureClientPort takes only TLS")),
                 Ok(true) => {
+                    return self.advance(Stage::Greeting(socket, PartialHello::default()), kind);
+                }
+            },
+            Stage::Greeting(socket, mut partial) => match partial.read(&socket) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    return Ok(Progress::Waiting(Stage::Greeting(socket, partial)));
+                }
+                hello => {
                     let context = self.certificates.current();
-                    (context.begin_accept(socket)?, context)
+                    (context.begin_accept(socket, hello?)?, context)
                 }
             },
         };

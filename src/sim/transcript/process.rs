@@ -1,7 +1,6 @@
 //! One run of a member: its roles, its sockets and its writes.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::convert::Infallible;
 use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -18,14 +17,13 @@ use crate::hard_state::Secret;
 use crate::id::{ConnId, ServerId};
 use crate::mode::Mode;
 use crate::node::{
-    self, Disposal, LogFiles, Message, Roles, SendToShards, SocketState, ToBackground, ToShard,
+    self, Disposal, Message, Roles, SendToShards, SocketState, ToBackground, ToShard,
 };
 use crate::processor::{Input, Processor, StoreEvent};
-use crate::sim::SimDisk;
-use crate::store::log::Write;
+use crate::sim::{LogRequests, SimDisk};
 use crate::store::maintenance::{Part, Request};
 use crate::store::recovery::repair;
-use crate::store::{Layout, Segment, StoreChange};
+use crate::store::{Layout, StoreChange};
 use crate::time::Now;
 use crate::transport::{Inbound, LinkEvent};
 
@@ -49,17 +47,10 @@ pub struct Process {
     inputs: Vec<Input>,
     sockets: BTreeMap<ConnId, (End, SocketState)>,
     accepted: u64,
-    files: Files,
+    files: LogRequests,
     /// The words for each hard state that is on its way to the disk.
     saves: VecDeque<String>,
     mode: Option<Mode>,
-}
-
-/// What the log has asked of the disk.
-#[derive(Default)]
-struct Files {
-    opening: Vec<Segment>,
-    writes: Vec<Write>,
 }
 
 impl Process {
@@ -82,7 +73,7 @@ impl Process {
             inputs: vec![Input::Tick],
             sockets: BTreeMap::new(),
             accepted: 0,
-            files: Files::default(),
+            files: LogRequests::default(),
             saves: VecDeque::new(),
             mode: None,
         }
@@ -294,23 +285,6 @@ impl Process {
             background.run(step, &machine.disk, save, now).unwrap();
         }
         background.flush(send);
-    }
-}
-
-impl LogFiles for Files {
-    type Error = Infallible;
-
-    fn open(&mut self, segment: Segment) {
-        self.opening.push(segment);
-    }
-
-    fn close_all(&mut self) {
-        self.opening.clear();
-    }
-
-    fn write(&mut self, write: Write) -> Result<(), Infallible> {
-        self.writes.push(write);
-        Ok(())
     }
 }
 

@@ -1,7 +1,6 @@
 //! Drives the log and background roles one step at a time, and remembers what clients were promised.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,11 +11,9 @@ use super::shared::Shared;
 use crate::config::{Config, History};
 use crate::hard_state::HardState;
 use crate::id::{Epoch, SessionId, Zxid};
-use crate::node::{
-    self, BackgroundRole, Geometry, LogFiles, LogRole, Message, Step, ToBackground, ToLog,
-};
+use crate::node::{self, BackgroundRole, Geometry, LogRole, Message, Step, ToBackground, ToLog};
 use crate::processor::{Input, StoreEvent};
-use crate::sim::{Harm, SimDisk, WriteId};
+use crate::sim::{Harm, LogRequests, SimDisk, WriteId};
 use crate::state::{FrozenState, State};
 use crate::store::log::{Mark, Ticket, Write};
 use crate::store::maintenance::{Job, Request, Rewrite};
@@ -59,7 +56,7 @@ pub struct Run<'a> {
     pub discarded: usize,
     log: LogRole,
     background: BackgroundRole,
-    files: Files,
+    files: LogRequests,
     /// With every proposed txn applied.
     pub state: State,
     pub durable: Zxid,
@@ -79,30 +76,6 @@ pub struct Run<'a> {
     frozen: Option<FrozenState>,
     /// Of the snapshot under way.
     pub marked: Option<Zxid>,
-}
-
-/// What the log role has asked of its files, and the rig has not yet done.
-#[derive(Default)]
-struct Files {
-    opening: Vec<Segment>,
-    writes: Vec<Write>,
-}
-
-impl LogFiles for Files {
-    type Error = Infallible;
-
-    fn open(&mut self, segment: Segment) {
-        self.opening.push(segment);
-    }
-
-    fn close_all(&mut self) {
-        self.opening.clear();
-    }
-
-    fn write(&mut self, write: Write) -> Result<(), Infallible> {
-        self.writes.push(write);
-        Ok(())
-    }
 }
 
 impl Rig {
@@ -173,7 +146,7 @@ impl Rig {
             discarded,
             log,
             background,
-            files: Files::default(),
+            files: LogRequests::default(),
             durable: state.zxid,
             state,
             in_flight: Vec::new(),

@@ -1,7 +1,7 @@
 //! A session moves while its old socket stays open.
 
 use super::{Mix, in_mixes};
-use crate::support::{Client, Cluster, Handshake, Id, Request, Seat, err, flag};
+use crate::support::{Client, Cluster, Handshake, Id, Program, Request, Seat, err, flag};
 
 in_mixes!(nothing_from_the_old_connection_applies_after_an_election);
 
@@ -61,4 +61,26 @@ fn an_old_connections_write_in_flight_answers_nothing_and_closes_nothing() {
         assert_eq!(old.next_reply(), None);
         move_to(&cluster, 2, &new).close();
     }
+}
+
+/// The Java member must still know the session afterwards, since it may lead one day.
+#[test]
+fn a_close_from_an_old_connection_on_a_java_member_closes_nothing() {
+    let (ours, java) = (Mix::ringkeeper_only().leader, Program::zookeeper());
+    let seats = [&ours, &java, &ours].map(Seat::voter);
+    let mut cluster = Cluster::new(seats, |setup| setup).formed();
+    let mut old = cluster[2].session(&Handshake::default());
+    old.ok(Request::create("/lock", "", flag::EPHEMERAL));
+    let mut new = move_to(&cluster, 1, &old);
+    let answer = old.try_call(Request::Bare(crate::support::op::CLOSE_SESSION));
+    assert!(answer.is_none_or(|reply| reply.err != err::OK));
+    new.ok(Request::create("/after", "", flag::EPHEMERAL));
+    assert!(cluster.agreed_tree().has("/lock"));
+
+    cluster.kill(&[3]);
+    assert_eq!(cluster.leader(), 2);
+    let mut last = move_to(&cluster, 2, &new);
+    assert!(last.stat("/lock").is_some());
+    last.close();
+    assert!(!cluster.agreed_tree().has("/lock"));
 }

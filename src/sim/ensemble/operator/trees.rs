@@ -50,5 +50,5 @@ fn add_stray_node(state: &mut State) {
         acl: AclList::OPEN,
         stored: StoredStat::default(),
     };
-    state.tree.create(stray, 0).expect("there is none");
+    state.tree.create(stray, 0, None).expect("there is none");
 }

@@ -5,8 +5,7 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    // `cargo bench` adds the flag `--bench`.
-    let flags = Vec::from_iter(std::env::args().skip(1).filter(|flag| flag != "--bench"));
+    let flags = Vec::from_iter(std::env::args().skip(1));
     let flags = match flags.is_empty() {
         true => "--workload=app --requests=1000000".into(),
         false => flags.join(" "),
