@@ -9,10 +9,15 @@ use bytes::{Buf, Bytes};
 use crate::limits::BACKLOG_BYTES_MAX;
 use crate::transport::Inbound;
 
+/// The processor hears of an unfinished frame's size in steps of this.
+const PARTIAL_STEP_BYTES: usize = 1024;
+
 #[derive(Default)]
 pub struct Connection {
     /// The start of a frame. It grows with the bytes that arrive, not with the length announced.
     partial: Vec<u8>,
+    /// What the processor has been told of its size.
+    partial_reported: usize,
     seen_frame: bool,
     reading_ended: bool,
     /// Bytes of frames that the processor still holds.
@@ -42,6 +47,9 @@ impl Connection {
         let bytes = if joined.is_empty() { fresh } else { &joined };
         let (whole, bad_length) = whole_frames(bytes, frame_bytes_max);
         if whole > 0 {
+            if std::mem::take(&mut self.partial_reported) > 0 {
+                emit(Inbound::Unfinished(0));
+            }
             self.seen_frame = true;
             self.backlog += whole;
             emit(Inbound::Frames(Bytes::copy_from_slice(&bytes[..whole])));
@@ -66,6 +74,10 @@ impl Connection {
             self.partial = joined;
         } else {
             self.partial = bytes[whole..].to_vec();
+        }
+        let held = self.partial.capacity() / PARTIAL_STEP_BYTES * PARTIAL_STEP_BYTES;
+        if std::mem::replace(&mut self.partial_reported, held) != held {
+            emit(Inbound::Unfinished(held));
         }
     }
 

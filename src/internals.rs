@@ -8,7 +8,7 @@ pub use crate::store::log::{LogWriter, WriterSettings};
 pub use crate::store::{LogEnd, Segment, SegmentNumber};
 pub use crate::tree::{NewNode, NodeId, StoredStat, Tree, Walk};
 pub use crate::txn::{Change, Txn, TxnHeader, Txns};
-pub use crate::watch::{Modes, Watches};
+pub use crate::watch::{Audience, Modes, Watches};
 pub use crate::wire::codes::{EventKind, op};
 pub use crate::wire::jute::{Reader, Writer};
 pub use crate::wire::records::{AclList, Stat};

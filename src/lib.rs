@@ -19,6 +19,7 @@ mod index;
 pub mod internals;
 mod interop;
 mod limits;
+mod memory;
 mod metrics;
 mod mode;
 mod node;

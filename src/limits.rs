@@ -17,11 +17,17 @@ pub const UNSENT_BYTES_PAUSE: usize = 256 * KIB;
 /// Added to a connection while it is paused. Above it the connection is closed.
 pub const OVERDRAFT_BYTES_MAX: usize = 64 * MIB;
 
-/// Unsent to all connections together. Above it all are paused, and stalled ones are closed.
-pub const UNSENT_BYTES_TOTAL_MAX: usize = 512 * MIB;
+/// How much of its events and long replies a connection is given at a time.
+pub const SEND_STEP_BYTES: usize = 64 * KIB;
 
-/// How long a connection may accept no byte while the total above is passed.
-pub const STALL_UNDER_PRESSURE: Duration = Duration::from_secs(1);
+/// What a closed connection may leave with its shard. More stays on the books until it is read.
+pub const LINGER_BYTES_MAX: usize = 16 * KIB;
+
+/// Long replies that are made at once. Each keeps a frozen view, and so what changes meanwhile.
+pub const LONG_REPLIES_MAX: usize = 4;
+
+/// A connection whose unanswered writes stay within this never waits in line behind others.
+pub const LIGHT_WRITE_BYTES: usize = 16 * KIB;
 
 /// The reply to one multiRead, whose request can name a large value thousands of times.
 pub const MULTI_READ_BYTES_MAX: usize = 64 * MIB;
@@ -47,6 +53,12 @@ pub const TURN_WORK_MAX: usize = 2048;
 /// Work done for all connections before replies go out and sockets are read again.
 pub const PASS_WORK_MAX: usize = 4 * TURN_WORK_MAX;
 
+/// A connection whose turn has cost this much has its next one after those that cost less.
+pub const HEAVY_TURN_WORK: usize = TURN_WORK_MAX / 4;
+
+/// What one write to a socket counts for.
+pub const SEND_WORK: usize = 16;
+
 /// Entries that a command copies out in one pass.
 pub const LISTING_WORK_MAX: usize = 512;
 
@@ -58,9 +70,6 @@ pub const WORK_BYTES: usize = 512;
 
 /// Txns proposed and not yet applied. Above it writes wait.
 pub const IN_FLIGHT_BYTES_MAX: usize = 32 * MIB;
-
-/// Queued for one learner, or from it. Above it the leader drops that learner.
-pub const LEARNER_QUEUE_BYTES_MAX: usize = 256 * MIB;
 
 /// How far a SNAP is encoded ahead of the learner that takes it in.
 pub const FEED_AHEAD_BYTES: usize = 2 * MIB;

@@ -64,6 +64,10 @@ pub struct Counts {
     pub digest_mismatches: u64,
     pub scrubbed: Scrubbed,
     pub writes_refused: u64,
+    pub writes_refused_for_memory: u64,
+    pub handshakes_throttled: u64,
+    pub requests_throttled: u64,
+    pub large_requests_refused: u64,
     /// Connections that were held through an election, and went on.
     pub holds_ridden: u64,
     pub writes_resent: u64,

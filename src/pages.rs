@@ -41,10 +41,16 @@ impl<T: Clone> Pages<T> {
     }
 
     pub fn slots(&self) -> impl Iterator<Item = u32> {
-        // Slots are handed out from zero, so the pages that exist have no hole between them.
-        let pages = self.0.iter().flat_map(|book| book.iter().flatten());
-        let slots = (0..).zip(pages.flat_map(|page| page.iter()));
-        slots.filter_map(|(slot, value)| value.is_some().then_some(slot))
+        (0..(self.0.len() * BOOK * PAGE) as u32).filter(|&slot| self.get(slot).is_some())
+    }
+
+    fn release_empty_pages_of(&mut self, book: usize) {
+        let is_empty = |page: &Page<T>| page.iter().all(Option::is_none);
+        for at in 0..BOOK {
+            if self.0[book][at].as_ref().is_some_and(is_empty) {
+                unshared(&mut self.0[book])[at] = None;
+            }
+        }
     }
 
     #[inline]
@@ -92,6 +98,9 @@ pub struct Slab<T> {
     pages: Pages<T>,
     free: Vec<u32>,
     len: usize,
+    /// Removals since the last search for empty pages began, and the books that it has still to see.
+    removals: usize,
+    books_to_search: usize,
 }
 
 impl<T> Default for Slab<T> {
@@ -100,6 +109,8 @@ impl<T> Default for Slab<T> {
             pages: Pages(Vec::new()),
             free: Vec::new(),
             len: 0,
+            removals: 0,
+            books_to_search: 0,
         }
     }
 }
@@ -124,7 +135,21 @@ impl<T: Clone> Slab<T> {
     pub fn remove(&mut self, slot: u32) -> T {
         self.free.push(slot);
         self.len -= 1;
+        self.removals += 1;
         self.pages.cell(slot).take().expect("the slot is live")
+    }
+
+    /// Takes one short step of a search, if many slots have been freed.
+    pub fn release_empty_pages(&mut self) {
+        const BOOKS_PER_STEP: usize = 4;
+        let many = (self.len / 4).max(BOOK * PAGE);
+        if self.books_to_search == 0 && self.removals.min(self.free.len()) > many {
+            (self.removals, self.books_to_search) = (0, self.pages.0.len());
+        }
+        for _ in 0..BOOKS_PER_STEP.min(self.books_to_search) {
+            self.books_to_search -= 1;
+            self.pages.release_empty_pages_of(self.books_to_search);
+        }
     }
 }
 
@@ -142,4 +167,18 @@ impl<T: Clone> IndexMut<u32> for Slab<T> {
     fn index_mut(&mut self, slot: u32) -> &mut T {
         self.pages.cell(slot).as_mut().expect("the slot is live")
     }
+}
+
+#[test]
+fn empty_pages_are_freed_and_their_slots_used_again() {
+    let (mut slab, count) = (Slab::default(), (3 * BOOK * PAGE) as u32);
+    (0..count).for_each(|value| _ = slab.insert(value));
+    let frozen = slab.pages().clone();
+    (1..count - 1).for_each(|slot| _ = slab.remove(slot));
+    slab.release_empty_pages();
+    let pages = slab.pages.0.iter().flat_map(|book| book.iter().flatten());
+    assert_eq!(pages.count(), 2);
+    assert_eq!(Vec::from_iter(slab.pages().slots()), [0, count - 1]);
+    let slot = slab.insert(7);
+    assert_eq!((slab[slot], frozen[slot]), (7, slot));
 }

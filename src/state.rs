@@ -1,6 +1,7 @@
 //! The replicated state, and the one function that changes it. Serving and recovery both use it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::Membership;
@@ -10,7 +11,6 @@ use crate::path;
 use crate::tree::{Foreseen, FrozenTree, NewNode, Node, StoredStat, Tree};
 use crate::txn::{Change, Txn, TxnHeader};
 use crate::wire::codes::{Code, EventKind};
-use crate::wire::records::AclList;
 
 /// Each session with the timeout that it was created with. A timeout of zero marks a session whose close
 /// takes several txns and has begun. ZooKeeper's txns and snapshots can carry that mark, and no other.
@@ -35,8 +35,8 @@ pub struct FrozenState {
 
 /// Hears what a txn does, as it does it.
 pub trait ApplyHooks {
-    /// `acl` decides who may hear of the event.
-    fn event(&mut self, _kind: EventKind, _path: &[u8], _acl: AclList<'_>) {}
+    /// `acl` decides who may hear of the event. `None` is the open one.
+    fn event(&mut self, _kind: EventKind, _path: &[u8], _acl: Option<&Arc<[u8]>>) {}
 
     /// A node has been made, or given new data or a new ACL.
     fn changed(&mut self, _node: &Node) {}
@@ -91,6 +91,13 @@ impl State {
     pub fn snapshot_bytes_estimate(&self) -> u64 {
         const NODE_RECORD_BYTES: u64 = 76;
         self.tree.data_bytes() + NODE_RECORD_BYTES * self.tree.len() as u64
+    }
+
+    /// About how much memory it takes.
+    #[inline]
+    pub fn memory_bytes(&self) -> usize {
+        const SESSION_BYTES: usize = 192;
+        self.tree.memory_bytes() + SESSION_BYTES * self.sessions.len()
     }
 
     pub fn freeze(&self) -> FrozenState {
@@ -275,7 +282,7 @@ impl State {
                 let id = foreseen.and_then(|it| it.id).or_else(|| tree.find(path));
                 let id = id.ok_or(Code::NO_NODE)?;
                 tree.set_data(id, path, data, version, by, foreseen);
-                hooks.event(EventKind::DataChanged, path, tree.acl(&tree[id]));
+                hooks.event(EventKind::DataChanged, path, tree.shared_acl(&tree[id]));
                 Some(id)
             }
             Change::Reconfig { membership } => {
@@ -355,12 +362,12 @@ fn delete(
 
 /// Tells of a node that comes or goes, and then of its parent's changed children.
 fn announce(tree: &Tree, node: &Node, kind: EventKind, path: &[u8], hooks: &mut impl ApplyHooks) {
-    hooks.event(kind, path, tree.acl(node));
+    hooks.event(kind, path, tree.shared_acl(node));
     if let Some((parent, _)) = path::split(path) {
         hooks.event(
             EventKind::ChildrenChanged,
             parent,
-            tree.acl(tree.parent(node)),
+            tree.shared_acl(tree.parent(node)),
         );
     }
 }

@@ -14,6 +14,8 @@ pub enum Inbound {
     Secured(Option<String>),
     /// Whole frames, each with its length.
     Frames(Bytes),
+    /// The shard now holds about this much of a frame that has not come whole.
+    Unfinished(usize),
     /// The connection began with four letters in place of a length.
     Word([u8; 4]),
     /// The word `stmk`, with the number that follows it.

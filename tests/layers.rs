@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 /// Top-level modules, lowest first. A module may use its own layer and those below.
 const LAYERS: [&[&str]; 10] = [
     &[
-        "cache", "id", "index", "limits", "mode", "pages", "path", "quorum", "text", "time",
+        "cache", "id", "index", "limits", "memory", "mode", "pages", "path", "quorum", "text",
+        "time",
     ],
     &[
         "config",

@@ -1,7 +1,7 @@
 //! Setting and firing watches.
 
 use divan::{Bencher, black_box};
-use ringkeeper::internals::{ConnId, EventKind, Modes, Watches};
+use ringkeeper::internals::{Audience, ConnId, EventKind, Modes, Watches};
 
 use crate::{PATH, scattered_paths};
 
@@ -14,7 +14,7 @@ fn fire_and_set_again(bencher: Bencher, held: usize) {
     let mut paths = paths.iter().cycle();
     bencher.bench_local(|| {
         let path = paths.next().unwrap();
-        black_box(watches.trigger(path, EventKind::DataChanged));
+        black_box(change(&mut watches, path));
         watches.add(ConnId(1), path, Modes::DATA);
     });
 }
@@ -25,7 +25,7 @@ fn fire_recursive(bencher: Bencher, watchers: u64) {
     (0..watchers).for_each(|conn| watches.add(ConnId(conn), b"/app", Modes::RECURSIVE));
     bencher
         .counter(watchers)
-        .bench_local(|| watches.trigger(black_box(PATH), EventKind::DataChanged));
+        .bench_local(|| change(&mut watches, black_box(PATH)));
 }
 
 /// What every write pays once anyone watches anything.
@@ -33,5 +33,11 @@ fn fire_recursive(bencher: Bencher, watchers: u64) {
 fn change_unwatched(bencher: Bencher) {
     let mut watches = Watches::default();
     watches.add(ConnId(1), b"/other", Modes::RECURSIVE);
-    bencher.bench_local(|| watches.trigger(black_box(PATH), EventKind::DataChanged));
+    bencher.bench_local(|| change(&mut watches, black_box(PATH)));
+}
+
+fn change(watches: &mut Watches, path: &[u8]) -> Audience {
+    let mut audience = Audience::default();
+    watches.trigger(path, EventKind::DataChanged, &mut audience);
+    audience
 }

@@ -207,6 +207,11 @@ def count_descendants(path: str) -> Request:
     return 104, _string(path)
 
 
+def multi(requests: Iterable[Request]) -> Request:
+    parts = (struct.pack(">i?i", opcode, False, -1) + body for opcode, body in requests)
+    return 14, b"".join(parts) + struct.pack(">i?i", -1, True, -1)
+
+
 def integer(body: bytes, offset: int = 0) -> int:
     return int(_INT.unpack_from(body, offset)[0])
 

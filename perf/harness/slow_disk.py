@@ -1,4 +1,4 @@
-"""An ext4 file system on a block device whose every write is delayed, by nbdkit's delay filter."""
+"""An ext4 file system on a block device that nbdkit makes slow."""
 
 import contextlib
 import os
@@ -21,16 +21,24 @@ def check() -> None:
         )
 
 
+def mounted(directory: Path, delay_ms: int) -> contextlib.AbstractContextManager[Path]:
+    """Delays every write. It keeps its image and its mount points in `directory`."""
+    return _filtered(directory, "delay", f"delay-write={delay_ms}ms")
+
+
+def capped(directory: Path, bytes_a_second: int) -> contextlib.AbstractContextManager[Path]:
+    return _filtered(directory, "rate", f"rate={8 * bytes_a_second}")
+
+
 @contextlib.contextmanager
-def mounted(directory: Path, delay_ms: int) -> Iterator[Path]:
-    """Keeps its image and its mount points in `directory`."""
+def _filtered(directory: Path, name: str, setting: str) -> Iterator[Path]:
     image = directory / "image"
     with image.open("xb") as file:
         file.truncate(_IMAGE_BYTES)
     block.make_ext4(image, "-Tlargefile")
-    nbdkit = ["nbdkit", "-s", "--exit-with-parent", "--filter=delay", "file", str(image)]
+    nbdkit = ["nbdkit", "-s", "--exit-with-parent", f"--filter={name}", "file", str(image)]
     with (
-        block.from_nbd(directory, "--command", *nbdkit, f"delay-write={delay_ms}ms") as device,
+        block.from_nbd(directory, "--command", *nbdkit, setting) as device,
         block.mounted(device, directory / "mount") as mount,
     ):
         yield mount

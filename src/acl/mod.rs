@@ -199,6 +199,15 @@ impl Identities {
         self.bytes_searched() - start > MULTI_ACL_BYTES_MAX
     }
 
+    /// Whether an ACL's entry with this scheme and id would be about this connection.
+    pub fn include(&self, scheme: &str, id: &str) -> bool {
+        self.matches(AclEntry {
+            perms: perm::ALL,
+            scheme: Some(scheme.as_bytes()),
+            id: Some(id.as_bytes()),
+        })
+    }
+
     fn matches(&self, entry: AclEntry<'_>) -> bool {
         match (entry.scheme, entry.id) {
             (Some(b"world"), Some(b"anyone")) => true,

@@ -1,5 +1,6 @@
 //! What commands ask of the processor, and the copies that it answers with.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
@@ -88,6 +89,9 @@ pub struct SequencerStatus {
     pub trouble: Option<String>,
     pub is_repairing: bool,
     pub is_disk_full: bool,
+    pub is_memory_full: bool,
+    pub state_bytes: usize,
+    pub state_bytes_max: usize,
     pub has_diverged: bool,
     pub member: MemberStatus,
     pub undurable_bytes: usize,
@@ -97,10 +101,12 @@ pub struct SequencerStatus {
 pub struct ClientCounts {
     pub connections: usize,
     pub connections_refused: u64,
+    pub connections_evicted: u64,
     pub handshakes_missed: u64,
     pub holds_dropped: u64,
     pub outstanding: usize,
     pub unsent_bytes: usize,
+    pub buffer_bytes: usize,
     pub waiting_connections: usize,
 }
 
@@ -110,6 +116,19 @@ pub struct Window {
     pub length: Duration,
     pub requests: Samples,
     pub events: Samples,
+    /// The connections that have been held back.
+    pub restrained: BTreeMap<SocketAddr, (SessionId, Restraint)>,
+}
+
+/// Why a connection's requests wait.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Restraint {
+    SlowReader,
+    /// With its place among the limits.
+    RateLimit(usize),
+    NoRoom,
+    LargeWrites,
+    LongReads,
 }
 
 #[derive(Clone, Default)]

@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 
 pub use self::facts::{
     ClientCounts, ConnectionFacts, CoreUse, Directory, Facts, Host, Listing, Need, Part, Query,
-    Sample, Samples, SequencerStatus, SessionFacts, Source, Status, Ticket, View, Window,
+    Restraint, Sample, Samples, SequencerStatus, SessionFacts, Source, Status, Ticket, View,
+    Window,
 };
 pub use self::json::reply;
 

@@ -93,10 +93,14 @@ fn clients(view: &View<'_>, all: &mut Samples) {
     all.counter("response_bytes", counts.bytes_sent, "Bytes sent to clients");
     all.counter("connection_request_count", counts.handshakes, "Handshakes received");
     all.counter("connection_drop_count", counts.hang_ups, "Connections that their client ended");
-    all.counter("connection_rejected", status.clients.connections_refused, "Connections over a limit");
+    all.counter("connection_rejected", status.clients.connections_refused + counts.handshakes_throttled, "Connections over a limit");
     all.counter("sessionless_connections_expired", status.clients.handshakes_missed, "Connections that never shook hands");
     all.counter("stale_sessions_expired", counts.sessions_expired, "Sessions that this member has expired");
     all.gauge("waiting_connections", status.clients.waiting_connections as f64, "Connections held back by a full queue");
+    all.counter("connections_evicted", status.clients.connections_evicted, "Connections closed for what they held");
+    all.counter("throttled_ops", counts.requests_throttled, "Requests that waited longer than throttled_op_wait_time");
+    all.counter("large_requests_rejected", counts.large_requests_refused, "Requests over largeRequestMaxBytes");
+    all.gauge("buffer_bytes", status.clients.buffer_bytes as f64, "Requests, replies and events of all connections");
     all.gauge("unsent_bytes", status.clients.unsent_bytes as f64, "Replies and events that no socket has taken");
 }
 
@@ -116,6 +120,11 @@ fn data(view: &View<'_>, all: &mut Samples) {
     all.gauge("repairing", f64::from(status.sequencer.is_repairing), "1 until a leader has confirmed or replaced the history of this member");
     all.gauge("disk_full", f64::from(status.sequencer.is_disk_full), "1 while only sessions and deletes commit");
     all.counter("writes_refused", counts.writes_refused, "Writes that closed their connection and took no txn");
+    all.gauge("memory_limit_bytes", view.config.memory().0 as f64, "The memory that the server keeps within");
+    all.gauge("state_bytes", status.sequencer.state_bytes as f64, "About how much memory the tree and the sessions take");
+    all.gauge("state_limit_bytes", status.sequencer.state_bytes_max as f64, "How much they may take");
+    all.gauge("memory_full", f64::from(status.sequencer.is_memory_full), "1 while writes that add data are refused");
+    all.counter("writes_refused_for_memory", counts.writes_refused_for_memory, "Writes that have been refused so");
     all.counter("scrub_passes", counts.scrubbed.passes, "Times that all files have been read again");
     all.counter("scrub_damage_found", counts.scrubbed.finds, "Damaged files that this has found");
     all.gauge("damaged_files", counts.scrubbed.damaged_files as f64, "Those that are still retained");

@@ -7,7 +7,7 @@ use std::fmt::{self, Write};
 use serde_json::{Value, json};
 
 use super::samples::buckets;
-use super::{Sample, Source, View, Window};
+use super::{Restraint, Sample, Source, View, Window};
 use crate::text::defused;
 
 const ROWS_MAX: usize = 50;
@@ -41,15 +41,36 @@ pub fn json(view: &View<'_>) -> Value {
     let watched = watched.map(|(path, [events, _])| {
         json!({ "path": String::from_utf8_lossy(path), "events": rate(events) })
     });
+    let held = window
+        .restrained
+        .iter()
+        .take(ROWS_MAX)
+        .map(|(&peer, &(session, restraint))| {
+            let (address, session) = (super::connections::address(peer), session.to_string());
+            json!({ "address": address, "session": session, "reason": reason(restraint, view) })
+        });
     json!({
         "window_ms": window.length.as_millis() as u64,
         "paths": paths.collect::<Value>(),
         "clients": clients.collect::<Value>(),
         "watched": watched.collect::<Value>(),
+        "held": held.collect::<Value>(),
         "buckets_read_us": buckets(&metrics.read_micros),
         "buckets_write_us": buckets(&metrics.update_micros),
         "buckets_sync_us": buckets(&metrics.sync_micros),
     })
+}
+
+fn reason(restraint: Restraint, view: &View<'_>) -> String {
+    match restraint {
+        Restraint::SlowReader => "reads slowly".into(),
+        Restraint::RateLimit(at) => {
+            format!("rate limit {}", view.config.throttles.rate_limits[at].name)
+        }
+        Restraint::NoRoom => "no room for writes".into(),
+        Restraint::LargeWrites => "large writes".into(),
+        Restraint::LongReads => "long reads".into(),
+    }
 }
 
 /// Each key with its reads, or events, and its writes.

@@ -9,8 +9,9 @@ use super::setting::Setting;
 use super::sources::{Files, Settings};
 use super::{
     ClientAddress, Config, Ensemble, Flags, Monitoring, Purge, SESSION_TICKS_MAX,
-    SESSION_TICKS_MIN, SNAPSHOTS_KEPT_MIN, Whitelist, keys, members, screen, security,
+    SESSION_TICKS_MIN, SNAPSHOTS_KEPT_MIN, Throttles, Whitelist, keys, members, screen, security,
 };
+use crate::memory::MemoryLimit;
 
 const INT_MAX: i64 = i32::MAX as i64;
 const ANY_INT: RangeInclusive<i64> = i32::MIN as i64..=INT_MAX;
@@ -232,6 +233,10 @@ impl Loader<'_> {
         if let Some(timeout) = self.millis("nio.sessionlessCnxnTimeout", POSITIVE_INT)? {
             config.handshake_timeout = timeout;
         }
+        let kibs = (MemoryLimit::LEAST.0 >> 10) as i64..=(MemoryLimit::NONE.0 >> 10) as i64;
+        let limit = self.count("ringkeeper.memoryLimitInKb", kibs, "kilobytes")?;
+        config.memory_limit = limit.map(|kib| MemoryLimit((kib as usize) << 10));
+        config.throttles = Throttles::load(self.settings)?;
         self.switch("clientTcpKeepAlive", &mut config.client_keepalive)
     }
 

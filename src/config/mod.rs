@@ -22,6 +22,7 @@ mod setting;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod throttles;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -36,6 +37,9 @@ pub use membership::Membership;
 pub use monitoring::{Admin, Monitoring};
 pub use security::Security;
 pub use sources::Files;
+pub use throttles::{ConnectionThrottle, RateLimit, Throttles};
+
+use crate::memory::MemoryLimit;
 
 pub const SNAPSHOTS_KEPT_MIN: usize = 3;
 const SESSION_TICKS_MIN: u32 = 2;
@@ -75,6 +79,9 @@ pub struct Config {
     pub outstanding_max: usize,
     /// `jute.maxbuffer`
     pub frame_bytes_max: usize,
+    /// `ringkeeper.memoryLimitInKb`. Without it, the driver puts the machine's limit here.
+    pub memory_limit: Option<MemoryLimit>,
+    pub throttles: Throttles,
     /// `4lw.commands.whitelist`
     pub words: Whitelist,
     pub monitoring: Monitoring,
@@ -142,6 +149,8 @@ impl Config {
             handshake_timeout: Duration::from_secs(10),
             outstanding_max: 1000,
             frame_bytes_max: 0xf_ffff,
+            memory_limit: None,
+            throttles: Throttles::default(),
             words: Whitelist::Only(Vec::new()),
             monitoring: Monitoring::default(),
             skip_acl: false,
@@ -173,6 +182,10 @@ impl Config {
             initial_counter: 0,
         }
     }
+
+    pub fn memory(&self) -> MemoryLimit {
+        self.memory_limit.unwrap_or(MemoryLimit::NONE)
+    }
 }
 
 // Not derived, because that would print the super digest.
@@ -200,6 +213,8 @@ impl fmt::Debug for Config {
             .field("handshake_timeout", &self.handshake_timeout)
             .field("outstanding_max", &self.outstanding_max)
             .field("frame_bytes_max", &self.frame_bytes_max)
+            .field("memory_limit", &self.memory_limit)
+            .field("throttles", &self.throttles)
             .field("words", &self.words)
             .field("monitoring", &self.monitoring)
             .field("skip_acl", &self.skip_acl)

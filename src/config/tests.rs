@@ -104,7 +104,12 @@ fn every_key_reaches_its_field() {
         maxBatchSize=0 forceSync=no fsync.warningthresholdms=17 autopurge.snapRetainCount=18 \
         ringkeeper.history.hours=19 ringkeeper.history.sizeLimitInKb=20 \
         ringkeeper.history.volumePercent=21 ringkeeper.scrubIntervalMs=22 snapshot.trust.empty=true \
-        ringkeeper.publicSessionPasswords=true \
+        ringkeeper.publicSessionPasswords=true ringkeeper.memoryLimitInKb=65536 \
+        request_throttle_max_requests=23 throttled_op_wait_time=24 largeRequestThreshold=25 \
+        largeRequestMaxBytes=26 leader.maxConcurrentSnapSyncs=27 leader.maxConcurrentDiffSyncs=28 \
+        netty.server.outstandingHandshake.limit=29 ringkeeper.rateLimit.batch=30\tip:10.0.0.0/8 \
+        connection_throttle_tokens=31 connection_throttle_weight_enabled=true \
+        connection_throttle_freeze_time=0 connection_throttle_drop_increase=0.5 \
         autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 ringkeeper.spinMicros=2000 testingonly.initialZxid=4294967280";
     let (config, warnings) = with(&lines.replace(' ', "\n"), &[("/d/myid", "5\n")]).unwrap();
     let ms = Duration::from_millis;
@@ -122,6 +127,34 @@ fn every_key_reaches_its_field() {
         session_timeout_min: ms(200),
         session_timeout_max: ms(900),
         public_passwords: true,
+        memory_limit: Some(crate::memory::MemoryLimit::LEAST),
+        throttles: Throttles {
+            connections: Some(ConnectionThrottle {
+                tokens_max: 93,
+                fill_time: ms(1),
+                fill_count: 3,
+                freeze_time: Some(ms(0)),
+                drop_increase: 0.5,
+                drop_decrease: 0.002,
+                decrease_ratio: 0.0,
+                global_weight: 3,
+                local_weight: 1,
+                renew_weight: 2,
+            }),
+            requests_max: Some(23),
+            wait_max: Some(ms(24)),
+            large_request_bytes: Some(25),
+            large_requests_bytes_max: 26,
+            snap_syncs_max: 27,
+            diff_syncs_max: 28,
+            tls_handshakes_max: Some(29),
+            rate_limits: vec![RateLimit {
+                name: "batch".into(),
+                per_second: 30,
+                scheme: "ip".into(),
+                id: "10.0.0.0/8".into(),
+            }],
+        },
         connections_per_address_max: None,
         connections_max: Some(8),
         handshake_timeout: ms(11),
@@ -350,7 +383,8 @@ fn errors_name_place_key_value_and_remedy() {
     );
     for line in "tickTime=0 tickTime=0x10 clientPort=65536 clientPortAddress=a:1 dataDir= jute.maxbuffer=1023 \
         jute.maxbuffer=0x10000001 enforceQuota=yes minSessionTimeout=60001 maxSessionTimeout=5999 \
-        ringkeeper.cores=0-64 ringkeeper.cores=3-1 ringkeeper.cores= server.x=h:1:2 server.1=h:1:1 server.1=h".split(' ') {
+        ringkeeper.cores=0-64 ringkeeper.cores=3-1 ringkeeper.cores= ringkeeper.memoryLimitInKb=512 \
+        ringkeeper.rateLimit.a=5 connection_throttle_drop_increase=2 server.x=h:1:2 server.1=h:1:1 server.1=h".split(' ') {
         fails(with(line, &[]), &format!("zoo.cfg:4: {}", line.replace('=', "=\"")));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Context;
 use super::client::Client;
 use super::prefetch;
-use super::read::Reading;
+use super::read::{Outcome, Reading};
 use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES};
 use crate::mode::Mode;
 use crate::watch::Watches;
@@ -76,14 +76,18 @@ pub fn answer(
     };
     let (conn, identities) = (client.conn(), client.login.identities());
     let mut reading = Reading::new(&cx.state.tree, watches, conn, session.id, identities);
-    let bytes = (client.outbox).push(|out| reading.answer(xid, cx.state.zxid, read, out));
-    let work = reading.finish();
+    let mut outcome = Outcome::Answered(0);
+    let bytes = (client.outbox).push(|out| outcome = reading.answer(xid, cx.state.zxid, read, out));
     client.statistics.note_reply(header, arrived, bytes, cx);
-    let Some(work) = work else {
-        client.refuse(format!(
+    match outcome {
+        Outcome::Answered(work) => return work + bytes / WORK_BYTES,
+        Outcome::Long(reply) => {
+            client.pace.has_read_long = true;
+            client.outbox.defer_reply(*reply);
+        }
+        Outcome::TooLarge => client.refuse(format!(
             "its multiRead's reply or ACLs would pass {MULTI_READ_BYTES_MAX} bytes"
-        ));
-        return TURN_WORK_MAX;
-    };
-    work + bytes / WORK_BYTES
+        )),
+    }
+    TURN_WORK_MAX
 }

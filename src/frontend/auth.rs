@@ -59,7 +59,7 @@ impl Authenticator {
                 return 0;
             }
         };
-        client.statistics.note_packet(cx.metrics);
+        client.statistics.note_packets(1, cx.metrics);
         work
     }
 
@@ -103,7 +103,7 @@ impl Authenticator {
 pub fn refuse_unauthenticated(client: &mut Client, xid: i32, cx: &mut Context<'_>) {
     let code = |_: &mut _| Err(Code::AUTH_REQUIRED);
     client.outbox.push(|out| reply(out, xid, Zxid::ZERO, code));
-    client.statistics.note_packet(cx.metrics);
+    client.statistics.note_packets(1, cx.metrics);
     client.refuse("it has not authenticated, and this server enforces that");
 }
 

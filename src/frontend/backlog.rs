@@ -27,6 +27,10 @@ pub struct Backlog {
     frames: VecDeque<Frames>,
     /// The shard has met a length that it cannot accept, and reads no more.
     has_ended: bool,
+    /// Of the requests that have come, and are neither answered nor submitted.
+    bytes: usize,
+    /// What the shard holds of a frame that has not come whole.
+    unfinished_bytes: usize,
     credit: usize,
     /// Bytes that were credited and will be again, since their requests are taken in a second time.
     debt: usize,
@@ -43,6 +47,26 @@ impl Backlog {
         self.has_ended
     }
 
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn unfinished_bytes(&self) -> usize {
+        self.unfinished_bytes
+    }
+
+    pub fn note_unfinished(&mut self, bytes: usize) {
+        self.unfinished_bytes = bytes;
+    }
+
+    /// Gives back the memory of an idle connection.
+    pub fn shrink(&mut self) {
+        self.searched.shrink_to_fit();
+        self.frames.shrink_to_fit();
+    }
+
     pub fn end(&mut self) {
         self.has_ended = true;
     }
@@ -50,6 +74,7 @@ impl Backlog {
     #[inline]
     pub fn push(&mut self, frames: Frames) {
         assert!(!frames.bytes.is_empty(), "a shard passes whole frames");
+        self.bytes += frames.bytes.len();
         self.frames.push_back(frames);
     }
 
@@ -68,6 +93,7 @@ impl Backlog {
 
     /// For frames that have been credited.
     pub fn retry(&mut self, frames: Frames) {
+        self.bytes += frames.bytes.len();
         self.debt += frames.bytes.len();
         self.put_back(frames);
     }
@@ -75,6 +101,7 @@ impl Backlog {
     /// `frame` is without its length.
     #[inline]
     pub fn credit(&mut self, frame: &[u8]) {
+        self.bytes -= size_of::<u32>() + frame.len();
         self.credit += size_of::<u32>() + frame.len();
     }
 
@@ -107,6 +134,7 @@ impl Backlog {
                     keep(bytes.slice(kept_from..end - framed_len));
                     kept_from = end;
                     pings += 1;
+                    self.bytes -= framed_len;
                     self.credit += framed_len;
                 }
             }

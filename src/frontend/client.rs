@@ -8,11 +8,13 @@ use bytes::Bytes;
 use super::backlog::Backlog;
 use super::login::Login;
 use super::outbox::Outbox;
+use super::pace::Pace;
 use super::pipeline::Pipeline;
 use super::statistics::Statistics;
 use crate::commands::ConnectionFacts;
 use crate::config::Config;
 use crate::id::{ConnId, SessionId};
+use crate::limits::LINGER_BYTES_MAX;
 use crate::time::Now;
 
 /// A request passes through `backlog`, `pipeline` and `outbox`, and each guards its own counts.
@@ -23,6 +25,7 @@ pub struct Client {
     pub login: Login,
     pub session: Session,
     pub statistics: Statistics,
+    pub pace: Pace,
     conn: ConnId,
     peer: SocketAddr,
     opened_ms: i64,
@@ -87,6 +90,8 @@ pub struct Wants {
     pub turn: bool,
     /// A turn once there is room that all connections share.
     pub room: bool,
+    /// A turn once the large writes ahead of it have had theirs.
+    pub line: bool,
 }
 
 /// What to record once the connection has gone.
@@ -117,6 +122,7 @@ impl Client {
             login: Login::new(peer, config),
             session: Session::none(config),
             statistics: Statistics::default(),
+            pace: Pace::default(),
             conn,
             peer,
             opened_ms: now.wall_ms,
@@ -216,6 +222,32 @@ impl Client {
 
     pub fn wait_for_room(&mut self) {
         self.wants.room = true;
+    }
+
+    pub fn wait_in_line(&mut self) {
+        self.wants.line = true;
+    }
+
+    /// Asks for a turn if it has requests that only its outbox has held up.
+    #[inline]
+    pub fn resume(&mut self) {
+        let has_requests = !self.backlog.is_empty() || self.pipeline.reads() > 0;
+        if has_requests && !self.is_done() && !self.outbox.is_paused() {
+            self.request_turn();
+        }
+    }
+
+    /// Whether it is closed, and its shard can be left to send the rest.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.is_done() && !self.outbox.has_deferred() && self.outbox.unsent() <= LINGER_BYTES_MAX
+    }
+
+    /// Gives back the memory of an idle connection.
+    pub fn shrink(&mut self) {
+        self.backlog.shrink();
+        self.pipeline.shrink();
+        self.outbox.shrink();
     }
 
     #[inline]

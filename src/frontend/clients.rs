@@ -5,57 +5,44 @@
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::{Add, Sub};
-use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::client::Client;
+use super::events::SharedBytes;
+use super::queues::{Places, Queue, Queues};
+use super::usage::Usage;
 use crate::commands::ClientCounts;
 use crate::config::Config;
 use crate::id::{ConnId, SessionId};
-use crate::limits::{OVERDRAFT_BYTES_MAX, STALL_UNDER_PRESSURE, UNSENT_BYTES_TOTAL_MAX};
 use crate::time::{Now, Throttle, warn_throttled};
-use crate::transport::{Outbound, Sockets};
 
 /// Invariants: `usage` is the sum over `all`. A session has at most one connection that is not
-/// closed, and `by_session` names it. A connection is in each queue at most once.
+/// closed, and `by_session` names it.
 #[derive(Default)]
 pub struct Clients {
     all: HashMap<ConnId, Box<Entry>>,
     by_session: HashMap<SessionId, ConnId>,
     per_address: HashMap<IpAddr, usize>,
     usage: Usage,
-    ready: VecDeque<ConnId>,
-    waiting: Vec<ConnId>,
-    to_flush: VecDeque<ConnId>,
+    shared_bytes: SharedBytes,
+    /// Of the writes that have left pipelines since this was last taken.
+    answered_bytes: usize,
+    queues: Queues,
     to_abort: Vec<ConnId>,
     /// Removed connections whose watches are still to be removed.
     departed: VecDeque<ConnId>,
     refused: u64,
+    evicted: u64,
     handshakes_missed: u64,
     holds_dropped: u64,
     admissions: Throttle,
     refusals: Throttle,
-    evictions: Throttle,
 }
 
 struct Entry {
     client: Client,
-    is_ready: bool,
-    is_waiting: bool,
-    is_to_flush: bool,
-}
-
-/// What connections hold of the room that all share.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
-    /// Requests in pipelines.
-    pub requests: usize,
-    /// The writes among them. On a learner nothing else bounds what it has forwarded.
-    pub write_bytes: usize,
-    /// Bytes that shards hold, and sockets have not taken.
-    pub at_shards: usize,
+    places: Places,
 }
 
 impl Clients {
@@ -81,12 +68,11 @@ impl Clients {
             }
         }
         self.per_address.insert(address, from_address + 1);
-        let entry = Entry {
+        let mut entry = Entry {
             client: Client::new(conn, peer, config, now),
-            is_ready: false,
-            is_waiting: false,
-            is_to_flush: false,
+            places: Places::default(),
         };
+        self.queues.join(Queue::Timer, conn, &mut entry.places);
         let earlier = self.all.insert(conn, Box::new(entry));
         assert!(earlier.is_none(), "a connection's id is never used twice");
     }
@@ -138,21 +124,36 @@ impl Clients {
     ) -> Option<T> {
         let entry = self.all.get_mut(&conn)?;
         let client = &mut entry.client;
-        let (others, session_before) = (self.usage - Usage::of(client), client.session.id);
+        let (before, session_before) = (Usage::of(client), client.session.id);
+        let others = self.usage - before;
         let result = change(client, others);
-        self.usage = others + Usage::of(client);
+        let after = Usage::of(client);
+        self.usage = others + after;
+        self.answered_bytes += before.write_bytes.saturating_sub(after.write_bytes);
 
-        let wants = client.take_wants();
-        if wants.turn && !std::mem::replace(&mut entry.is_ready, true) {
-            self.ready.push_back(conn);
+        let has_turn = entry.places.has(Queue::Light) || entry.places.has(Queue::Heavy);
+        let mut join = |queue| self.queues.join(queue, conn, &mut entry.places);
+        let (wants, outbox) = (client.take_wants(), &client.outbox);
+        if wants.turn && !has_turn {
+            join(if client.pace.is_heavy {
+                Queue::Heavy
+            } else {
+                Queue::Light
+            });
         }
-        if wants.room && !std::mem::replace(&mut entry.is_waiting, true) {
-            self.waiting.push(conn);
+        if wants.room {
+            join(Queue::Room);
         }
-        let has_news =
-            client.outbox.has_news() || client.backlog.is_credit_due() || client.is_done();
-        if has_news && !std::mem::replace(&mut entry.is_to_flush, true) {
-            self.to_flush.push_back(conn);
+        if wants.line {
+            join(Queue::Line);
+        }
+        if outbox.has_reply() || client.backlog.is_credit_due() || outbox.is_overdrawn() {
+            join(Queue::Replies);
+        } else if outbox.has_sendable() || outbox.may_advance() || client.is_finished() {
+            join(Queue::Bulk);
+        }
+        if after.buffer_bytes() > 0 || client.greeting_deadline().is_some() {
+            join(Queue::Timer);
         }
         let session = client.session.id;
         if session != session_before {
@@ -206,23 +207,40 @@ impl Clients {
         self.usage
     }
 
-    /// The connection whose turn it is.
+    pub fn shared_bytes(&self) -> &SharedBytes {
+        &self.shared_bytes
+    }
+
+    /// The memory of all requests, replies and events.
     #[inline]
-    pub fn pop_ready(&mut self) -> Option<ConnId> {
-        let conn = self.ready.pop_front()?;
+    pub fn buffer_bytes(&self) -> usize {
+        self.usage.buffer_bytes() + self.shared_bytes.get()
+    }
+
+    pub fn take_answered_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.answered_bytes)
+    }
+
+    #[inline]
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    /// The next in a queue. It may have gone.
+    #[inline]
+    pub fn pop(&mut self, queue: Queue) -> Option<ConnId> {
+        let conn = self.queues.pop(queue)?;
         if let Some(entry) = self.all.get_mut(&conn) {
-            entry.is_ready = false;
+            entry.places.leave(queue);
         }
         Some(conn)
     }
 
-    /// Gives every connection that waits for room another turn.
-    pub fn wake_waiting(&mut self) {
-        for conn in std::mem::take(&mut self.waiting) {
-            if let Some(entry) = self.all.get_mut(&conn) {
-                entry.is_waiting = false;
-                self.update(conn, |client, _| client.request_turn());
-            }
+    /// Takes out all who are in a queue now, and runs `change` on each.
+    pub fn drain(&mut self, queue: Queue, mut change: impl FnMut(&mut Client)) {
+        for _ in 0..self.queues.len(queue) {
+            let conn = self.pop(queue).expect("nothing else pops");
+            self.update(conn, |client, _| change(client));
         }
     }
 
@@ -231,171 +249,58 @@ impl Clients {
         while self.departed.pop_front_if(|conn| forget(*conn)).is_some() {}
     }
 
+    pub fn departed(&self) -> impl Iterator<Item = ConnId> {
+        self.departed.iter().copied()
+    }
+
     pub fn have_work(&self) -> bool {
-        !self.ready.is_empty() || !self.departed.is_empty()
+        let queues = [Queue::Light, Queue::Heavy, Queue::Replies, Queue::Bulk];
+        queues.iter().any(|&it| self.queues.len(it) > 0) || !self.departed.is_empty()
     }
 
-    /// Hands each connection's new bytes to its socket, in one piece. `note_sent` hears of those that
-    /// a socket takes at once.
-    pub fn flush(
-        &mut self,
-        now: Now,
-        sockets: &mut impl Sockets,
-        mut note_sent: impl FnMut(&mut Client, usize),
-    ) {
-        let held_bytes_max = UNSENT_BYTES_TOTAL_MAX / self.all.len().max(1);
-        while let Some(conn) = self.to_flush.pop_front() {
-            let flush = |client: &mut Client, _| {
-                if client.outbox.held_back() > held_bytes_max {
-                    client.close();
-                }
-                if client.outbox.is_overdrawn() {
-                    return Flushed::Overdrawn;
-                }
-                if client.outbox.has_sendable() || client.backlog.is_credit_due() {
-                    let credit = client.backlog.take_credit();
-                    match client.outbox.flush(conn, credit, now.elapsed, sockets) {
-                        0 => {}
-                        taken => note_sent(client, taken),
-                    }
-                }
-                // A large remainder stays on the books, since the shard would hold it outside every limit.
-                match client.is_done() && !client.outbox.is_paused() {
-                    true => Flushed::Finished,
-                    false => Flushed::Stays,
-                }
-            };
-            match self.update(conn, flush) {
-                None => {}
-                Some(Flushed::Stays) => {
-                    (self.all.get_mut(&conn).expect("it was just updated")).is_to_flush = false
-                }
-                Some(Flushed::Finished) => {
-                    sockets.send(conn, Outbound::Close);
-                    self.remove(conn, now);
-                }
-                Some(Flushed::Overdrawn) => {
-                    let why = format!(
-                        "it went on for over {OVERDRAFT_BYTES_MAX} bytes without reading them"
-                    );
-                    self.evict(conn, &why, now);
-                }
-            }
-        }
-        for conn in self.to_abort.drain(..) {
-            sockets.send(conn, Outbound::Abort);
-        }
-    }
-
-    /// Closes connections that never shook hands, or that have stopped reading.
-    pub fn evict_stalled(&mut self, now: Now) {
-        debug_assert!(self.iter().all(|client| client.pipeline.matches_recount()));
-        debug_assert_eq!(
-            self.iter().map(Usage::of).fold(Usage::default(), Add::add),
-            self.usage
-        );
-        let is_congested = self.usage.is_congested();
-        let stall = |client: &Client| Some((client.conn(), stall_of(client, is_congested, now)?));
-        let mut stalled = Vec::from_iter(self.iter().filter_map(stall));
-        stalled.sort_unstable();
-        for (conn, (what, time)) in stalled {
-            let is_greeting = self.all[&conn].client.greeting_deadline().is_some();
-            self.handshakes_missed += u64::from(is_greeting);
-            self.evict(conn, &format!("{what} for {} ms", time.as_millis()), now);
-        }
-    }
-
-    fn evict(&mut self, conn: ConnId, why: &str, now: Now) {
+    /// Ends a connection at once, whatever it has been promised, and names it in the log.
+    pub fn evict(&mut self, conn: ConnId, why: &str, now: Now) {
         let client = &self.all[&conn].client;
-        let (peer, unsent) = (client.peer(), client.outbox.unsent());
-        warn_throttled!(
-            self.evictions,
-            now,
-            "closing {peer}, with {unsent} bytes unsent: {why}"
-        );
+        let (peer, session) = (client.peer(), client.session.id);
+        // Anybody can open sockets and say nothing, as fast as they like.
+        if client.greeting_deadline().is_some() {
+            self.handshakes_missed += 1;
+            warn_throttled!(self.refusals, now, "closing {peer}: {why}");
+        } else {
+            self.evicted += 1;
+            let unsent = client.outbox.unsent();
+            tracing::warn!(
+                "closing {peer}, of session {session}, with {unsent} bytes unsent: {why}"
+            );
+        }
         self.remove(conn, now);
         self.to_abort.push(conn);
+    }
+
+    /// Connections whose sockets are to be closed at once.
+    pub fn take_aborted(&mut self) -> impl Iterator<Item = ConnId> {
+        self.to_abort.drain(..)
+    }
+
+    pub fn matches_recount(&self) -> bool {
+        let recount = self
+            .iter()
+            .map(Usage::of)
+            .fold(Usage::default(), std::ops::Add::add);
+        recount == self.usage && self.iter().all(|client| client.pipeline.matches_recount())
     }
 
     pub fn counts(&self) -> ClientCounts {
         ClientCounts {
             connections: self.all.len(),
             connections_refused: self.refused,
+            connections_evicted: self.evicted,
             handshakes_missed: self.handshakes_missed,
             holds_dropped: self.holds_dropped,
             outstanding: self.usage.requests,
-            unsent_bytes: self.usage.at_shards,
-            waiting_connections: self.waiting.len(),
-        }
-    }
-}
-
-enum Flushed {
-    Stays,
-    Finished,
-    Overdrawn,
-}
-
-/// What the connection has failed to do, and for how long, if that is too long.
-fn stall_of(client: &Client, is_congested: bool, now: Now) -> Option<(&'static str, Duration)> {
-    let (outbox, timeout) = (&client.outbox, client.session.timeout);
-    let patience = if is_congested {
-        STALL_UNDER_PRESSURE
-    } else {
-        timeout
-    };
-    let is_blocked = outbox.is_paused() || (is_congested && outbox.at_shard() > 0);
-    if client
-        .greeting_deadline()
-        .is_some_and(|it| it <= now.elapsed)
-    {
-        Some(("no handshake came", timeout))
-    } else if is_blocked && outbox.progress_at() + patience <= now.elapsed {
-        Some(("it read nothing", patience))
-    } else {
-        None
-    }
-}
-
-impl Usage {
-    #[inline]
-    pub fn of(client: &Client) -> Usage {
-        Usage {
-            requests: client.pipeline.len(),
-            write_bytes: client.pipeline.write_bytes(),
-            at_shards: client.outbox.at_shard(),
-        }
-    }
-
-    /// Whether so much is unsent that no connection may add to it.
-    #[inline]
-    pub fn is_congested(self) -> bool {
-        self.at_shards >= UNSENT_BYTES_TOTAL_MAX
-    }
-}
-
-impl Add for Usage {
-    type Output = Usage;
-
-    #[inline]
-    fn add(self, other: Usage) -> Usage {
-        Usage {
-            requests: self.requests + other.requests,
-            write_bytes: self.write_bytes + other.write_bytes,
-            at_shards: self.at_shards + other.at_shards,
-        }
-    }
-}
-
-impl Sub for Usage {
-    type Output = Usage;
-
-    #[inline]
-    fn sub(self, other: Usage) -> Usage {
-        Usage {
-            requests: self.requests - other.requests,
-            write_bytes: self.write_bytes - other.write_bytes,
-            at_shards: self.at_shards - other.at_shards,
+            unsent_bytes: self.usage.outbox_bytes + self.shared_bytes.get(),
+            buffer_bytes: self.buffer_bytes(),
+            waiting_connections: self.queues.len(Queue::Room) + self.queues.len(Queue::Line),
         }
     }
 }

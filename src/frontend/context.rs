@@ -59,6 +59,18 @@ impl<'a> Context<'a> {
         self.sequencer.has_room()
     }
 
+    /// Whether large writes may be submitted too.
+    #[inline]
+    pub fn has_room_to_spare(&self) -> bool {
+        self.sequencer.zab().has_room_to_spare()
+    }
+
+    /// Whether this member is short of memory, and its leader does not know.
+    #[inline]
+    pub fn must_refuse_data(&self) -> bool {
+        self.sequencer.must_refuse_data()
+    }
+
     /// Whether a global session has expired, and only the txn that says so is awaited.
     #[inline]
     pub fn is_closing(&self, session: SessionId) -> bool {

@@ -16,6 +16,7 @@ use super::Context;
 use super::backlog::Frames;
 use super::client::{Client, Handshake, Session, Step};
 use super::clients::Clients;
+use super::connection_throttle::ConnectionThrottle;
 use super::hold::Hold;
 use super::sessions::Sessions;
 use crate::id::{ConnId, SessionId, Zxid};
@@ -40,6 +41,7 @@ impl Handshakes {
         client: &mut Client,
         sessions: &mut Sessions,
         hold: Option<&Hold>,
+        throttle: Option<&mut ConnectionThrottle>,
         cx: &mut Context<'_>,
     ) {
         if cx.has_leader() && !cx.has_room() {
@@ -71,6 +73,14 @@ impl Handshakes {
         };
         if let Some(why) = objection(&request, sessions, cx) {
             return client.refuse(why);
+        }
+        let (is_new, is_local) = (
+            request.session == SessionId::NONE,
+            cx.ensemble().local_sessions,
+        );
+        if throttle.is_some_and(|it| !it.admits(is_new, is_local, cx.now.elapsed)) {
+            cx.metrics.counts.handshakes_throttled += 1;
+            return client.refuse("handshakes come faster than connection_throttle_tokens allows");
         }
         let (session, step) = identify(&request, timeout, sessions, cx);
         let read_only = request.read_only.map(|_| cx.mode() == Some(Mode::ReadOnly));

@@ -49,6 +49,8 @@ impl Hold {
                 let (bytes, arrived) = (handshake.framed.clone(), cx.now.elapsed);
                 client.backlog.retry(Frames { bytes, arrived });
                 client.undo_handshake(cx.config, cx.now);
+            } else if client.outbox.has_deferred() {
+                client.close();
             } else if client.is_open() || client.is_leaving() {
                 client.outbox.hold(cx.now.elapsed);
                 // ZooKeeper's members make no txn when a session moves.
@@ -184,7 +186,8 @@ pub fn note_state_replaced(old: &State, new: &State, clients: &mut Clients, watc
                     && watches.contains(conn, &path, mode)
                 {
                     watches.remove(conn, &path, Modes::fired_by(kind));
-                    (client.outbox).push(|out| reply::event(out, Zxid::UNKNOWN, kind, &path));
+                    (client.outbox)
+                        .push_events(|out| reply::event(out, Zxid::UNKNOWN, kind, &path));
                 }
             }
         }

@@ -3,20 +3,25 @@
 //! A window takes every one at first, and half as many after each few hundred. So a quiet server
 //! is counted exactly, and a busy one costs a counter per request and a few thousand samples.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::client::Client;
-use crate::commands::{Sample, Samples, Source, Window};
+use crate::commands::{Restraint, Sample, Samples, Source, Window};
+use crate::id::SessionId;
 use crate::wire::request::{Header, Route, first_path};
 
 const WINDOW: Duration = Duration::from_secs(2);
 const SAMPLES_PER_STRIDE: usize = 512;
+const RESTRAINED_MAX: usize = 256;
 const PATH_BYTES_MAX: usize = 256;
 
 #[derive(Default)]
 pub struct Load {
     requests: Sampler,
     events: Sampler,
+    restrained: BTreeMap<SocketAddr, (SessionId, Restraint)>,
     since: Duration,
     /// The last whole window.
     last: Window,
@@ -62,9 +67,16 @@ impl Load {
         }
     }
 
+    pub fn note_restraint(&mut self, client: &Client, restraint: Restraint) {
+        if self.restrained.len() < RESTRAINED_MAX {
+            (self.restrained).insert(client.peer(), (client.session.id, restraint));
+        }
+    }
+
     pub fn tick(&mut self, now: Duration) {
         if now >= self.since + WINDOW {
             self.last.length = now - std::mem::replace(&mut self.since, now);
+            self.last.restrained = std::mem::take(&mut self.restrained);
             self.requests.finish(&mut self.last.requests);
             self.events.finish(&mut self.last.events);
         }

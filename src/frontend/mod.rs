@@ -10,20 +10,30 @@ mod auth;
 mod backlog;
 mod client;
 mod clients;
+mod connection_throttle;
 mod context;
+mod deferred;
+mod events;
+mod fan_out;
 mod handshake;
 mod hold;
 mod load;
 mod login;
+mod long_reply;
 mod notifier;
 mod outbox;
+mod pace;
 mod pipeline;
 mod prefetch;
+mod pressure;
+mod queues;
 mod read;
 mod reply;
+mod send;
 mod sessions;
 mod statistics;
 mod turn;
+mod usage;
 mod words;
 
 use std::time::Duration;
@@ -32,21 +42,27 @@ pub use self::audit::Audit;
 use self::auth::Authenticator;
 use self::backlog::Frames;
 use self::client::Client;
-use self::clients::{Clients, Usage};
+use self::clients::Clients;
+use self::connection_throttle::ConnectionThrottle;
 pub use self::context::Context;
+use self::fan_out::FanOut;
 use self::handshake::Handshakes;
 use self::hold::Hold;
 use self::load::Load;
 use self::notifier::Notifier;
+use self::pace::{RateLimits, WriteWindow};
+use self::pressure::Totals;
+use self::queues::Queue;
 use self::reply::Applied;
 use self::sessions::Sessions;
 use self::turn::Turn;
+use self::usage::Usage;
 use self::words::{Word, Words};
-use crate::commands::{ClientCounts, ConnectionFacts, Window};
+use crate::commands::{ClientCounts, ConnectionFacts, Restraint, Window};
 use crate::config::Config;
 use crate::hard_state::Passwords;
 use crate::id::{ConnId, ServerId, SessionId, Zxid};
-use crate::limits::{IN_FLIGHT_BYTES_MAX, PASS_WORK_MAX, TURN_WORK_MAX};
+use crate::limits::{IN_FLIGHT_BYTES_MAX, LONG_REPLIES_MAX, PASS_WORK_MAX, TURN_WORK_MAX};
 use crate::metrics::Metrics;
 use crate::mode::Mode;
 use crate::sasl;
@@ -57,13 +73,19 @@ use crate::transport::{Inbound, Sockets};
 use crate::tree::Prefetch;
 use crate::txn::Txn;
 use crate::watch::Watches;
+use crate::wire::jute::Reader;
 use crate::wire::records::Stat;
 
 pub struct FrontEnd {
     clients: Clients,
     watches: Watches,
+    fan_out: FanOut,
     sessions: Sessions,
     handshakes: Handshakes,
+    throttle: Option<ConnectionThrottle>,
+    rates: RateLimits,
+    write_window: WriteWindow,
+    totals: Totals,
     /// Invariant: a connection's outbox is held only while this is set.
     hold: Option<Hold>,
     /// Whether the leader under which this member last served is ZooKeeper.
@@ -85,7 +107,13 @@ impl FrontEnd {
             clients: Clients::default(),
             watches: Watches::default(),
             sessions: Sessions::new(server, config.tick, now),
+            fan_out: FanOut::default(),
             handshakes: Handshakes::default(),
+            throttle: (config.throttles.connections)
+                .map(|it| ConnectionThrottle::new(it, now.elapsed)),
+            rates: RateLimits::new(&config.throttles.rate_limits),
+            write_window: WriteWindow::new((IN_FLIGHT_BYTES_MAX / 2).min(config.memory().0 / 64)),
+            totals: Totals::new(config),
             hold: None,
             follows_zookeeper: false,
             authenticator: Authenticator::default(),
@@ -111,11 +139,11 @@ impl FrontEnd {
                 let was_open = self.clients.get(conn).is_some_and(Client::is_open);
                 cx.metrics.counts.hang_ups += u64::from(was_open);
                 // A client may send its last request, often a close, and hang up at once.
-                self.take_turn(conn, cx);
+                self.take_turn(conn, true, cx);
                 self.clients.remove(conn, cx.now);
             }
             event => {
-                self.clients.update(conn, |client, _| match event {
+                self.clients.update(conn, |client, others| match event {
                     Inbound::Opened(_) | Inbound::Closed => unreachable!("they are matched above"),
                     Inbound::Secured(subject) => client.login.note_tls(subject, cx.config),
                     Inbound::Frames(bytes) => {
@@ -123,10 +151,15 @@ impl FrontEnd {
                         cx.metrics.counts.bytes_received += bytes.len() as u64;
                         prefetch::arrivals(&bytes, client, &mut self.prefetch, &cx.state.tree);
                         let arrived = cx.now.elapsed;
+                        if is_too_large(&bytes, others + Usage::of(client), cx.config) {
+                            cx.metrics.counts.large_requests_refused += 1;
+                            client.refuse("its request would take those in progress past largeRequestMaxBytes");
+                        }
                         client.backlog.push(Frames { bytes, arrived });
                         client.request_turn();
                     }
-                    Inbound::Sent(len) => note_sent(client, len, &mut self.sessions, cx),
+                    Inbound::Unfinished(bytes) => client.backlog.note_unfinished(bytes),
+                    Inbound::Sent(len) => send::note_sent(client, len, &mut self.sessions, cx),
                     Inbound::Word(word) => {
                         (self.words).take_in(client, &String::from_utf8_lossy(&word), None, cx.config)
                     }
@@ -146,45 +179,63 @@ impl FrontEnd {
         }
     }
 
-    pub fn tick(&mut self, last_tick: Duration, cx: &mut Context<'_>) {
-        while let Some(session) = self.sessions.pop_expired_local(last_tick, cx.now) {
+    /// Whatever clients had sent by `read_through` has been read.
+    pub fn tick(&mut self, read_through: Duration, cx: &mut Context<'_>) {
+        while let Some(session) = self.sessions.pop_expired_local(read_through, cx.now) {
             cx.metrics.counts.sessions_expired += 1;
             self.clients.close_session(session);
         }
         self.load.tick(cx.now.elapsed);
-        self.clients.evict_stalled(cx.now);
+        self.write_window.tick(self.clients.take_answered_bytes());
+        pressure::tick(&mut self.clients, &mut self.sessions, &mut self.load, cx);
     }
 
-    /// Gives connections their turns, in the order in which they became ready, up to a bound on work.
+    /// Gives connections their turns, up to a bound on work: first those whose last turn cost little,
+    /// then those in line with large writes, and then the rest. Each kind has a budget of its own.
     pub fn serve(&mut self, cx: &mut Context<'_>) {
         self.prefetch.run(&cx.state.tree);
         let usage = self.clients.usage();
-        let has_room = cx.has_room() && usage.write_bytes < IN_FLIGHT_BYTES_MAX;
-        if (has_room || !cx.has_leader()) && !usage.is_congested() {
-            self.clients.wake_waiting();
+        let is_throttled =
+            (cx.config.throttles.requests_max).is_some_and(|max| usage.requests >= max);
+        let has_room = cx.has_room() && usage.write_bytes < IN_FLIGHT_BYTES_MAX && !is_throttled;
+        if has_room || !cx.has_leader() {
+            self.clients
+                .drain(Queue::Room, |client| match client.pace.restraint {
+                    Some(Restraint::LongReads) if usage.long_replies >= LONG_REPLIES_MAX => {
+                        client.wait_for_room()
+                    }
+                    _ => client.request_turn(),
+                });
         }
-        let mut work = 0;
-        loop {
-            (self.handshakes).advance(&mut self.clients, &mut self.sessions, cx);
-            if work >= PASS_WORK_MAX {
-                return;
+        for (queue, work_max) in [
+            (Queue::Light, PASS_WORK_MAX),
+            (Queue::Line, TURN_WORK_MAX),
+            (Queue::Heavy, TURN_WORK_MAX),
+        ] {
+            let (is_line, mut work) = (matches!(queue, Queue::Line), 0);
+            loop {
+                (self.handshakes).advance(&mut self.clients, &mut self.sessions, cx);
+                let may_go_on = work < work_max && (!is_line || self.has_room_for_line(cx));
+                let Some(conn) = may_go_on.then(|| self.clients.pop(queue)).flatten() else {
+                    break;
+                };
+                let is_first = is_line || self.clients.queues().len(Queue::Line) == 0;
+                work += self.take_turn(conn, is_first, cx);
             }
-            let Some(conn) = self.clients.pop_ready() else {
-                return;
-            };
-            work += self.take_turn(conn, cx);
         }
     }
 
-    /// Returns the work done.
-    fn take_turn(&mut self, conn: ConnId, cx: &mut Context<'_>) -> usize {
+    fn has_room_for_line(&self, cx: &Context<'_>) -> bool {
+        let has_window = self.clients.usage().write_bytes < self.write_window.bytes();
+        has_window && cx.has_room() && cx.has_room_to_spare()
+    }
+
+    /// `is_first` says that nobody is in line before it. Returns the work done.
+    fn take_turn(&mut self, conn: ConnId, is_first: bool, cx: &mut Context<'_>) -> usize {
         let work = self.clients.update(conn, |client, others| {
             if client.greeting_deadline().is_some() {
-                (self.handshakes).begin(client, &mut self.sessions, self.hold.as_ref(), cx);
-            }
-            if (others + Usage::of(client)).is_congested() {
-                client.wait_for_room();
-                return 0;
+                let (hold, throttle) = (self.hold.as_ref(), self.throttle.as_mut());
+                (self.handshakes).begin(client, &mut self.sessions, hold, throttle, cx);
             }
             if client.outbox.is_held() {
                 let hold = self
@@ -193,7 +244,15 @@ impl FrontEnd {
                     .expect("an outbox is held only in a hold");
                 return hold.answer_pings(client);
             }
+            let limits = &cx.config.throttles.rate_limits;
             let turn = Turn {
+                rates: &mut self.rates,
+                rate_limit: RateLimits::find(limits, client.login.identities()),
+                write_window: if is_first {
+                    self.write_window.bytes()
+                } else {
+                    0
+                },
                 client,
                 others,
                 watches: &mut self.watches,
@@ -215,11 +274,18 @@ impl FrontEnd {
         Notifier {
             zxid,
             watches: &mut self.watches,
-            clients: &mut self.clients,
+            fan_out: &mut self.fan_out,
             stats: &mut self.stats,
             metrics,
             load: &mut self.load,
         }
+    }
+
+    /// Puts the events of the txns so far in the outboxes. It must come before any other call but
+    /// the two for applying a txn.
+    #[inline]
+    pub fn queue_events(&mut self, metrics: &mut Metrics) {
+        self.fan_out.finish(&mut self.clients, metrics);
     }
 
     /// `did_fit` is false if the tree rejected the txn.
@@ -231,6 +297,7 @@ impl FrontEnd {
         let Some(conn) = self.clients.of_session(txn.header.session) else {
             return;
         };
+        self.fan_out.catch_up(conn, &mut self.clients, cx.metrics);
         let zxid = txn.header.zxid;
         let applied = Applied {
             txn,
@@ -244,6 +311,7 @@ impl FrontEnd {
                 self.handshakes.go_on_after(zxid, conn);
             }
         });
+        (self.totals).enforce(&mut self.clients, &mut self.watches, cx.now);
     }
 
     pub fn note_synced(&mut self, conn: ConnId, cx: &mut Context<'_>) {
@@ -326,13 +394,13 @@ impl FrontEnd {
 
     /// Ends a pass: sends the replies and events. Returns whether another is needed at once.
     pub fn flush(&mut self, sockets: &mut impl Sockets, cx: &mut Context<'_>) -> bool {
-        self.clients.flush(cx.now, sockets, |client, len| {
-            note_sent(client, len, &mut self.sessions, cx)
-        });
+        (self.totals).enforce(&mut self.clients, &mut self.watches, cx.now);
+        send::flush(&mut self.clients, &mut self.sessions, sockets, cx);
         // In steps, since one connection may have held millions of watches.
         let mut budget = TURN_WORK_MAX;
         (self.clients).forget_departed(|conn| self.watches.forget(conn, &mut budget));
         self.clients.have_work()
+            || (self.clients.queues().len(Queue::Line) > 0 && self.has_room_for_line(cx))
     }
 
     /// Each is to be answered with [`FrontEnd::answer_word`].
@@ -385,17 +453,17 @@ impl FrontEnd {
     }
 }
 
-/// The connection's socket has taken `len` bytes.
+/// Whether one of `frames` is a large request, and too many bytes of requests are in progress for it.
 #[inline]
-fn note_sent(client: &mut Client, len: usize, sessions: &mut Sessions, cx: &mut Context<'_>) {
-    cx.metrics.counts.bytes_sent += len as u64;
-    client.outbox.note_sent(len, cx.now.elapsed);
-    // A slow reader's pings are stuck behind its other requests.
-    if !client.backlog.is_empty() {
-        sessions.touch(client, cx);
-    }
-    let has_requests = !client.backlog.is_empty() || client.pipeline.reads() > 0;
-    if has_requests && !client.is_done() && !client.outbox.is_paused() {
-        client.request_turn();
-    }
+fn is_too_large(frames: &[u8], usage: Usage, config: &Config) -> bool {
+    let Some(threshold) = config.throttles.large_request_bytes else {
+        return false;
+    };
+    let (mut input, mut in_progress) =
+        (Reader::new(frames), usage.write_bytes + usage.backlog_bytes);
+    let mut large = std::iter::from_fn(|| input.bytes().ok()).filter(|it| it.len() > threshold);
+    large.any(|frame| {
+        in_progress += frame.len();
+        in_progress > config.throttles.large_requests_bytes_max
+    })
 }

@@ -170,6 +170,11 @@ impl Pipeline {
         }
     }
 
+    /// Gives back the memory of an idle connection.
+    pub fn shrink(&mut self) {
+        self.slots.shrink_to_fit();
+    }
+
     pub fn matches_recount(&self) -> bool {
         let (mut reads, mut syncs, mut write_bytes) = (0, 0, 0);
         for slot in &self.slots {

@@ -1,8 +1,11 @@
 //! Answers from the committed tree, and the watches that they set.
 
+use std::collections::VecDeque;
+
+use super::long_reply::{Gap, LongReply};
 use crate::acl::{Identities, perm};
 use crate::id::{ConnId, SessionId, Zxid};
-use crate::limits::MULTI_READ_BYTES_MAX;
+use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES};
 use crate::tree::{Node, NodeId, Tree};
 use crate::watch::{Modes, Watches};
 use crate::wire::codes::{Code, EventKind, op};
@@ -25,6 +28,20 @@ pub struct Reading<'a> {
     work: usize,
     /// Set when a multiRead would pass one of its limits.
     too_large: bool,
+    /// Where the reply starts in the buffer that it is written to.
+    start: usize,
+    /// What is left for a [`LongReply`], and its size as far as that is known.
+    gaps: VecDeque<(usize, Gap)>,
+    gap_bytes: usize,
+}
+
+/// How a read has ended.
+pub enum Outcome {
+    /// With this much work.
+    Answered(usize),
+    Long(Box<LongReply>),
+    /// A multiRead has passed a limit, and gets no reply.
+    TooLarge,
 }
 
 impl<'a> Reading<'a> {
@@ -44,13 +61,10 @@ impl<'a> Reading<'a> {
             identities,
             work: 0,
             too_large: false,
+            start: 0,
+            gaps: VecDeque::new(),
+            gap_bytes: 0,
         }
-    }
-
-    /// The work that it cost, or `None` if a multiRead passed a limit and got no reply.
-    #[inline]
-    pub fn finish(self) -> Option<usize> {
-        (!self.too_large).then_some(self.work)
     }
 
     /// Writes the reply, after any events that the read turns up.
@@ -61,15 +75,33 @@ impl<'a> Reading<'a> {
         zxid: Zxid,
         read: Result<Read<'_>, Code>,
         out: &mut Vec<u8>,
-    ) {
+    ) -> Outcome {
         if let Ok(Read::SetWatches(watches)) = read {
             self.restore_watches(watches, out);
         }
-        let start = out.len();
+        self.start = out.len();
         reply::reply(out, xid, zxid, |out| self.body(read?, out));
         if self.too_large {
-            out.truncate(start);
+            out.truncate(self.start);
+            Outcome::TooLarge
+        } else if self.gaps.is_empty() {
+            Outcome::Answered(self.work)
+        } else {
+            let (outline, gaps) = (out.split_off(self.start), std::mem::take(&mut self.gaps));
+            Outcome::Long(Box::new(LongReply::new(self.tree.freeze(), outline, gaps)))
         }
+    }
+
+    /// Whether the reply so far, and this much more, can be made in one turn.
+    #[inline]
+    fn has_time_for(&self, work: usize, out: &[u8]) -> bool {
+        self.work + (out.len() - self.start) / WORK_BYTES + work <= TURN_WORK_MAX
+    }
+
+    #[cold]
+    fn leave_gap(&mut self, gap: Gap, bytes: usize, out: &[u8]) {
+        self.gaps.push_back((out.len() - self.start, gap));
+        self.gap_bytes += bytes;
     }
 
     #[inline]
@@ -86,9 +118,14 @@ impl<'a> Reading<'a> {
                 tree[node?].stat().encode(out);
             }
             Read::GetData { path, watch } => {
-                let node = &tree[self.readable(path, perm::READ)?];
+                let id = self.readable(path, perm::READ)?;
+                let node = &tree[id];
                 self.watch(watch, path, Modes::DATA);
-                node.stat().encode(out.nullable(node.data()));
+                match self.has_time_for(0, out) {
+                    true => _ = out.nullable(node.data()),
+                    false => self.leave_gap(Gap::Data(id), node.data_len(), out),
+                }
+                node.stat().encode(out);
             }
             Read::GetChildren {
                 path,
@@ -97,8 +134,13 @@ impl<'a> Reading<'a> {
             } => {
                 let node = &tree[self.readable(path, perm::READ)?];
                 self.watch(watch, path, Modes::CHILD);
-                tree.list_children(node, out.u32(node.meta.children));
-                self.work += node.meta.children as usize / 8;
+                let (work, bytes) = (node.meta.children as usize / 8, tree.listing_bytes(node));
+                if self.has_time_for(work + bytes / WORK_BYTES, out.u32(node.meta.children)) {
+                    tree.list_children(node, out);
+                    self.work += work;
+                } else {
+                    self.leave_gap(Gap::Names(node.first_child()), bytes, out);
+                }
                 if with_stat {
                     node.stat().encode(out);
                 }
@@ -111,25 +153,14 @@ impl<'a> Reading<'a> {
             Read::CountDescendants { path } => match self.readable(path, perm::READ)? {
                 // ZooKeeper counts paths with this prefix, and among them the root's other name.
                 NodeId::ROOT => _ = out.count(tree.len() - usize::from(!path.is_empty())),
-                top => {
-                    let count = tree.subtree(top).count();
-                    self.work += count;
-                    out.count(count - 1);
-                }
+                top => _ = out.count(tree.below(&tree[top]).nodes as usize),
             },
             Read::GetEphemerals { prefix } => {
                 let means_all = |prefix: &[u8]| matches!(trim(prefix), b"" | b"/");
                 let prefix = prefix
                     .filter(|prefix| !means_all(prefix))
                     .unwrap_or_default();
-                let paths = tree
-                    .ephemerals(self.session)
-                    .map(|id| tree.path(id))
-                    .inspect(|_| self.work += 1);
-                let paths: Vec<_> = paths.filter(|path| path.starts_with(prefix)).collect();
-                paths
-                    .iter()
-                    .fold(out.count(paths.len()), |out, path| out.bytes(path));
+                self.ephemerals(prefix, out);
             }
             Read::Multi(body) => self.multi(body, out)?,
             Read::Sync { path } => {
@@ -161,6 +192,24 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
+    fn ephemerals(&mut self, prefix: &[u8], out: &mut Vec<u8>) {
+        let (tree, mut count) = (self.tree, 0_u32);
+        let first = out.u32(0).len();
+        for id in tree.ephemerals(self.session) {
+            if !self.has_time_for(0, out) {
+                out.truncate(first);
+                return self.leave_gap(Gap::Ephemerals(self.session, prefix.into()), 0, out);
+            }
+            let path = tree.path(id);
+            self.work += 1 + path.len() / WORK_BYTES;
+            if path.starts_with(prefix) {
+                out.bytes(&path);
+                count += 1;
+            }
+        }
+        out[first - size_of::<u32>()..first].copy_from_slice(&count.to_be_bytes());
+    }
+
     fn multi(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<(), Code> {
         let (start, searched) = (out.len(), self.identities.bytes_searched());
         for read in request::decode_multi_read(body).map_err(|_| Code::MARSHALLING)? {
@@ -174,7 +223,7 @@ impl<'a> Reading<'a> {
                 out.truncate(at);
                 reply::multi_error(out, error);
             }
-            self.too_large = out.len() - start > MULTI_READ_BYTES_MAX
+            self.too_large = out.len() - start + self.gap_bytes > MULTI_READ_BYTES_MAX
                 || self.identities.searched_too_much(searched);
             if self.too_large {
                 break;

@@ -23,15 +23,15 @@ impl Statistics {
         metrics.counts.traffic.packets_received += 1;
     }
 
-    /// For an event, or a reply whose time is not measured.
+    /// For events, or replies whose time is not measured.
     #[inline]
-    pub fn note_packet(&mut self, metrics: &mut Metrics) {
-        self.0.packets_sent += 1;
-        metrics.counts.traffic.packets_sent += 1;
+    pub fn note_packets(&mut self, count: usize, metrics: &mut Metrics) {
+        self.0.packets_sent += count as u64;
+        metrics.counts.traffic.packets_sent += count as u64;
     }
 
     pub fn note_handshake_reply(&mut self, cx: &mut Context<'_>) {
-        self.note_packet(cx.metrics);
+        self.note_packets(1, cx.metrics);
         self.0.last = Some(Answered {
             op: op::CREATE_SESSION,
             zxid: Zxid::UNKNOWN,
@@ -48,7 +48,7 @@ impl Statistics {
         bytes: usize,
         cx: &mut Context<'_>,
     ) {
-        self.note_packet(cx.metrics);
+        self.note_packets(1, cx.metrics);
         let micros = cx.now.elapsed.saturating_sub(arrived).as_micros() as u64;
         let traffic = &mut cx.metrics.counts.traffic;
         traffic.latency_micros.record(micros);

@@ -13,19 +13,22 @@ use super::audit::Audit;
 use super::auth::{Authenticator, refuse_unauthenticated};
 use super::backlog::Frames;
 use super::client::Client;
-use super::clients::Usage;
 use super::load::Load;
+use super::pace::RateLimits;
 use super::pipeline::PendingWrite;
 use super::sessions::Sessions;
+use super::usage::Usage;
 use crate::acl::Identities;
+use crate::commands::Restraint;
 use crate::id::Zxid;
 use crate::limits::{
-    IN_FLIGHT_BYTES_MAX, QUEUED_SYNCS_MAX, TURN_WORK_MAX, WORK_BYTES, queued_reads_max,
+    HEAVY_TURN_WORK, IN_FLIGHT_BYTES_MAX, LIGHT_WRITE_BYTES, LONG_REPLIES_MAX, QUEUED_SYNCS_MAX,
+    TURN_WORK_MAX, WORK_BYTES, queued_reads_max,
 };
 use crate::mode::Mode;
 use crate::sequencer::{Request, Write};
 use crate::watch::Watches;
-use crate::wire::codes::Code;
+use crate::wire::codes::{Code, op};
 use crate::wire::jute::Reader;
 use crate::wire::quorum::Forwarded;
 use crate::wire::reply::reply;
@@ -41,6 +44,12 @@ pub struct Turn<'a, 'c> {
     pub authenticator: &'a mut Authenticator,
     pub audit: Option<&'a mut Audit>,
     pub load: &'a mut Load,
+    pub rates: &'a mut RateLimits,
+    /// The rate limit that names it.
+    pub rate_limit: Option<usize>,
+    /// Its large writes may bring all connections' unanswered writes this far. It is zero while others
+    /// wait in line.
+    pub write_window: usize,
     pub cx: &'a mut Context<'c>,
 }
 
@@ -48,8 +57,8 @@ pub struct Turn<'a, 'c> {
 enum Stop {
     /// Until one of this connection's own requests is answered, or its socket takes more.
     Blocked,
-    /// Until there is room that all connections share.
-    NoRoom,
+    /// For something that all connections share.
+    Restrained(Restraint),
     /// Until the other connections have had a turn.
     WorkDone,
 }
@@ -59,6 +68,7 @@ impl Turn<'_, '_> {
     #[inline]
     pub fn run(mut self) -> usize {
         let mut work = answer_queued(self.client, self.watches, self.cx);
+        self.client.pace.restraint = None;
         while self.client.is_open()
             && let Some(mut frames) = self.client.backlog.pop()
         {
@@ -67,12 +77,21 @@ impl Turn<'_, '_> {
             match result {
                 Ok(()) => continue,
                 Err(Stop::Blocked) => {}
-                Err(Stop::NoRoom) => self.client.wait_for_room(),
+                Err(Stop::Restrained(restraint)) => {
+                    self.client.pace.restraint = Some(restraint);
+                    match restraint {
+                        Restraint::LargeWrites => self.client.wait_in_line(),
+                        Restraint::NoRoom | Restraint::LongReads => self.client.wait_for_room(),
+                        // The timer wakes it.
+                        Restraint::RateLimit(_) | Restraint::SlowReader => {}
+                    }
+                }
                 Err(Stop::WorkDone) => self.client.request_turn(),
             }
             break;
         }
         let client = self.client;
+        client.pace.is_heavy = work >= HEAVY_TURN_WORK;
         let is_idle = client.backlog.is_empty() && client.pipeline.is_empty();
         if client.backlog.has_ended() && is_idle && client.handshake().is_none() {
             client.close();
@@ -90,10 +109,11 @@ impl Turn<'_, '_> {
                 .bytes()
                 .expect("a shard passes whole frames");
             let (framed, after) = rest.split_at(size_of::<u32>() + frame.len());
-            match self
-                .may_go_on(*work)
-                .and_then(|()| self.take(framed, frames))
-            {
+            let taken = self.may_go_on(*work).and_then(|()| match self.rate_limit {
+                None => self.take(framed, frames),
+                Some(limit) => self.take_within_limit(limit, framed, frames),
+            });
+            match taken {
                 Ok(done) => (*work, rest) = (*work + done, after),
                 Err(stop) => {
                     result = Err(stop);
@@ -120,6 +140,29 @@ impl Turn<'_, '_> {
         }
     }
 
+    #[cold]
+    fn take_within_limit(
+        &mut self,
+        limit: usize,
+        framed: &[u8],
+        frames: &Frames,
+    ) -> Result<usize, Stop> {
+        if Header::decode(&framed[size_of::<u32>()..]).is_ok_and(|it| !may_be_throttled(it.0.op)) {
+            return self.take(framed, frames);
+        }
+        let (limits, now) = (&self.cx.config.throttles.rate_limits, self.cx.now.elapsed);
+        let reserve = || self.rates.reserve(limits, limit, now);
+        if *self.client.pace.slot.get_or_insert_with(reserve) > now {
+            return Err(Stop::Restrained(Restraint::RateLimit(limit)));
+        }
+        let unsent = self.client.outbox.unsent();
+        let work = self.take(framed, frames)?;
+        self.client.pace.slot = None;
+        let bytes = framed.len() + self.client.outbox.unsent().saturating_sub(unsent);
+        self.rates.charge_bytes(limits, limit, bytes);
+        Ok(work)
+    }
+
     /// Takes in one request, and returns the work that it cost. `framed` is a part of `frames`.
     #[inline]
     fn take(&mut self, framed: &[u8], frames: &Frames) -> Result<usize, Stop> {
@@ -131,6 +174,10 @@ impl Turn<'_, '_> {
                 let route = Route::of(header.op);
                 if self.client.login.is_barred() && route != Route::Auth {
                     refuse_unauthenticated(self.client, header.xid, self.cx);
+                } else if self.has_waited_too_long(header.op, arrived) {
+                    self.answer_without_txn(&header, Err(Code::THROTTLED), arrived)?;
+                    self.client.backlog.credit(frame);
+                    self.cx.metrics.counts.requests_throttled += 1;
                 } else if route == Route::Write
                     && let Ok(update) = Update::decode(header.op, body)
                 {
@@ -141,6 +188,8 @@ impl Turn<'_, '_> {
                     && Read::decode(header.op, &mut Reader::new(body)).is_ok()
                 {
                     self.take_sync(&header, body, frame, arrived)?;
+                } else if self.client.pace.has_read_long && self.must_wait_to_read(header.op) {
+                    return Err(Stop::Restrained(Restraint::LongReads));
                 } else if self.client.pipeline.is_empty() {
                     self.client.backlog.credit(frame);
                     work += self.answer_now(&header, body, arrived);
@@ -160,13 +209,35 @@ impl Turn<'_, '_> {
     }
 
     #[inline]
+    fn has_waited_too_long(&self, op: i32, arrived: Duration) -> bool {
+        let wait_max = self.cx.config.throttles.wait_max;
+        wait_max.is_some_and(|max| self.cx.now.elapsed > arrived + max && may_be_throttled(op))
+    }
+
+    /// Whether a read could need a long reply, while as many are being made as may be.
+    fn must_wait_to_read(&self, op: i32) -> bool {
+        let may_be_long = [
+            op::GET_CHILDREN,
+            op::GET_CHILDREN2,
+            op::GET_EPHEMERALS,
+            op::MULTI_READ,
+        ];
+        self.others.long_replies >= LONG_REPLIES_MAX && may_be_long.contains(&op)
+    }
+
+    #[inline]
     fn answer_now(&mut self, header: &Header, body: &[u8], arrived: Duration) -> usize {
         let client = &mut *self.client;
         match Route::of(header.op) {
             Route::Read | Route::Sync | Route::Write => {
                 answer(client, header, body, arrived, self.watches, self.cx)
             }
-            Route::Auth => self.authenticator.answer(client, header, body, self.cx),
+            Route::Auth => {
+                let work = self.authenticator.answer(client, header, body, self.cx);
+                let limits = &self.cx.config.throttles.rate_limits;
+                self.rate_limit = RateLimits::find(limits, client.login.identities());
+                work
+            }
             Route::Refused => {
                 let code = |_: &mut _| Err(Code::UNIMPLEMENTED);
                 (client.outbox).push(|out| reply(out, header.xid, Zxid::UNKNOWN, code));
@@ -199,6 +270,9 @@ impl Turn<'_, '_> {
         frame: &[u8],
         arrived: Duration,
     ) -> Result<(), Stop> {
+        if self.is_at_request_limit() {
+            return Err(Stop::Restrained(Restraint::NoRoom));
+        }
         let pipeline = &mut self.client.pipeline;
         if pipeline.writes() > 0 || pipeline.syncs() >= QUEUED_SYNCS_MAX {
             return Err(Stop::Blocked);
@@ -224,7 +298,14 @@ impl Turn<'_, '_> {
         arrived: Duration,
     ) -> Result<(), Stop> {
         if let Some(result) = self.result_without_txn(update) {
-            return self.answer_write(&header, update, result, arrived);
+            self.answer_without_txn(&header, result, arrived)?;
+            self.cx.metrics.counts.writes_refused_for_memory +=
+                u64::from(result == Err(Code::QUOTA_EXCEEDED));
+            if matches!(update, Update::CloseSession) {
+                self.sessions.end_local(self.client.session.id);
+                self.client.close();
+            }
+            return Ok(());
         }
         if self.client.pipeline.syncs() > 0 {
             return Err(Stop::Blocked);
@@ -241,7 +322,14 @@ impl Turn<'_, '_> {
             self.sessions.make_global(&mut self.client.session, self.cx);
         }
         if !self.has_room() {
-            return Err(Stop::NoRoom);
+            return Err(Stop::Restrained(Restraint::NoRoom));
+        }
+        let own_bytes = self.client.pipeline.write_bytes();
+        if own_bytes + framed.len() > LIGHT_WRITE_BYTES
+            && (self.others.write_bytes + own_bytes >= self.write_window
+                || !self.cx.has_room_to_spare())
+        {
+            return Err(Stop::Restrained(Restraint::LargeWrites));
         }
         let client = &mut *self.client;
         if matches!(update, Update::CloseSession) {
@@ -271,7 +359,13 @@ impl Turn<'_, '_> {
     #[inline]
     fn has_room(&self) -> bool {
         let write_bytes = self.others.write_bytes + self.client.pipeline.write_bytes();
-        self.cx.has_room() && write_bytes < IN_FLIGHT_BYTES_MAX
+        self.cx.has_room() && write_bytes < IN_FLIGHT_BYTES_MAX && !self.is_at_request_limit()
+    }
+
+    #[inline]
+    fn is_at_request_limit(&self) -> bool {
+        let requests = self.others.requests + self.client.pipeline.len();
+        (self.cx.config.throttles.requests_max).is_some_and(|max| requests >= max)
     }
 
     /// Why a write ends its connection instead of becoming a txn.
@@ -286,10 +380,13 @@ impl Turn<'_, '_> {
         }
     }
 
-    /// The result of a local session's write that never reaches a leader.
+    /// The result of a write that never reaches a leader.
     #[inline]
     fn result_without_txn(&self, update: &Update<'_>) -> Option<Result<(), Code>> {
         match update {
+            _ if self.cx.must_refuse_data() && !update.only_removes() => {
+                Some(Err(Code::QUOTA_EXCEEDED))
+            }
             _ if !self.client.session.is_local => None,
             Update::CloseSession => Some(Ok(())),
             _ if self.cx.mode() == Some(Mode::ReadOnly) => Some(Err(Code::NOT_READ_ONLY)),
@@ -301,10 +398,9 @@ impl Turn<'_, '_> {
     }
 
     #[cold]
-    fn answer_write(
+    fn answer_without_txn(
         &mut self,
         header: &Header,
-        update: &Update<'_>,
         result: Result<(), Code>,
         arrived: Duration,
     ) -> Result<(), Stop> {
@@ -316,10 +412,11 @@ impl Turn<'_, '_> {
         client
             .statistics
             .note_reply(header, arrived, bytes, self.cx);
-        if matches!(update, Update::CloseSession) {
-            self.sessions.end_local(client.session.id);
-            client.close();
-        }
         Ok(())
     }
+}
+
+/// What keeps a session alive, ends it or proves who has it is never held back.
+fn may_be_throttled(op: i32) -> bool {
+    op != op::PING && op != op::CLOSE_SESSION && Route::of(op) != Route::Auth
 }

@@ -13,6 +13,9 @@ use crate::time::Now;
 /// The wait after a membership has not fitted on the disk.
 const SAVE_RETRY: Duration = Duration::from_secs(1);
 
+/// Between two reports that the disk is at work.
+const WORKING_GAP: Duration = Duration::from_millis(50);
+
 /// A driver repeats: [`handle`] the messages that have come, [`run`] the [`next_step`], and
 /// [`flush`]. With no step due, it waits for a message or a tick.
 ///
@@ -28,6 +31,9 @@ pub struct BackgroundRole {
     save_at: Duration,
     /// Memberships that are saved, and of which the processor has not been told.
     memberships_saved: usize,
+    /// Whether the processor is to hear that the disk is at work, and when it last was to.
+    is_working: bool,
+    working_at: Duration,
     is_sealed: bool,
 }
 
@@ -44,6 +50,8 @@ impl BackgroundRole {
             memberships: VecDeque::new(),
             save_at: Duration::ZERO,
             memberships_saved: 0,
+            is_working: false,
+            working_at: Duration::ZERO,
             is_sealed: false,
         }
     }
@@ -85,6 +93,12 @@ impl BackgroundRole {
         now: Now,
     ) -> Result<(), StoreError> {
         if let Step::Maintain(job) = step {
+            // These two never end, so they would hide a log that has stopped.
+            if !matches!(job, Job::Scrub | Job::Mark)
+                && now.elapsed >= self.working_at + WORKING_GAP
+            {
+                (self.is_working, self.working_at) = (true, now.elapsed);
+            }
             return self.maintenance.run(job, disk, now);
         }
         let (membership, committed) = self.memberships.front().expect("the step was due");
@@ -113,6 +127,9 @@ impl BackgroundRole {
 
     /// Sends the other roles what the steps so far have brought about.
     pub fn flush(&mut self, send: &mut impl FnMut(Message)) {
+        if std::mem::take(&mut self.is_working) {
+            send(Message::Processor(Input::Store(StoreEvent::Working)));
+        }
         for _ in 0..std::mem::take(&mut self.memberships_saved) {
             send(Message::Processor(Input::Store(StoreEvent::Stored(
                 StoreChange::Membership,

@@ -6,6 +6,7 @@
 mod listing;
 mod queries;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::queries::Outgoing;
@@ -35,6 +36,10 @@ pub enum Input {
     Query(Ticket, Box<Query>),
     /// The text for a connection that sent a four-letter word.
     Answer(ConnId, Vec<u8>),
+    /// The shard with this index has read all that its sockets had by this time.
+    SocketsRead(u8, Duration),
+    /// How much memory the process has.
+    Resident(usize),
     /// Comes about ten times a second.
     Tick,
     /// The server hands over if it leads, seals its log, and exits.
@@ -47,6 +52,8 @@ pub struct Processor {
     sequencer: Sequencer,
     queries: Queries,
     last_tick: Duration,
+    /// For each shard that has said so, the time up to which it has read its sockets.
+    sockets_read: BTreeMap<u8, Duration>,
     effects: Vec<Effect>,
     /// Of the txn being applied. It is kept for its memory.
     foreseen: Vec<Foreseen>,
@@ -99,6 +106,7 @@ impl Processor {
             },
             queries: Queries::new(now),
             last_tick: now.elapsed,
+            sockets_read: BTreeMap::new(),
             effects: Vec::new(),
             foreseen: Vec::new(),
         }
@@ -124,7 +132,8 @@ impl Processor {
         inputs.for_each(|input| self.take_in(input));
 
         // Commits come before new requests, so that reads see them and pipelines have room.
-        self.sequencer.advance(&self.shared.for_sequencer());
+        let sockets_read = self.sockets_read.values().min().copied();
+        (self.sequencer).advance(sockets_read, &self.shared.for_sequencer());
         self.handle_notices();
         self.apply_committed();
 
@@ -170,6 +179,8 @@ impl Processor {
                 (self.queries).take(ticket, *query, &mut self.front_end, sequencer, cx)
             }
             Input::Answer(conn, text) => self.front_end.answer_word(conn, text),
+            Input::SocketsRead(shard, through) => _ = self.sockets_read.insert(shard, through),
+            Input::Resident(bytes) => sequencer.note_resident(bytes),
             Input::Tick => self.tick(),
             Input::Stop => sequencer.stop(),
         }
@@ -177,13 +188,18 @@ impl Processor {
 
     fn tick(&mut self) {
         let last_tick = std::mem::replace(&mut self.last_tick, self.shared.now.elapsed);
+        let read_through = self
+            .sockets_read
+            .values()
+            .fold(last_tick, |min, &it| min.min(it));
+        self.shared.state.tree.release_empty_pages();
         (self.front_end).tick(
-            last_tick,
+            read_through,
             &mut self.shared.for_front_end(&mut self.sequencer),
         );
-        if let Some(notice) = self
-            .sequencer
-            .tick(last_tick, &mut self.shared.for_sequencer())
+        if let Some(notice) =
+            self.sequencer
+                .tick(last_tick, read_through, &mut self.shared.for_sequencer())
         {
             self.handle(notice);
         }
@@ -257,8 +273,10 @@ impl Processor {
             notifier.event(
                 EventKind::DataChanged,
                 path::CONFIG,
-                state.tree.acl(&state.tree[id]),
+                state.tree.shared_acl(&state.tree[id]),
             );
+            drop(notifier);
+            self.front_end.queue_events(metrics);
         }
     }
 
@@ -268,6 +286,7 @@ impl Processor {
                 self.apply(&Txn::decode(txn).expect("it was made here, or checked on arrival"));
             }
         }
+        self.front_end.queue_events(&mut self.shared.metrics);
     }
 
     /// A committed txn changes the tree, which fires watches, and then answers its client.
@@ -286,6 +305,7 @@ impl Processor {
             shared.state.apply_foreseen(txn, &self.foreseen, notifier)
         };
         if let Some(notice) = sequencer.after_apply(txn, &result, &mut shared.for_sequencer()) {
+            self.front_end.queue_events(&mut shared.metrics);
             return self.handle(notice);
         }
         let did_fit = !matches!(result, Err(Divergence::Rejected(..)));

@@ -19,6 +19,7 @@ mod net;
 
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -42,6 +43,9 @@ use crate::node::{Host, Roles};
 use crate::processor::{Audit, undeletable_path_bytes};
 use crate::store::Layout;
 
+/// How often free memory goes back to the kernel.
+const RELEASE_GAP: Duration = Duration::from_secs(2);
+
 /// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails. It calls `ready`
 /// once the data is recovered and the ports are open.
 pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
@@ -52,7 +56,9 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
             .for_each(|it| it.note_server(operation, result))
     };
     let mut has_started = false;
-    let outcome = run(config, || {
+    let mut config = config.clone();
+    config.memory_limit.get_or_insert_with(host::memory::limit);
+    let outcome = run(&config, || {
         has_started = true;
         note("serverStart", "success");
         ready();
@@ -96,6 +102,9 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let processor = roles.processor.with_sasl(credentials.sasl.take());
 
     tracing::info!("{placement}");
+    let (limit, is_member) = (config.memory(), config.ensemble.is_some());
+    let [all, tree] = [limit.0, limit.state_bytes_max(is_member)].map(|bytes| bytes >> 20);
+    tracing::info!("keeping within {all} MiB of memory, of which the tree may take {tree} MiB");
     let client_address = listeners
         .iter()
         .find(|listener| listener.kind == PortKind::Clients)
@@ -163,7 +172,14 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let (outcome, first_outcome) = mpsc::channel();
     executors::spawn_all(&placement, assignments, clock, config, &outcome)?;
     ready();
-    first_outcome.recv().expect("a sender is held here")?;
+    let ending = loop {
+        match first_outcome.recv_timeout(RELEASE_GAP) {
+            Ok(ending) => break ending,
+            // The allocator returns free memory to the kernel only while it is being used.
+            Err(_) => mimalloc::collect(true),
+        }
+    };
+    ending?;
     tracing::info!("sealed the log and stopped");
     Ok(())
 }

@@ -66,6 +66,8 @@ pub enum Notice {
 pub enum StoreEvent {
     /// A batch of txns is on disk.
     Durable(Durable),
+    /// The disk has finished a step of other work, for which the log may be waiting.
+    Working,
     Stored(StoreChange),
     /// The state after a cut of the log, or `None` if it could not be cut there.
     Truncated(Option<Box<State>>),

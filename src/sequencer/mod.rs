@@ -6,6 +6,7 @@
 
 mod control;
 mod disk;
+mod memory;
 mod messages;
 mod passwords;
 mod pending;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use self::control::Control;
 pub use self::control::{Order, Outcome};
 use self::disk::DiskHealth;
+use self::memory::{MemoryWatch, Pressure};
 pub use self::messages::{Context, Effect, Notice, Request, StoreEvent, Term, Write};
 use self::passwords::PasswordChange;
 use self::proposer::{Origin, Proposer};
@@ -49,6 +51,9 @@ use crate::wire::codes::op;
 use crate::wire::quorum::{Forwarded, ToLeader};
 use crate::zab::{self, Event, LearnerRequest, RequestKind, Zab};
 
+/// A shard that keeps up says how far it has read at least this often.
+const SOCKETS_READ_GAP_MAX: Duration = Duration::from_millis(300);
+
 pub struct Sequencer {
     zab: Zab,
     service: Service,
@@ -58,8 +63,9 @@ pub struct Sequencer {
     reaper: Reaper,
     snapshots: Snapshots,
     disk: DiskHealth,
+    memory: MemoryWatch,
     control: Control,
-    /// The tick before the last. Whatever clients had sent by then has been read since.
+    /// Whatever clients had sent by then has been read.
     sockets_read_through: Duration,
     /// Whether the tree is not the one that the leader's txns were made for.
     has_diverged: bool,
@@ -85,6 +91,7 @@ impl Sequencer {
             reaper: Reaper::new(config, now),
             snapshots: Snapshots::new(schedule),
             disk: DiskHealth::default(),
+            memory: MemoryWatch::new(config),
             control: Control::default(),
             sockets_read_through: now.elapsed,
             has_diverged: false,
@@ -123,6 +130,21 @@ impl Sequencer {
     #[inline]
     pub fn is_closing(&self, session: SessionId) -> bool {
         self.serves_as_leader() && !self.sessions.expiry().is_live(session)
+    }
+
+    /// Whether this member is short of memory, and its leader does not know. A ringkeeper leader knows
+    /// how large a state each of its followers can hold.
+    #[inline]
+    pub fn must_refuse_data(&self) -> bool {
+        match self.memory.pressure() {
+            Pressure::None => false,
+            Pressure::Full => self.zab.follows_zookeeper() || self.mode() == Some(Mode::Observer),
+            Pressure::Critical => !self.zab.leads(),
+        }
+    }
+
+    pub fn note_resident(&mut self, bytes: usize) {
+        self.memory.note_resident(bytes);
     }
 
     /// Only a leader knows it.
@@ -198,6 +220,7 @@ impl Sequencer {
             sessions: &mut self.sessions,
             proposer: &mut self.proposer,
             zab: &mut self.zab,
+            pressure: self.memory.pressure(),
         }
     }
 
@@ -216,6 +239,7 @@ impl Sequencer {
                 self.zab.note_durable(batch.zxid);
                 self.disk.note_batch(&batch, cx);
             }
+            StoreEvent::Working => self.zab.note_disk_progress(),
             StoreEvent::Stored(change) => self.zab.note_stored(change),
             StoreEvent::Truncated(state) => self.zab.note_truncated(state),
             StoreEvent::Fed(link, part) => self.zab.note_fed(link, part),
@@ -228,8 +252,13 @@ impl Sequencer {
     }
 
     /// Returns a change of mode, if one is due.
-    pub fn tick(&mut self, last_tick: Duration, cx: &mut Context<'_>) -> Option<Notice> {
-        self.sockets_read_through = last_tick;
+    pub fn tick(
+        &mut self,
+        last_tick: Duration,
+        read_through: Duration,
+        cx: &mut Context<'_>,
+    ) -> Option<Notice> {
+        self.sockets_read_through = read_through;
         if self.serves_as_leader() && self.has_room() {
             (self.reaper).reap(last_tick, &mut self.proposer, &mut self.zab, cx);
             self.passwords.settle(&mut self.zab, cx);
@@ -242,9 +271,14 @@ impl Sequencer {
         (self.service.consider_read_only(&self.zab, cx)).then_some(Notice::ReadOnly)
     }
 
-    /// Reads what the other members have sent.
-    pub fn advance(&mut self, cx: &Context<'_>) {
+    /// Reads what the other members have sent. Clients' sockets have been read up to `sockets_read`.
+    pub fn advance(&mut self, sockets_read: Option<Duration>, cx: &Context<'_>) {
+        // A client pings every third of its timeout.
+        let lateness_max = (cx.config.session_timeout_min / 3).max(SOCKETS_READ_GAP_MAX);
+        let is_behind = sockets_read.is_some_and(|at| at + lateness_max < cx.now.elapsed);
+        self.zab.note_clients_unread(is_behind);
         self.zab.advance(cx.now, cx.state.zxid);
+        self.memory.review(&self.zab, cx);
     }
 
     /// Each must be acted on before the next is asked for.
@@ -393,8 +427,7 @@ impl Sequencer {
     pub fn serve_learners(&mut self, cx: &mut Context<'_>) -> bool {
         let mut work = 0;
         while work < PASS_WORK_MAX
-            && !self.sessions.hold_back_learners()
-            && let Some(request) = self.zab.next_request()
+            && let Some(request) = (self.zab).next_request(|id| self.sessions.holds_back(id))
         {
             work += self.serve_learner(request, cx);
         }
@@ -482,6 +515,9 @@ impl Sequencer {
             trouble,
             is_repairing: zab.is_repairing(),
             is_disk_full: zab.is_disk_full(),
+            is_memory_full: self.memory.pressure() != Pressure::None,
+            state_bytes: cx.state.memory_bytes(),
+            state_bytes_max: self.memory.state_bytes_max(),
             has_diverged: self.has_diverged || zab.is_diverged(),
             member,
             undurable_bytes: zab.txns().undurable_bytes(),

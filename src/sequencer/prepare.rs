@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::io::Write as _;
 
+use super::memory::Pressure;
 use super::pending::{Pending, Shadow};
 use crate::acl::{Identities, perm};
 use crate::config::{Config, Membership};
@@ -30,7 +31,15 @@ pub struct Prepare<'a> {
     header: TxnHeader,
     /// Where the txn goes, after its length.
     out: &'a mut Vec<u8>,
-    excess: Option<Excess>,
+    remarks: Remarks,
+}
+
+/// What an operator is to hear of a write.
+#[derive(Default)]
+pub struct Remarks {
+    /// A quota that it has passed.
+    pub excess: Option<Excess>,
+    pub lacked_memory: bool,
 }
 
 /// Who asks for a write.
@@ -41,6 +50,7 @@ pub struct Author<'a> {
     pub session: Result<(), Code>,
     /// Whether it may own ephemerals, as a local session may not.
     pub global_session: Result<(), Code>,
+    pub pressure: Pressure,
 }
 
 impl<'a> Prepare<'a> {
@@ -58,14 +68,13 @@ impl<'a> Prepare<'a> {
             config,
             header,
             out,
-            excess: None,
+            remarks: Remarks::default(),
         }
     }
 
-    /// Returns a quota that the write has passed, for the log.
     #[inline]
-    pub fn finish(self) -> Option<Excess> {
-        self.excess
+    pub fn finish(self) -> Remarks {
+        self.remarks
     }
 
     #[inline]
@@ -263,6 +272,11 @@ impl<'a> Prepare<'a> {
                 let data_len = data.map_or(0, <[u8]>::len);
                 self.check_quota(path, 0, data_len as i64 - node.data_len as i64)?;
                 let version = next_version(node.meta.stored.version, version)?;
+                self.check_memory(match author.pressure {
+                    Pressure::None => true,
+                    Pressure::Full => data_len <= node.data_len,
+                    Pressure::Critical => data_len == 0,
+                })?;
                 let meta = node.meta.with_data(path, data, version, &self.header);
                 self.pending.put(
                     zxid,
@@ -290,6 +304,9 @@ impl<'a> Prepare<'a> {
                 let node = self.node(path)?;
                 who.require(node.acl(), perm::ADMIN)?;
                 let version = next_version(node.meta.stored.aversion, version)?;
+                self.check_memory(
+                    author.pressure == Pressure::None || AclList(&acl) == AclList::OPEN,
+                )?;
                 let changed = shadow(node.meta.with_aversion(version), &acl, node.data_len);
                 self.pending.put(zxid, path, Some(node.meta), Some(changed));
                 done(
@@ -354,6 +371,7 @@ impl<'a> Prepare<'a> {
             Code::NO_CHILDREN_FOR_EPHEMERALS,
         )?;
         self.check_quota(path, 1, data_len as i64)?;
+        self.check_memory(author.pressure == Pressure::None)?;
 
         let kind = match create.op {
             op::CREATE_CONTAINER => CreateKind::Container,
@@ -419,13 +437,23 @@ impl<'a> Prepare<'a> {
         who.resolve(acl, self.body_bytes_max() - other_bytes - FIELD_BYTES_MAX)
     }
 
+    /// Of ZooKeeper's errors, that of a quota says best that trying again will not help.
+    #[inline]
+    fn check_memory(&mut self, fits: bool) -> Result<(), Code> {
+        self.remarks.lacked_memory |= !fits;
+        require(fits, Code::QUOTA_EXCEEDED)
+    }
+
     /// As in ZooKeeper, usage is that of the committed tree.
     #[inline]
     fn check_quota(&mut self, path: &[u8], count: i64, bytes: i64) -> Result<(), Code> {
         if self.config.enforce_quota
             && let Some(excess) = self.tree.quota_excess(path, count, bytes)
         {
-            return require(!self.excess.insert(excess).hard, Code::QUOTA_EXCEEDED);
+            return require(
+                !self.remarks.excess.insert(excess).hard,
+                Code::QUOTA_EXCEEDED,
+            );
         }
         Ok(())
     }

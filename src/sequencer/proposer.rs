@@ -75,12 +75,14 @@ impl Proposer {
         let start = out.len();
         let mut prepare = Prepare::new(header, &cx.state.tree, &mut self.pending, cx.config, out);
         make(&mut prepare);
-        if let Some(excess) = prepare.finish() {
+        let remarks = prepare.finish();
+        if let Some(excess) = remarks.excess {
             warn_throttled!(self.quota_warnings, cx.now, "{excess}");
         }
         assert!(out.len() > start, "a zxid that is taken gets a txn");
         let counts = &mut cx.metrics.counts;
         counts.proposals += 1;
+        counts.writes_refused_for_memory += u64::from(remarks.lacked_memory);
         let txn_bytes = out.len() - start - size_of::<u32>();
         counts.traffic.proposal_bytes.record(txn_bytes as u64);
     }

@@ -13,8 +13,8 @@ use crate::time::Now;
 use crate::wire::codes::{Code, xid};
 use crate::zab::Zab;
 
-/// When many sessions expire together, clients get a turn after this much.
-const CLOSE_BYTES_PER_PASS: usize = 64 * 1024;
+/// When many sessions expire together, or one has very many ephemerals, clients get a turn after this much.
+const CLOSE_BYTES_PER_PASS: usize = 32 * 1024;
 
 /// Invariant: a session is in `expiry` from the proposal of its start to the first txn of its close.
 pub struct Sessions {
@@ -28,7 +28,8 @@ struct Closing {
     /// It goes on once this txn has applied.
     after: Zxid,
     origin: Origin,
-    is_forwarded: bool,
+    /// The Java learner that has forwarded it.
+    zookeeper: Option<ServerId>,
 }
 
 impl Sessions {
@@ -52,7 +53,7 @@ impl Sessions {
                 sessions.closing.push_back(Closing {
                     after: Zxid::ZERO,
                     origin: Origin::of(session),
-                    is_forwarded: false,
+                    zookeeper: None,
                 });
             }
         }
@@ -132,9 +133,9 @@ impl Sessions {
     }
 
     /// A Java learner needs its requests' txns in the order that it forwarded them, or it never
-    /// answers another write. So nothing forwarded may overtake a close that takes several.
-    pub fn hold_back_learners(&self) -> bool {
-        self.closing.iter().any(|closing| closing.is_forwarded)
+    /// answers another write. So nothing of its own may overtake a close that takes several.
+    pub fn holds_back(&self, learner: ServerId) -> bool {
+        self.closing.iter().any(|it| it.zookeeper == Some(learner))
     }
 
     /// Proposes the end of a session, or one step towards it if its ephemerals are too many for one txn.
@@ -142,17 +143,22 @@ impl Sessions {
     pub fn close(
         &mut self,
         origin: Origin,
-        is_forwarded: bool,
+        zookeeper: Option<ServerId>,
         proposer: &mut Proposer,
         zab: &mut Zab,
         cx: &mut Context<'_>,
     ) {
         self.expiry.forget(origin.session);
-        let (paths, is_all) = ephemerals_for_one_txn(origin.session, proposer, cx);
+        let has_begun = cx.state.sessions.get(&origin.session) == Some(&Duration::ZERO);
+        let bytes_max = match has_begun {
+            true => CLOSE_BYTES_PER_PASS.min(cx.config.frame_bytes_max),
+            false => cx.config.frame_bytes_max,
+        };
+        let (paths, is_all) = ephemerals_for_one_txn(origin.session, bytes_max, proposer, cx);
         if is_all {
             return proposer.propose(origin, zab, cx, |prepare| prepare.close_session(&paths));
         }
-        if cx.state.sessions.get(&origin.session) == Some(&Duration::ZERO) {
+        if has_begun {
             proposer.propose(Origin::SERVER, zab, cx, |prepare| {
                 prepare.delete_all(&paths)
             });
@@ -164,7 +170,7 @@ impl Sessions {
         self.closing.push_back(Closing {
             after: zab.txns().last(),
             origin,
-            is_forwarded,
+            zookeeper,
         });
     }
 
@@ -186,11 +192,11 @@ impl Sessions {
                 self.repeat_creation(session, proposer, zab, cx);
             } else if let Some(closing) = self.closing.pop_front_if(|it| it.after <= cx.state.zxid)
             {
-                self.close(closing.origin, closing.is_forwarded, proposer, zab, cx);
+                self.close(closing.origin, closing.zookeeper, proposer, zab, cx);
             } else if let Some(session) = self.pop_expired(read_through, zab, cx.now) {
                 tracing::debug!("session {session} has expired");
                 cx.metrics.counts.sessions_expired += 1;
-                self.close(Origin::of(session), false, proposer, zab, cx);
+                self.close(Origin::of(session), None, proposer, zab, cx);
             } else {
                 break;
             }
@@ -229,6 +235,7 @@ impl Sessions {
 /// The session's ephemerals once the txns in flight have applied, in order, and whether that is all.
 fn ephemerals_for_one_txn(
     session: SessionId,
+    bytes_max: usize,
     proposer: &Proposer,
     cx: &Context<'_>,
 ) -> (Vec<Vec<u8>>, bool) {
@@ -243,7 +250,7 @@ fn ephemerals_for_one_txn(
     let (mut paths, mut bytes) = (BTreeSet::new(), 0);
     for path in owned {
         bytes += DELETE_OVERHEAD_BYTES + path.len();
-        if bytes > cx.config.frame_bytes_max && !paths.is_empty() {
+        if bytes > bytes_max && !paths.is_empty() {
             return (Vec::from_iter(paths), false);
         }
         paths.insert(path);

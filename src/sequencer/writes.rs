@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::Context;
+use super::memory::Pressure;
 use super::messages::Write;
 use super::prepare::Author;
 use super::proposer::{Origin, Proposer};
@@ -21,6 +22,15 @@ pub struct Writes<'a> {
     pub sessions: &'a mut Sessions,
     pub proposer: &'a mut Proposer,
     pub zab: &'a mut Zab,
+    pub pressure: Pressure,
+}
+
+/// Where a write has come from.
+struct Route {
+    owner: Owner,
+    /// The learner, if it is ZooKeeper.
+    zookeeper: Option<ServerId>,
+    may_be_local: bool,
 }
 
 impl Writes<'_> {
@@ -30,8 +40,12 @@ impl Writes<'_> {
             session: write.session,
             cxid: write.cxid,
         };
-        let (who, is_local) = (write.identities, write.is_local_session);
-        self.propose(origin, write.update, who, Owner::Here, is_local, cx);
+        let route = Route {
+            owner: Owner::Here,
+            zookeeper: None,
+            may_be_local: write.is_local_session,
+        };
+        self.propose(origin, write.update, write.identities, route, cx);
     }
 
     /// Only a txn can answer what a learner has forwarded, so even a malformed request becomes one.
@@ -70,7 +84,12 @@ impl Writes<'_> {
         // A leader does not hear of its learners' local sessions, so any unknown one may be such.
         let may_be_local =
             self.zab.ensemble().local_sessions && !cx.state.sessions.contains_key(&session);
-        self.propose(origin, &update, &who, owner, may_be_local, cx);
+        let route = Route {
+            owner,
+            zookeeper: is_zookeeper.then_some(learner),
+            may_be_local,
+        };
+        self.propose(origin, &update, &who, route, cx);
         !update.only_removes()
     }
 
@@ -80,20 +99,20 @@ impl Writes<'_> {
         origin: Origin,
         update: &Update<'_>,
         identities: &Identities,
-        owner: Owner,
-        may_be_local: bool,
+        route: Route,
         cx: &mut Context<'_>,
     ) {
-        let global = self.sessions.claim(origin.session, owner);
+        let global = self.sessions.claim(origin.session, route.owner);
         let is_unknown = global == Err(Code::SESSION_EXPIRED);
         let author = Author {
             identities,
-            session: if is_unknown && may_be_local {
+            session: if is_unknown && route.may_be_local {
                 Ok(())
             } else {
                 global
             },
             global_session: global,
+            pressure: self.pressure,
         };
         let (proposer, zab) = (&mut *self.proposer, &mut *self.zab);
         match update {
@@ -106,7 +125,7 @@ impl Writes<'_> {
                 proposer.propose_error(origin, Code::SESSION_EXPIRED, zab, cx)
             }
             Update::CloseSession => {
-                (self.sessions).close(origin, owner != Owner::Here, proposer, zab, cx)
+                (self.sessions).close(origin, route.zookeeper, proposer, zab, cx)
             }
             Update::Reconfig(request) => self.propose_reconfig(origin, request, author, cx),
             _ => proposer.propose(origin, zab, cx, |prepare| prepare.update(update, author)),

@@ -24,9 +24,16 @@ pub struct Interned {
 pub struct Acls {
     slots: Slab<Interned>,
     index: Index,
+    list_bytes: usize,
 }
 
 impl Acls {
+    /// About how much memory they take.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.list_bytes + 64 * self.slots.len()
+    }
+
     pub fn pages(&self) -> &Pages<Interned> {
         self.slots.pages()
     }
@@ -51,6 +58,7 @@ impl Acls {
                 users: 0,
             });
             self.index.insert(tag, slot);
+            self.list_bytes += acl.0.len();
             slot
         });
         self.slots[slot].users += 1;
@@ -64,6 +72,7 @@ impl Acls {
         self.slots[id.0].users -= 1;
         if self.slots[id.0].users == 0 {
             let unused = self.slots.remove(id.0);
+            self.list_bytes -= unused.list.len();
             self.index.remove(self.index.tag(&*unused.list), id.0);
         }
     }

@@ -22,16 +22,31 @@ pub struct DirectoryId(pub u32);
 #[derive(Clone)]
 pub struct Directory {
     path_hash: u64,
+    /// That of its node's parent. The root's has none.
+    pub above: Option<DirectoryId>,
+    pub below: Totals,
+    /// The size of a listing.
+    listing_bytes: usize,
     /// The root's is empty.
     path: Option<Box<[u8]>>,
     /// Invariant: if set, it has each child's name once, after its length. The first listing sets it.
     listing: OnceLock<Vec<u8>>,
 }
 
+/// Of all the nodes below one, at any depth.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub nodes: i64,
+    pub data_bytes: i64,
+}
+
 impl Directory {
-    pub fn new(path: &[u8], path_hash: u64) -> Directory {
+    pub fn new(path: &[u8], path_hash: u64, above: Option<DirectoryId>) -> Directory {
         Directory {
             path_hash,
+            above,
+            below: Totals::default(),
+            listing_bytes: 0,
             path: (path.len() <= PATH_BYTES_MAX).then(|| path.into()),
             listing: OnceLock::new(),
         }
@@ -45,6 +60,11 @@ impl Directory {
     #[inline]
     pub fn path(&self) -> Option<&[u8]> {
         self.path.as_deref()
+    }
+
+    #[inline]
+    pub fn listing_bytes(&self) -> usize {
+        self.listing_bytes
     }
 
     /// Appends the names of its `count` children, each after its length. `names` gives them all.
@@ -75,6 +95,7 @@ impl Directory {
     /// It now has `count` children.
     #[inline]
     pub fn note_added(&mut self, name: &[u8], count: u32) {
+        self.listing_bytes += size_of::<u32>() + name.len();
         match self.listing.get_mut() {
             Some(listing)
                 if count <= LISTING_NAMES_MAX && listing.len() + name.len() < LISTING_BYTES_MAX =>
@@ -88,6 +109,7 @@ impl Directory {
 
     #[inline]
     pub fn note_removed(&mut self, name: &[u8]) {
+        self.listing_bytes -= size_of::<u32>() + name.len();
         self.prefetch_listing();
         let Some(listing) = self.listing.get_mut() else {
             return;

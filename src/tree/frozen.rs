@@ -18,6 +18,10 @@ impl FrozenTree {
         self.acls.slots().map(AclId)
     }
 
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+
     pub fn acl(&self, id: AclId) -> AclList<'_> {
         self.acls
             .get(id.0)

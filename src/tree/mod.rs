@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 pub use acls::AclId;
 use acls::Acls;
+pub use directories::Totals;
 use directories::{Directory, DirectoryId};
 pub use frozen::{FrozenTree, Walk};
 pub use node::{EphemeralOwner, Meta, Node, NodeId, StoredStat};
@@ -149,6 +150,27 @@ impl Tree {
         self.data_bytes
     }
 
+    /// About how much memory it takes. Whole paths count, since a snapshot has them.
+    #[inline]
+    pub fn memory_bytes(&self) -> usize {
+        /// A record, its place in the index, and the head of its name and data.
+        const NODE_BYTES: usize = 168;
+        const DIRECTORY_BYTES: usize = 128;
+        const OWNED_NODE_BYTES: usize = 32;
+        // The allocator rounds sizes up.
+        let bytes = (self.data_bytes as usize + self.acls.bytes()) / 8 * 9;
+        bytes
+            + self.len() * NODE_BYTES
+            + self.directories.len() * DIRECTORY_BYTES
+            + (self.ephemerals.len() + self.reapable.len()) * OWNED_NODE_BYTES
+    }
+
+    /// Takes a step towards freeing the pages that deletes have left empty.
+    pub fn release_empty_pages(&mut self) {
+        self.nodes.release_empty_pages();
+        self.directories.release_empty_pages();
+    }
+
     pub fn ephemeral_count(&self) -> usize {
         self.ephemerals.len()
     }
@@ -237,6 +259,16 @@ impl Tree {
                 .map(Node::name);
             self.directories[id.0].list(parent.meta.children, names, out);
         }
+    }
+
+    /// The size of what [`Tree::list_children`] appends.
+    #[inline]
+    pub fn listing_bytes(&self, parent: &Node) -> usize {
+        (parent.own_directory()).map_or(0, |id| self.directories[id.0].listing_bytes())
+    }
+
+    pub fn below(&self, top: &Node) -> Totals {
+        (top.own_directory()).map_or_else(Totals::default, |id| self.directories[id.0].below)
     }
 
     /// `top` and all below it.
@@ -348,6 +380,7 @@ impl Tree {
         if let Some(next) = node.next.link() {
             self.nodes[next.0].previous = node.previous;
         }
+        self.add_below(node.directory, -1, -(node.data_len() as i64));
         let parent_meta = known_or(parent, || self[node.parent].meta.with_child_deleted(zxid));
         self.update(node.parent, |parent| parent.meta = parent_meta);
         if parent_meta.children == 0 {
@@ -411,7 +444,22 @@ impl Tree {
             .wrapping_sub(old_digest)
             .wrapping_add(node.meta.digest());
         self.data_bytes = self.data_bytes.wrapping_add_signed(growth);
+        if growth != 0 && id != NodeId::ROOT {
+            self.add_below(self[id].directory, 0, growth);
+        }
         growth
+    }
+
+    /// Adds to the totals of a directory, and of each above it.
+    #[inline]
+    fn add_below(&mut self, lowest: DirectoryId, nodes: i64, data_bytes: i64) {
+        let mut next = Some(lowest);
+        while let Some(id) = next {
+            let directory = &mut self.directories[id.0];
+            directory.below.nodes += nodes;
+            directory.below.data_bytes += data_bytes;
+            next = directory.above;
+        }
     }
 
     /// The node that would be the parent of one at `path`.
@@ -438,12 +486,12 @@ impl Tree {
             return Err(Code::NODE_EXISTS);
         }
         let directory = self[parent].own_directory().unwrap_or_else(|| {
-            DirectoryId(
-                self.directories
-                    .insert(Directory::new(parent_path, path_hash)),
-            )
+            let above = parent.link().map(|parent| self[parent].directory);
+            let directory = Directory::new(parent_path, path_hash, above);
+            DirectoryId(self.directories.insert(directory))
         });
         self.directories[directory.0].note_added(name, parent_meta.children);
+        self.add_below(directory, 1, node.data_len() as i64);
         let next = self[parent].first_child;
         (node.parent, node.directory, node.next) = (parent, directory, next);
         let id = self.allocate(path, acl, node);

@@ -97,6 +97,14 @@ impl Node {
         self.first_child.link().map(|_| self.own_directory)
     }
 
+    pub fn first_child(&self) -> Option<NodeId> {
+        self.first_child.link()
+    }
+
+    pub fn next_sibling(&self) -> Option<NodeId> {
+        self.next.link()
+    }
+
     pub fn data_len(&self) -> usize {
         self.data().map_or(0, <[u8]>::len)
     }

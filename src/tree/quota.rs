@@ -125,9 +125,12 @@ impl Tree {
             return;
         };
         let top = self.find(&self.path(quota)[path::QUOTA.len()..]);
-        let nodes = top.into_iter().flat_map(|top| self.subtree(top));
-        let (count, bytes) = nodes.fold((0, 0), |(count, bytes), id| {
-            (count + 1, bytes + self[id].data_len() as i64)
+        let (count, bytes) = top.map_or((0, 0), |top| {
+            let below = self.below(&self[top]);
+            (
+                1 + below.nodes,
+                self[top].data_len() as i64 + below.data_bytes,
+            )
         });
         self.write_usage(stats, count, bytes);
     }

@@ -75,6 +75,7 @@ impl Code {
     pub const RECONFIG_DISABLED: Code = Code(-123);
     pub const AUTH_REQUIRED: Code = Code(-124);
     pub const QUOTA_EXCEEDED: Code = Code(-125);
+    pub const THROTTLED: Code = Code(-127);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

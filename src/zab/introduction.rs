@@ -13,10 +13,12 @@ pub struct Introduction {
     /// Of this member's history to the peer's.
     pub relation: Relation,
     pub trust: Trust,
+    /// The largest state that the peer's memory can hold.
+    pub state_bytes_max: usize,
 }
 
 impl Introduction {
-    /// This member's own: its claim, then its server list. A learner and a leader send the same.
+    /// This member's own: its claim, its server list and its bound on the state. A learner and a leader send the same.
     pub fn encode(member: &Member) -> Vec<u8> {
         #[cfg(test)]
         if member.settings.imitates_zookeeper {
@@ -24,6 +26,7 @@ impl Introduction {
         }
         let mut bytes = member.claim().encode();
         bytes.bytes(member.memberships.current().text().as_bytes());
+        bytes.u64(member.settings.state_bytes_max as u64);
         bytes
     }
 
@@ -51,6 +54,7 @@ impl Introduction {
             claim,
             relation,
             trust,
+            state_bytes_max: input.u64().map_or(usize::MAX, |bytes| bytes as usize),
         }))
     }
 }

@@ -139,6 +139,7 @@ impl Zab {
         if let Some(leave) = self.leaving.take() {
             self.leave(leave);
         }
+        self.member.store.set_progressed(false);
         self.member.outbox.drain_effects().for_each(&mut emit);
         self.member.links.flush(emit);
         again || self.member.outbox.has_events()
@@ -217,6 +218,17 @@ impl Zab {
 
     pub fn note_durable(&mut self, zxid: Zxid) {
         self.member.txns.note_durable(zxid);
+        self.note_disk_progress();
+    }
+
+    pub fn note_disk_progress(&mut self) {
+        self.member.store.set_progressed(true);
+    }
+
+    /// While clients' sockets lie unread, a learner does not report which sessions are alive.
+    #[inline]
+    pub fn note_clients_unread(&mut self, are_unread: bool) {
+        self.member.contact.note_clients_unread(are_unread);
     }
 
     /// A change that the store was asked for is durable.
@@ -272,6 +284,25 @@ impl Zab {
                 Role::Leading(leader) => leader.has_room(&self.member),
                 Role::Learning(learner) => learner.is_serving(),
             }
+    }
+
+    /// Whether that room is enough for large writes too.
+    #[inline]
+    pub fn has_room_to_spare(&self) -> bool {
+        match &self.role {
+            Role::Leading(leader) => leader.has_room_to_spare(&self.member),
+            _ => true,
+        }
+    }
+
+    /// The largest state that this member can hold, or on a leader every follower too, and whose bound that is.
+    #[inline]
+    pub fn state_bytes_max(&self) -> (ServerId, usize) {
+        let own = (self.id(), self.member.settings.state_bytes_max);
+        let Role::Leading(leader) = &self.role else {
+            return own;
+        };
+        (leader.state_bounds()).fold(own, |least, it| if it.1 < least.1 { it } else { least })
     }
 
     /// On a leader with room: numbers a txn, which the caller appends to the buffer after its length.
@@ -335,9 +366,12 @@ impl Zab {
     }
 
     /// On a leader: the next request of a learner that can be taken up now.
-    pub fn next_request(&mut self) -> Option<LearnerRequest> {
+    pub fn next_request(
+        &mut self,
+        is_held_back: impl Fn(ServerId) -> bool,
+    ) -> Option<LearnerRequest> {
         match (&mut self.role, &self.leaving) {
-            (Role::Leading(leader), None) => leader.next_request(&mut self.member),
+            (Role::Leading(leader), None) => leader.next_request(is_held_back, &mut self.member),
             _ => None,
         }
     }

@@ -21,6 +21,8 @@ pub struct Busy {
     pub paths: Vec<Entry>,
     pub clients: Vec<Entry>,
     pub watched: Vec<Entry>,
+    #[serde(default)]
+    pub held: Vec<Entry>,
     buckets_read_us: String,
     buckets_write_us: String,
     buckets_sync_us: String,
@@ -33,6 +35,7 @@ pub struct Entry {
     #[serde(alias = "path", alias = "address")]
     pub name: String,
     pub session: String,
+    pub reason: String,
     #[serde(alias = "events")]
     pub reads: f64,
     pub writes: f64,
@@ -129,6 +132,7 @@ mod tests {
                 paths: Vec::new(),
                 clients: Vec::new(),
                 watched: Vec::new(),
+                held: Vec::new(),
                 buckets_read_us: buckets.into(),
                 buckets_write_us: "0:0".into(),
                 buckets_sync_us: "0:0".into(),

@@ -25,6 +25,11 @@ pub fn draw(readings: &[Reading], earlier: &[Reading], (height, width): (u16, u1
             .or(reading.busy.is_none().then_some(NO_BUSY));
         lines.extend(note.map(|it| cut(&escaped(&format!("{}: {it}", reading.name)), width)));
     }
+    let held = held_back(readings);
+    if !held.rows.is_empty() {
+        lines.push(String::new());
+        lines.extend(held.lines(width, (height / 4).max(1)));
+    }
     if readings.iter().any(|reading| reading.busy.is_some()) {
         let (lists, room) = (lists(readings), height.saturating_sub(lines.len()));
         lines.extend(match width >= WIDE {
@@ -78,6 +83,21 @@ fn members(readings: &[Reading], earlier: &[Reading]) -> Table {
             ("WRITE p50/99", 4),
             ("SYNC p50/99", 5),
         ],
+        rows: rows.collect(),
+    }
+}
+
+fn held_back(readings: &[Reading]) -> Table {
+    let rows = readings.iter().flat_map(|reading| {
+        let held = reading.busy.iter().flat_map(|busy| &busy.held);
+        held.map(|it| {
+            [&it.name, &it.session, &reading.name, &it.reason]
+                .map(String::clone)
+                .into()
+        })
+    });
+    Table {
+        columns: &[("HELD BACK", 0), ("SESSION", 3), ("MEMBER", 2), ("WHY", 1)],
         rows: rows.collect(),
     }
 }

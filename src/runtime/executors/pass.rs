@@ -21,6 +21,7 @@ use crate::processor::{Input, Outgoing, Processor};
 use crate::runtime::error::{Context, ServeError};
 use crate::runtime::host::Busy;
 use crate::runtime::host::clock::Clock;
+use crate::runtime::host::memory::Resident;
 use crate::runtime::net::shard::{Shard, ShardMessage};
 use crate::time::Now;
 use crate::transport::{Outbound, Sockets};
@@ -46,6 +47,7 @@ pub struct Passes {
     router: Rc<Router>,
     clock: Clock,
     busy: Arc<Busy>,
+    resident: Resident,
     spin: Spin,
     ticks: Rc<Ticks>,
     others: Vec<OwnedFd>,
@@ -78,6 +80,7 @@ impl Passes {
             router,
             clock,
             busy,
+            resident: Resident::open(),
             spin,
             ticks,
             others,
@@ -170,7 +173,7 @@ impl Passes {
             polled.handle_messages(router, now)?;
             polled.shard.serve_ready(router, now)?;
             if ticked {
-                polled.shard.tick(now)?;
+                polled.shard.tick(router, now)?;
             }
         }
         if let Some(log) = &mut self.log {
@@ -182,6 +185,10 @@ impl Passes {
         let mut more = false;
         if let Some((processor, admin)) = &mut self.processor {
             router.processor_inbox().take_into(&mut self.inputs);
+            if ticked {
+                self.inputs
+                    .extend(self.resident.bytes().map(Input::Resident));
+            }
             let inputs = self.inputs.drain(..).chain(ticked.then_some(Input::Tick));
             more = processor.step(now, inputs, |effect| router.send(effect.into()));
             // The admin thread lasts as long as the process.

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod machine;
+pub mod memory;
 pub mod placement;
 mod survey;
 

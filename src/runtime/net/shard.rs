@@ -5,6 +5,7 @@
 
 use std::io::{self, ErrorKind, IoSlice, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use rustix::buffer::spare_capacity;
@@ -59,6 +60,12 @@ pub struct Shard {
     serial: u64,
     /// How many connections the acceptor has handed out, which picks the next shard.
     dealt: usize,
+    /// Links to other members, which do not wait their turn among many clients. Some may have closed.
+    links: Vec<ConnId>,
+    /// Every socket that was ready at this time has been served since.
+    read_through: Duration,
+    /// While more are ready than one pass serves: since when, and how many turns give each of them one.
+    round: Option<(Duration, usize)>,
     events: Vec<Event>,
     scratch: Scratch,
     warnings: Throttle,
@@ -87,6 +94,9 @@ impl Shard {
             lingering: Vec::new(),
             serial: 0,
             dealt: 0,
+            links: Vec::new(),
+            read_through: Duration::ZERO,
+            round: None,
             events: Vec::with_capacity(EVENTS_MAX),
             scratch: Scratch::default(),
             warnings: Throttle::default(),
@@ -104,6 +114,16 @@ impl Shard {
             )
         };
         rustix::io::retry_on_intr(wait).context("read an epoll set")?;
+        self.note_served(events.len(), now);
+        if events.len() >= EVENTS_MAX {
+            for conn in self.links.clone() {
+                let wanted = self
+                    .sockets
+                    .get(&conn)
+                    .map_or(EventFlags::empty(), |it| it.interest);
+                self.serve(conn, wanted, outbox, now);
+            }
+        }
         for Event { flags, data, .. } in events.drain(..) {
             match data.u64() {
                 key @ ..=DIALER_KEY => self.serve_acceptor(key, outbox, now).context(LISTEN)?,
@@ -112,6 +132,22 @@ impl Shard {
         }
         self.events = events;
         Ok(())
+    }
+
+    /// epoll reports ready sockets in a circle.
+    #[inline]
+    fn note_served(&mut self, count: usize, now: Now) {
+        if count < EVENTS_MAX {
+            (self.read_through, self.round) = (now.elapsed, None);
+            return;
+        }
+        let all = self.sockets.len() + EVENTS_MAX;
+        let (began, left) = self.round.get_or_insert((now.elapsed, all));
+        *left = left.saturating_sub(count);
+        if *left == 0 {
+            self.read_through = *began;
+            self.round = None;
+        }
     }
 
     /// Carries out what another role has asked.
@@ -165,7 +201,9 @@ impl Shard {
         Some(written)
     }
 
-    pub fn tick(&mut self, now: Now) -> Result<(), ServeError> {
+    pub fn tick(&mut self, outbox: &impl Outbox, now: Now) -> Result<(), ServeError> {
+        outbox.tell(Input::SocketsRead(self.setup.index, self.read_through));
+        self.links.retain(|conn| self.sockets.contains_key(conn));
         self.lingering.retain(|conn| {
             let socket = self.sockets.get(conn);
             let has_time = socket.is_some_and(|socket| !socket.state.has_stalled(now));
@@ -273,6 +311,7 @@ impl Shard {
             EventData::new_u64(conn.0),
             interest,
         )?;
+        self.links.extend(is_link.then_some(conn));
         self.sockets.insert(
             conn,
             Socket {

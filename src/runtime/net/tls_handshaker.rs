@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -39,6 +40,7 @@ impl TlsHandshakers {
         reporter: &Reporter,
     ) -> io::Result<TlsHandshakers> {
         let count = (std::thread::available_parallelism()?.get() / 2).clamp(1, THREADS_MAX);
+        let under_way = Arc::new(AtomicUsize::new(0));
         let start = |_| {
             let handshaker = TlsHandshaker {
                 epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
@@ -47,6 +49,8 @@ impl TlsHandshakers {
                 reporter: reporter.clone(),
                 timeout: config.handshake_timeout,
                 per_address_max: config.connections_per_address_max.unwrap_or(usize::MAX),
+                under_way: Arc::clone(&under_way),
+                under_way_max: config.throttles.tls_handshakes_max.unwrap_or(usize::MAX),
                 handshakes: BTreeMap::new(),
                 per_address: HashMap::default(),
                 serial: MAILBOX_KEY,
@@ -77,6 +81,9 @@ struct TlsHandshaker {
     timeout: Duration,
     /// `maxClientCnxns` bounds handshakes too, or one host could take every descriptor.
     per_address_max: usize,
+    /// On all threads.
+    under_way: Arc<AtomicUsize>,
+    under_way_max: usize,
     /// In the order of their deadlines.
     handshakes: BTreeMap<u64, Handshake>,
     per_address: HashMap<IpAddr, usize>,
@@ -149,6 +156,11 @@ impl TlsHandshaker {
                 "{open} handshakes are under way, the most that maxClientCnxns allows"
             )));
         }
+        if self.under_way.load(Relaxed) >= self.under_way_max {
+            return Err(io::Error::other(
+                "as many handshakes are under way as netty.server.outstandingHandshake.limit allows",
+            ));
+        }
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;
         self.serial += 1;
@@ -160,6 +172,7 @@ impl TlsHandshaker {
             interest,
         )?;
         self.per_address.insert(address, open + 1);
+        self.under_way.fetch_add(1, Relaxed);
         Ok(())
     }
 
@@ -237,6 +250,7 @@ impl TlsHandshaker {
     }
 
     fn forget(&mut self, arrival: &Arrival) {
+        self.under_way.fetch_sub(1, Relaxed);
         if let Entry::Occupied(mut open) = self.per_address.entry(arrival.peer.ip()) {
             *open.get_mut() -= 1;
             if *open.get() == 0 {

@@ -10,6 +10,7 @@ use super::faults::Fault;
 use super::operator::Mistake;
 use crate::config::{Address, Config, Ensemble, History, Membership};
 use crate::id::ServerId;
+use crate::memory::MemoryLimit;
 use crate::store::Layout;
 use crate::transport::Port;
 
@@ -19,6 +20,7 @@ pub const OTHER_SERVERS: usize = 3;
 pub const TICK: Duration = ms(200);
 pub const SYNC_LIMIT: Duration = ms(600);
 pub const SESSION_TIMEOUT: Duration = ms(2000);
+pub const MEMORY: MemoryLimit = MemoryLimit(256 << 20);
 pub const BLOCK: u64 = 4096;
 const QUORUM_PORT: u16 = 2888;
 const ELECTION_PORT: u16 = 3888;
@@ -222,6 +224,7 @@ impl Plan {
             session_timeout_min: SESSION_TIMEOUT,
             frame_bytes_max: 224 + 2 * self.paddings.iter().max().unwrap(),
             public_passwords: self.zookeepers.contains(&server),
+            memory_limit: Some(MEMORY),
             skip_acl: true,
             snap_count: self.snap_count,
             history: History {

@@ -248,7 +248,8 @@ impl Election {
             .tally
             .values()
             .filter(|it| it.standing == Standing::Looking);
-        let own = self.reluctant_until.is_none().then(|| member.own_vote());
+        let is_deaf = member.candidacy.may_be_deaf() && self.roster.is_empty();
+        let own = (self.reluctant_until.is_none() && !is_deaf).then(|| member.own_vote());
         let votes = looking.map(|theirs| theirs.vote).chain(own);
         // ZooKeeper joins a later round only for a real vote, so its votes in earlier rounds count too.
         let zookeepers = self

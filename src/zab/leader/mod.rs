@@ -22,7 +22,7 @@ use self::handover::Handover;
 use self::lineage::Naming;
 use self::own_disk::OwnDisk;
 use self::passwords::PasswordChange;
-use self::peer::{Fault, Peer, PeerRequest, Stage};
+use self::peer::{Admission, Fault, Peer, PeerRequest, Stage};
 use self::peers::Peers;
 use self::rounds::Rounds;
 use self::vetting::Applicant;
@@ -32,7 +32,7 @@ use super::messages::{Event, LearnerRequest, RequestKind};
 use super::status::{self, MemberStatus};
 use crate::config::Membership;
 use crate::id::{ConnId, ServerId, SessionId, Zxid};
-use crate::limits::IN_FLIGHT_BYTES_MAX;
+use crate::limits::{IN_FLIGHT_BYTES_MAX, LIGHT_WRITE_BYTES};
 use crate::state::State;
 use crate::store::maintenance::Part;
 use crate::wire::codes::{Code, op};
@@ -50,6 +50,8 @@ pub struct Leader {
     naming: Naming,
     passwords: PasswordChange,
     own_disk: OwnDisk,
+    /// What the learner that is furthest behind can keep up with.
+    admission: Admission,
     handover: Option<Handover>,
 }
 
@@ -67,6 +69,7 @@ impl Leader {
             naming: Naming::default(),
             passwords: PasswordChange::new(member.now.elapsed),
             own_disk: OwnDisk::new(member.now.elapsed),
+            admission: Admission::All,
             handover: None,
         }
     }
@@ -84,10 +87,11 @@ impl Leader {
     pub fn advance(&mut self, member: &mut Member) -> Result<(), Leave> {
         self.peers.accept_new(member);
         let mut at = 0;
+        self.admission = Admission::All;
         while at < self.peers.count() {
             let heard = self.read(at, member);
             match heard.and_then(|()| self.peers[at].check_health(member)) {
-                Ok(()) => at += 1,
+                Ok(admission) => (at, self.admission) = (at + 1, self.admission.max(admission)),
                 Err(fault) => self.peers.close(at, &fault, member),
             }
         }
@@ -119,6 +123,7 @@ impl Leader {
             .memberships
             .is_quorum(|id| self.holds_history(id, member))
         {
+            member.candidacy.note_silence();
             return Err(Leave::because("it has lost its quorum"));
         }
         if self.rounds.is_due(member.now.elapsed)
@@ -169,6 +174,15 @@ impl Leader {
             let has_its_round = |round| confirmed.is_some_and(|confirmed| round <= confirmed);
             !(holds_off && peer.is_zookeeper()) && peer.awaits_round().is_none_or(has_its_round)
         };
+        // As in ZooKeeper, only observers wait for a place. The first is for those that need no feed.
+        let mut places = [
+            member.settings.diff_syncs_max,
+            member.settings.snap_syncs_max,
+        ];
+        for peer in peers.iter().filter(|it| it.stage() == Stage::Syncing) {
+            let left = &mut places[usize::from(peer.is_fed(state, member))];
+            *left = left.saturating_sub(1);
+        }
         let mut has_newcomer = false;
         for peer in self.peers.iter_mut() {
             match peer.stage() {
@@ -177,7 +191,11 @@ impl Leader {
                     peer.tell_epoch(member);
                 }
                 Stage::Promised if phase >= Phase::Syncing && may_sync(peer) => {
-                    peer.start_sync(is_serving, state, member)
+                    let left = &mut places[usize::from(peer.is_fed(state, member))];
+                    if *left > 0 || !peer.is_observer() || !is_serving {
+                        *left = left.saturating_sub(1);
+                        peer.start_sync(is_serving, state, member);
+                    }
                 }
                 Stage::Synced if is_serving => {
                     peer.tell_up_to_date(member);
@@ -326,13 +344,22 @@ impl Leader {
 
     /// The next thing that a learner has asked for. Learners take turns, and a request that must wait
     /// holds back those behind it on its link.
-    pub fn next_request(&mut self, member: &mut Member) -> Option<LearnerRequest> {
+    pub fn next_request(
+        &mut self,
+        is_held_back: impl Fn(ServerId) -> bool,
+        member: &mut Member,
+    ) -> Option<LearnerRequest> {
         let mut idle = 0;
         while idle < self.peers.count() {
             let at = self.peers.next_turn();
             let is_confirmed = |round| round <= self.rounds.confirmed(&self.peers, member);
-            let is_ready = match self.peers[at].requests().front() {
-                Some(PeerRequest::Write(_)) => self.has_room(member),
+            let requests = self.peers[at].requests();
+            let is_ready = match requests.front() {
+                Some(_) if is_held_back(self.peers[at].id()) => false,
+                Some(PeerRequest::Write(_)) => {
+                    self.has_room(member)
+                        && (requests.bytes() <= LIGHT_WRITE_BYTES || self.has_room_to_spare(member))
+                }
                 Some(&PeerRequest::Sync { round }) => is_confirmed(round),
                 Some(&PeerRequest::Revalidate { round, .. }) => {
                     is_confirmed(round) && self.has_room(member)
@@ -396,7 +423,25 @@ impl Leader {
             && member.store.is_idle()
             && !member.restore.is_under_way()
             && member.memberships.next().is_none()
+            && self.admission != Admission::None
             && txns.unapplied_bytes().max(txns.undurable_bytes()) < IN_FLIGHT_BYTES_MAX
+    }
+
+    /// Whether its room is enough for large writes too. The rest is kept for small ones.
+    #[inline]
+    pub fn has_room_to_spare(&self, member: &Member) -> bool {
+        let in_flight = (member.txns.unapplied_bytes()).max(member.txns.undurable_bytes());
+        self.admission == Admission::All && in_flight < IN_FLIGHT_BYTES_MAX / 2
+    }
+
+    /// Each follower with the largest state that it can hold.
+    #[inline]
+    pub fn state_bounds(&self) -> impl Iterator<Item = (ServerId, usize)> {
+        let followers = self
+            .peers
+            .reached(Stage::Syncing)
+            .filter(|it| !it.is_observer());
+        followers.map(|peer| (peer.id(), peer.state_bytes_max()))
     }
 
     /// There must be room.
@@ -493,8 +538,12 @@ impl Leader {
 
     fn check_own_disk(&mut self, member: &mut Member) -> Result<(), Leave> {
         self.own_disk.observe(member);
-        let is_serving = |id| self.peers.has_follower(id, Stage::Serving);
-        if self.own_disk.has_stalled(member) && member.memberships.is_quorum(is_serving) {
+        let does_better = |id, zxid| {
+            (self.peers.follower(id, Stage::Serving)).is_some_and(|it| it.acked() >= zxid)
+        };
+        if let Some(zxid) = self.own_disk.stalled_at(member)
+            && member.memberships.is_quorum(|id| does_better(id, zxid))
+        {
             self.begin_handover("its disk has stalled", member);
         }
         match self.own_disk.is_overdue(member) {

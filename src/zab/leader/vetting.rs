@@ -62,6 +62,7 @@ pub fn vet(
         is_proven: introduction
             .as_ref()
             .is_some_and(|it| it.trust == Trust::Proven),
+        state_bytes_max: (introduction.as_ref()).map_or(usize::MAX, |it| it.state_bytes_max),
         claim: introduction.map(|it| it.claim),
         awaits_round: doubt.map(|doubt| match doubt {
             // A follower that answers the second ping has applied what was committed before the first.

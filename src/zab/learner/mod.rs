@@ -31,12 +31,14 @@ use super::status::{MemberStatus, Phase};
 use crate::config::Membership;
 use crate::hard_state::Doubt;
 use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
-use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::state::State;
 use crate::store::maintenance::Rewrite;
 use crate::store::snapshot::Decoder;
 use crate::wire::jute::{DecodeError, Decoded, Reader};
 use crate::wire::quorum::{Forwarded, SNAP_SIGNATURE, ToLeader, ToLearner};
+
+/// Between two signs that its disk is at work.
+const PROGRESS_GAP: Duration = Duration::from_millis(100);
 
 pub struct Learner {
     stage: Stage,
@@ -54,6 +56,10 @@ pub struct Learner {
     is_leader_established: bool,
     /// When the last ping with a receipt came.
     receipt_at: Option<Duration>,
+    /// Pings whose answers wait until the clients' sockets have been read.
+    unanswered_pings: usize,
+    /// When it last sent an ack, or had none to send.
+    acked_at: Duration,
     /// The leader answers syncs in order, and does not name them.
     syncs: VecDeque<ConnId>,
     /// Whether it has sent a no-op for the syncs of this pass.
@@ -104,6 +110,8 @@ impl Learner {
             leaders_list: None,
             is_leader_established: false,
             receipt_at: None,
+            unanswered_pings: 0,
+            acked_at: member.now.elapsed,
             syncs: VecDeque::new(),
             has_sent_no_op: false,
         }
@@ -174,7 +182,9 @@ impl Learner {
         let unread = input.rest().len();
         member.log_fresh();
         let wait = wait?;
-        if unread < bytes.len() {
+        let is_storing =
+            wait == Wait::ForDisk && !self.is_serving() && member.store.has_progressed();
+        if unread < bytes.len() || is_storing {
             self.link.note_heard(member.now.elapsed);
         }
         let link = member.links.get_mut(conn);
@@ -185,9 +195,35 @@ impl Learner {
         if self.has_acked_history() && member.store.is_idle() {
             while let Some(zxid) = self.receiver.pop_ack(member.txns.durable()) {
                 self.send(ToLeader::Ack(zxid), member);
+                self.acked_at = member.now.elapsed;
             }
         }
+        self.answer_pings(member);
+        self.show_progress(member);
         Ok(())
+    }
+
+    /// A ringkeeper leader slows its writers for a learner whose disk is at work, even on something
+    /// that cannot be acknowledged yet. An ACK of zxid zero says so.
+    fn show_progress(&mut self, member: &mut Member) {
+        let now = member.now.elapsed;
+        let is_syncing = matches!(
+            self.stage,
+            Stage::Truncating
+                | Stage::CatchingUp
+                | Stage::SavingHistory
+                | Stage::SavingCurrentEpoch
+        );
+        if member.is_all_durable() {
+            self.acked_at = now;
+        } else if member.store.has_progressed()
+            && now >= self.acked_at + PROGRESS_GAP
+            && (is_syncing || self.has_acked_history())
+            && !self.follows_zookeeper()
+        {
+            self.acked_at = now;
+            self.send(ToLeader::Ack(Zxid::ZERO), member);
+        }
     }
 
     fn introduce_itself(&mut self, member: &mut Member) {
@@ -202,7 +238,7 @@ impl Learner {
         self.stage = Stage::AwaitingEpoch;
     }
 
-    fn check_link(&self, wait: Wait, member: &Member) -> Result<(), Leave> {
+    fn check_link(&self, wait: Wait, member: &mut Member) -> Result<(), Leave> {
         let (settings, silence) = (&member.settings, self.link.silence(member.now.elapsed));
         if member.links.get(self.link.conn()).has_ended() {
             return Err(Leave::because("the link to its leader has closed"));
@@ -222,12 +258,13 @@ impl Learner {
             ),
             _ => (settings.init_limit, "initLimit"),
         };
-        match silence > limit {
-            true => Err(Leave::because(format!(
-                "it has had nothing from its leader within {key}"
-            ))),
-            false => Ok(()),
+        if silence <= limit {
+            return Ok(());
         }
+        member.candidacy.note_silence();
+        Err(Leave::because(format!(
+            "it has had nothing from its leader within {key}"
+        )))
     }
 
     fn has_acked_history(&self) -> bool {
@@ -245,8 +282,8 @@ impl Learner {
         member: &mut Member,
     ) -> Result<Wait, Leave> {
         loop {
-            if !self.resume(applied, member)? || member.txns.undurable_bytes() > IN_FLIGHT_BYTES_MAX
-            {
+            let undurable_max = member.settings.learner_queue_bytes_max / 4 * 3;
+            if !self.resume(applied, member)? || member.txns.undurable_bytes() > undurable_max {
                 return Ok(Wait::ForDisk);
             }
             let bytes_max = member.settings.packet_bytes_max;
@@ -401,7 +438,7 @@ impl Learner {
                 self.hear_new_leader(membership, member)?
             }
             (Stage::AwaitingUpToDate, ToLearner::UpToDate) => self.hear_up_to_date(member)?,
-            (_, ToLearner::Ping(zxid)) if has_history => self.answer_ping(zxid, member),
+            (_, ToLearner::Ping(zxid)) if has_history => self.hear_ping(zxid, member),
             (_, ToLearner::Ping(_)) => self.is_leader_established = true,
             (Stage::Serving, ToLearner::Revalidated { session, valid }) => {
                 member.outbox.raise(Event::Revalidated { session, valid })
@@ -542,11 +579,21 @@ impl Learner {
         Ok(())
     }
 
+    #[inline]
+    fn answer_pings(&mut self, member: &mut Member) {
+        while self.unanswered_pings > 0 && member.contact.may_report() {
+            self.unanswered_pings -= 1;
+            let report = member.contact.take_report();
+            self.send(ToLeader::Ping(&report), member);
+        }
+    }
+
     /// A ping with a zxid is a receipt: the leader, and a quorum with it, was still there when this
     /// member answered the last such ping.
-    fn answer_ping(&mut self, zxid: Zxid, member: &mut Member) {
-        let (now, report) = (member.now.elapsed, member.contact.take_report());
-        self.send(ToLeader::Ping(&report), member);
+    fn hear_ping(&mut self, zxid: Zxid, member: &mut Member) {
+        let now = member.now.elapsed;
+        self.unanswered_pings += 1;
+        self.answer_pings(member);
         if zxid != Zxid::ZERO
             && let Some(last) = self.receipt_at.replace(now)
         {

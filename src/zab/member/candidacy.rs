@@ -7,12 +7,24 @@ pub struct Candidacy {
     is_retiring: bool,
     /// From a handover until it takes its next role.
     has_handed_over: bool,
+    /// Its last role ended with nothing heard from the others, so it may be unable to receive.
+    may_be_deaf: bool,
 }
 
 impl Candidacy {
     /// Whether it lets the others stand first in an election.
     pub fn is_reluctant(&self) -> bool {
         self.has_handed_over || self.is_disk_full
+    }
+
+    /// If so, it stands only once it has heard another voter. The others could elect it otherwise,
+    /// and it would never know.
+    pub fn may_be_deaf(&self) -> bool {
+        self.may_be_deaf
+    }
+
+    pub fn note_silence(&mut self) {
+        self.may_be_deaf = true;
     }
 
     /// Whether it leaves its role by choice, and not for a fault.
@@ -42,5 +54,6 @@ impl Candidacy {
 
     pub fn note_new_role(&mut self) {
         self.has_handed_over = false;
+        self.may_be_deaf = false;
     }
 }

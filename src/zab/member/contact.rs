@@ -15,9 +15,20 @@ pub struct Contact {
     last: Option<Duration>,
     /// Sessions heard from since the last ping, with their timeouts.
     unreported: BTreeMap<SessionId, Duration>,
+    /// Whether clients' pings have long lain unread, so that a report would leave out live sessions.
+    are_clients_unread: bool,
 }
 
 impl Contact {
+    pub fn may_report(&self) -> bool {
+        !self.are_clients_unread
+    }
+
+    #[inline]
+    pub fn note_clients_unread(&mut self, are_unread: bool) {
+        self.are_clients_unread = are_unread;
+    }
+
     pub fn last(&self) -> Option<Duration> {
         self.last
     }

@@ -29,6 +29,14 @@ pub struct Settings {
     pub txn_bytes_max: usize,
     /// The most data in one quorum packet.
     pub packet_bytes_max: usize,
+    /// The largest state that this member's memory can hold.
+    pub state_bytes_max: usize,
+    /// What it holds for one learner as a leader. As a learner it takes three quarters of that ahead
+    /// of its own disk, which is more than a leader sends to one that makes progress.
+    pub learner_queue_bytes_max: usize,
+    /// How many observers it brings up to date at once: from the files or by a SNAP, and from memory.
+    pub snap_syncs_max: usize,
+    pub diff_syncs_max: usize,
     #[cfg(test)]
     pub imitates_zookeeper: bool,
 }
@@ -51,6 +59,12 @@ impl Settings {
             initial_counter: config.initial_counter,
             txn_bytes_max,
             packet_bytes_max: txn_bytes_max + PACKET_SLACK_BYTES,
+            state_bytes_max: config.memory().state_bytes_max(config.ensemble.is_some()),
+            learner_queue_bytes_max: config
+                .memory()
+                .learner_queue_bytes_max(config.frame_bytes_max),
+            snap_syncs_max: config.throttles.snap_syncs_max,
+            diff_syncs_max: config.throttles.diff_syncs_max,
             #[cfg(test)]
             imitates_zookeeper: ensemble.imitates_zookeeper,
         }

@@ -16,9 +16,21 @@ pub struct StoreQueue {
     pending: Vec<StoreChange>,
     must_defer_saves: bool,
     is_save_deferred: bool,
+    has_progressed: bool,
 }
 
 impl StoreQueue {
+    /// Whether the disk has finished anything since the last pass.
+    #[inline]
+    pub fn has_progressed(&self) -> bool {
+        self.has_progressed
+    }
+
+    #[inline]
+    pub fn set_progressed(&mut self, has_progressed: bool) {
+        self.has_progressed = has_progressed;
+    }
+
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.pending.is_empty()
@@ -45,6 +57,7 @@ impl StoreQueue {
 
     /// A change is durable. If it was the last, a deferred save of `hard_state` begins.
     pub(super) fn pop(&mut self, change: StoreChange, hard_state: &HardState, outbox: &mut Outbox) {
+        self.has_progressed = true;
         let at = self.pending.iter().position(|&it| it == change);
         self.pending
             .remove(at.expect("the store reports each change once"));

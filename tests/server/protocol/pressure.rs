@@ -9,7 +9,7 @@ use crate::support::{
     err, flag, op, wait_until, watch_mode, xid,
 };
 
-const MEGABYTE: usize = 1_000_000;
+pub const MEGABYTE: usize = 1_000_000;
 
 #[test]
 fn client_that_never_reads_replies_is_paused_then_closed() {
@@ -124,22 +124,6 @@ fn displaced_connection_counts_until_its_replies_are_read() {
     assert_eq!(server.mntr("num_alive_connections"), 2);
 }
 
-/// Their own timeouts are far longer than the test's patience.
-#[test]
-fn stalled_clients_are_closed_once_all_together_hold_too_much() {
-    let server = setup().start();
-    let mut other = with_big_node(&server, MEGABYTE);
-    let mut stalled: Vec<_> = (0..10).map(|_| server.client()).collect();
-    for client in &mut stalled {
-        client.send(&[multi_read(66)]);
-    }
-    wait_until("one is closed", || {
-        other.ok(Request::set_data("/", ""));
-        server.log().contains("it read nothing for 1000 ms")
-    });
-    assert_eq!(other.data("/big").len(), MEGABYTE);
-}
-
 #[test]
 fn oversized_multi_read_closes_its_connection_after_earlier_replies() {
     let server = setup().start();
@@ -237,13 +221,13 @@ fn check_reads_between_writes(server: &Server, value_bytes: usize, rounds: usize
     assert_eq!(client.next_reply().unwrap().err, err::OK);
 }
 
-fn setup() -> Setup {
+pub fn setup() -> Setup {
     Setup::new(Program::Ringkeeper)
         .key("tickTime", 100)
         .key("maxSessionTimeout", 600_000)
 }
 
-fn with_big_node(server: &Server, bytes: usize) -> Client {
+pub fn with_big_node(server: &Server, bytes: usize) -> Client {
     let mut client = server.client();
     client.ok(Request::create("/big", vec![b'x'; bytes], flag::PERSISTENT));
     client
@@ -269,7 +253,7 @@ fn get_big() -> Request {
     Request::read(op::GET_DATA, "/big")
 }
 
-fn multi_read(count: usize) -> Request {
+pub fn multi_read(count: usize) -> Request {
     Request::Multi {
         op: op::MULTI_READ,
         requests: vec![get_big(); count],
@@ -290,7 +274,7 @@ fn has_logged(server: &Server, connection: &Connection, text: &str) -> bool {
 }
 
 #[track_caller]
-fn wait_for_log(server: &Server, connection: &Connection, text: &str) {
+pub fn wait_for_log(server: &Server, connection: &Connection, text: &str) {
     wait_until(&format!("the log names the client and {text:?}"), || {
         has_logged(server, connection, text)
     });

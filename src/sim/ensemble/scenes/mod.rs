@@ -13,7 +13,6 @@ use super::tally::Path;
 use super::world::{Shared, World};
 use crate::config::Membership;
 use crate::id::{Epoch, Zxid};
-use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::mode::Mode;
 use crate::zab::Zab;
 
@@ -152,7 +151,7 @@ fn a_follower_whose_disk_blocks_its_link_lets_its_clients_go() {
     world.servers[follower].machine.hung_disk_until = FOR_EVER;
     world.run_until(ms(20_000), |world| {
         let waiting = zab(world, follower).txns().undurable_bytes();
-        (waiting > IN_FLIGHT_BYTES_MAX).then_some(())
+        (waiting > plan::MEMORY.learner_queue_bytes_max(1 << 20) / 4 * 3).then_some(())
     });
     world.run_until(2 * TICK, |world| {
         zab(world, follower).mode().is_none().then_some(())

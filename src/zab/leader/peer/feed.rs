@@ -1,7 +1,7 @@
 //! A DIFF or a SNAP that the background role reads for a learner, from the log files or a frozen view.
 
 use crate::id::{ConnId, ServerId, Zxid};
-use crate::limits::{FEED_AHEAD_BYTES, LEARNER_QUEUE_BYTES_MAX};
+use crate::limits::FEED_AHEAD_BYTES;
 use crate::state::{FrozenState, State};
 use crate::store::maintenance::{Part, Request};
 use crate::txn;
@@ -38,6 +38,11 @@ impl Feed {
         &mut self.held
     }
 
+    /// Whether it is this member's own disk that the learner waits for.
+    pub fn awaits_part(&self) -> bool {
+        self.awaits_part
+    }
+
     pub fn held_bytes(&self) -> usize {
         self.held.len()
     }
@@ -53,8 +58,10 @@ impl Feed {
     ) -> Option<Zxid> {
         let is_durable = self.through <= member.txns.durable();
         if let Some(frozen) = self.unrequested.take_if(|_| is_durable) {
-            let log_bytes_max = (state.tree.data_bytes() as usize / 3)
-                .clamp(LOG_DIFF_BYTES_MIN, LEARNER_QUEUE_BYTES_MAX / 4);
+            let log_bytes_max = (state.tree.data_bytes() as usize / 3).clamp(
+                LOG_DIFF_BYTES_MIN,
+                member.settings.learner_queue_bytes_max / 4,
+            );
             member.outbox.send(Effect::Maintenance(Request::Feed {
                 link,
                 after,

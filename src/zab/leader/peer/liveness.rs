@@ -28,18 +28,16 @@ impl Liveness {
         self.heard_at = now;
     }
 
-    /// A learner says nothing while it takes in a history, so that its socket takes bytes must do.
-    pub fn note_bytes_taken(&mut self, total: u64, now: Duration) {
-        if total != self.bytes_taken {
-            self.bytes_taken = total;
-            self.heard_at = now;
-        }
+    /// Returns whether that is more than before. A learner says nothing while it takes in a history,
+    /// and an observer acknowledges nothing, so that its socket takes bytes must do.
+    pub fn note_bytes_taken(&mut self, total: u64) -> bool {
+        std::mem::replace(&mut self.bytes_taken, total) != total
     }
 
-    /// Once it has acknowledged what it owed, it owes `last`. `acked` is `None` if it need not acknowledge.
+    /// Each ack buys it time for the next. `acked` is `None` if it need not acknowledge.
     pub fn renew_debt(&mut self, acked: Option<Zxid>, last: Zxid, now: Duration) {
         if acked.is_none_or(|acked| acked >= self.owed) {
-            self.owed = last;
+            self.owed = acked.map_or(Zxid::ZERO, |acked| last.min(Zxid(acked.0 + 1)));
             self.owed_since = now;
         }
     }

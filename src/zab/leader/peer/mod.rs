@@ -1,6 +1,7 @@
 //! One learner, as its leader sees it: how far it has come, and what it is sent.
 
 mod feed;
+mod lag;
 mod liveness;
 mod pings;
 mod requests;
@@ -9,13 +10,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use self::feed::{Feed, encode_diff};
+pub use self::lag::Admission;
+use self::lag::Lag;
 use self::liveness::Liveness;
 use self::pings::Pings;
 pub use self::requests::PeerRequest;
 use self::requests::RequestQueue;
 use super::rounds::Round;
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
-use crate::limits::LEARNER_QUEUE_BYTES_MAX;
 use crate::state::State;
 use crate::store::maintenance::{Part, Request};
 use crate::txn::{self, Txns};
@@ -26,6 +28,7 @@ use crate::zab::links::Links;
 use crate::zab::member::Member;
 use crate::zab::messages::{Effect, Event};
 use crate::zab::status::LearnerStatus;
+use crate::zab::txn_buffer::TxnBuffer;
 
 /// Why a learner's link is closed.
 pub type Fault = String;
@@ -54,6 +57,7 @@ pub struct Registration {
     /// ZooKeeper makes none.
     pub claim: Option<Claim>,
     pub is_proven: bool,
+    pub state_bytes_max: usize,
     /// For a learner in doubt: a quorum must answer this round before it is sent a history, unless it
     /// promises. That shows that this leader has not been replaced.
     pub awaits_round: Option<Round>,
@@ -71,8 +75,11 @@ pub struct Peer {
     /// The end of its log: as it reported it, and then as far as it has acknowledged.
     acked: Zxid,
     liveness: Liveness,
+    lag: Lag,
     pings: Pings,
     feed: Option<Feed>,
+    /// Whether its sync has needed a feed.
+    is_fed: bool,
     /// How much of a SNAP it has been sent, until it has caught up.
     snap_bytes: usize,
     requests: RequestQueue,
@@ -92,12 +99,15 @@ impl Peer {
                 accepted: Epoch(0),
                 claim: None,
                 is_proven: false,
+                state_bytes_max: usize::MAX,
                 awaits_round: None,
             },
             acked: Zxid::ZERO,
             liveness: Liveness::new(now),
             pings: Pings::default(),
+            lag: Lag::default(),
             feed: None,
+            is_fed: false,
             snap_bytes: 0,
             requests: RequestQueue::default(),
             answers: VecDeque::new(),
@@ -138,6 +148,20 @@ impl Peer {
 
     pub fn is_proven(&self) -> bool {
         self.registration.is_proven
+    }
+
+    pub fn state_bytes_max(&self) -> usize {
+        self.registration.state_bytes_max
+    }
+
+    /// Whether its sync needs, or has needed, a SNAP or the log files.
+    pub fn is_fed(&self, state: &State, member: &Member) -> bool {
+        match self.stage {
+            Stage::Promised => {
+                self.missing(state, &member.txns).is_none() && !self.needs_cut(state)
+            }
+            _ => self.is_fed,
+        }
     }
 
     pub fn awaits_round(&self) -> Option<Round> {
@@ -251,23 +275,33 @@ impl Peer {
 
     /// A DIFF from memory or a TRUNC if either will do, and otherwise a feed.
     fn send_history(&mut self, state: &State, member: &mut Member) {
-        let (theirs, ours) = (self.acked, state.zxid);
-        let out = member.links.output(self.conn);
-        // A learner that says that it is empty may only want a SNAP.
-        if let Some(missing) = member.txns.applied_after(theirs)
-            && (theirs != Zxid::ZERO || ours == Zxid::ZERO)
-        {
+        let (ours, out) = (state.zxid, member.links.output(self.conn));
+        if let Some(missing) = self.missing(state, &member.txns) {
             member.counts.diffs += 1;
             encode_diff(ours, missing, out);
             self.acked = ours;
-        } else if theirs > ours && ours.counter() != 0 {
-            // Java cuts its log after a txn that it finds there, so this must be a real one.
+        } else if self.needs_cut(state) {
             member.counts.truncs += 1;
             ToLearner::Trunc(ours).encode(out);
             self.acked = ours;
         } else {
-            self.feed = Some(Feed::new(state));
+            (self.feed, self.is_fed) = (Some(Feed::new(state)), true);
         }
+    }
+
+    /// What it lacks, if memory has that. A learner that says that it is empty may only want a SNAP.
+    fn missing<'a>(
+        &self,
+        state: &State,
+        txns: &'a TxnBuffer,
+    ) -> Option<impl Iterator<Item = (Zxid, &'a [u8])> + use<'a>> {
+        let may_diff = self.acked != Zxid::ZERO || state.zxid == Zxid::ZERO;
+        txns.applied_after(self.acked).filter(|_| may_diff)
+    }
+
+    /// Java cuts its log after a txn that it finds there, so this must be a real one.
+    fn needs_cut(&self, state: &State) -> bool {
+        self.acked > state.zxid && state.zxid.counter() != 0
     }
 
     pub fn request_feed(&mut self, state: &State, member: &mut Member) {
@@ -283,6 +317,7 @@ impl Peer {
         let Some(feed) = &mut self.feed else { return };
         if let Part::Snapshot { bytes, .. } = &part {
             self.snap_bytes += bytes.len();
+            self.lag.note_snap_part(bytes.len());
         }
         if feed.send(part, self.conn, self.registration.id, member) {
             self.feed = None;
@@ -320,11 +355,14 @@ impl Peer {
         for (zxid, txn) in txn::framed(&txns.0) {
             ToLearner::Proposal(zxid, txn).encode(out);
         }
+        self.lag.note_sent(member.txns.last(), txns.0.len());
     }
 
+    /// An ACK of zxid zero only says that its disk is at work.
     #[inline]
     pub fn note_ack(&mut self, zxid: Zxid) {
         self.acked = self.acked.max(zxid);
+        self.lag.note_ack(self.acked);
     }
 
     /// Commits the open txns up to `through`. `reconfig` is one among them, with its next leader.
@@ -381,7 +419,8 @@ impl Peer {
         self.liveness.note_heard(now);
     }
 
-    pub fn check_health(&mut self, member: &Member) -> Result<(), Fault> {
+    /// Returns which writes it can keep up with.
+    pub fn check_health(&mut self, member: &Member) -> Result<Admission, Fault> {
         let (link, now) = (member.links.get(self.conn), member.now.elapsed);
         if link.has_ended() {
             return Err("its link has closed".into());
@@ -389,17 +428,25 @@ impl Peer {
         let is_serving = self.stage == Stage::Serving;
         let held = self.feed.as_ref().map_or(0, Feed::held_bytes);
         let queued = link.unsent() + held + self.requests.bytes();
-        if is_serving && queued < LEARNER_QUEUE_BYTES_MAX / 2 {
+        let usual_max = member.settings.learner_queue_bytes_max;
+        if is_serving && queued < usual_max / 4 {
             self.snap_bytes = 0;
         }
         // Writes queue for as long as a SNAP is sent and then stored. A fixed bound would drop
         // every learner of a large tree, again and again.
-        let queued_max = LEARNER_QUEUE_BYTES_MAX + 2 * self.snap_bytes;
+        let queued_max = usual_max + 2 * self.snap_bytes;
         if queued > queued_max {
             return Err(format!("over {queued_max} bytes are queued for it"));
         }
-        if self.stage == Stage::Syncing {
-            self.liveness.note_bytes_taken(link.sent(), now);
+        let has_taken_more = self.liveness.note_bytes_taken(link.sent());
+        if has_taken_more && self.stage == Stage::Syncing {
+            self.liveness.note_heard(now);
+        }
+        let is_silent_by_right = self.stage == Stage::Syncing || self.is_observer();
+        if (has_taken_more && is_silent_by_right)
+            || self.feed.as_ref().is_some_and(Feed::awaits_part)
+        {
+            self.lag.note_progress();
         }
         let acked = (is_serving && !self.is_observer()).then_some(self.acked);
         self.liveness.renew_debt(acked, member.txns.last(), now);
@@ -409,7 +456,7 @@ impl Peer {
         };
         match self.liveness.lateness(now) > limit {
             true => Err(format!("it has not answered within {key}")),
-            false => Ok(()),
+            false => Ok(self.lag.review(link.unsent() + held, usual_max, now)),
         }
     }
 

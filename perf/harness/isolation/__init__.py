@@ -1,0 +1,1 @@
+"""Loads that could hurt other clients, and the clients that would notice."""
