@@ -5,7 +5,7 @@ use crate::support::{Cluster, Program, Request, Seat, Server, Setup, err, flag, 
 
 /// An eighth of it is for buffers, and another for watches.
 fn limited(setup: Setup, mib: usize) -> Setup {
-    setup.key("ringkeeper.memoryLimitInKb", mib << 10)
+    setup.property("ringkeeper.memoryLimitInKb", mib << 10)
 }
 
 /// Creates large nodes until that is refused, and returns how many there are.
