@@ -96,6 +96,17 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses writes other than deletes; free some space"
+      - alert: RingkeeperMemoryFull
+        expr: memory_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses writes that add data; delete znodes, or give it more memory"
+      - alert: RingkeeperLowMemory
+        expr: state_bytes / state_limit_bytes > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The tree of {{ $labels.instance }} has over 80% of its share of memory; delete znodes, or give it more"
       - alert: RingkeeperSlowDisk
         expr: fsynctime{quantile="0.99"} > 100
         for: 5m
