@@ -1,4 +1,4 @@
-# Three members. Each node needs seccomp.json and a memlock limit first: see docs/deployment.md.
+# Three members. docs/deployment.md describes this file.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -34,6 +34,8 @@ spec:
   ports:
     - { name: quorum, port: 2888 }
     - { name: election, port: 3888 }
+    # Here and not beside the client port, so that a member with no quorum is scraped too.
+    - { name: metrics, port: 7000 }
 ---
 apiVersion: v1
 kind: Service
@@ -89,6 +91,9 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: ringkeeper
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "7000"
     spec:
       automountServiceAccountToken: false
       # Or the Service would set variables that start with RINGKEEPER_.
@@ -106,10 +111,8 @@ spec:
         runAsGroup: 1000
         fsGroup: 1000
         fsGroupChangePolicy: OnRootMismatch
-        # RuntimeDefault denies io_uring.
         seccompProfile:
-          type: Localhost
-          localhostProfile: ringkeeper.json
+          type: RuntimeDefault
       containers:
         - name: ringkeeper
           # Push the image to your own registry, and name it here.

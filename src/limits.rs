@@ -65,6 +65,12 @@ pub const LISTING_WORK_MAX: usize = 512;
 /// Four-letter words that await their answers. Above it a word's connection is closed.
 pub const WORDS_WAITING_MAX: usize = 1024;
 
+/// On each HTTP port.
+pub const HTTP_CONNECTIONS_MAX: usize = 24;
+
+/// Links that other members have dialed.
+pub const MEMBER_LINKS_MAX: usize = 64;
+
 /// Bytes of a request or reply that count as one unit of work.
 pub const WORK_BYTES: usize = 512;
 

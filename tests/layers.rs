@@ -69,9 +69,10 @@ fn the_modules_of_the_store_import_each_other_in_no_circle() {
 }
 
 #[test]
-fn only_the_executors_use_glommio_and_io_uring() {
+fn only_the_executors_use_glommio_and_only_the_ring_io_uring() {
     check(|source| match &source.module[..] {
         [runtime, executors, ..] if runtime == "runtime" && executors == "executors" => Vec::new(),
+        [runtime, _, ring] if runtime == "runtime" && ring == "ring" => source.mentions("glommio"),
         _ => source.mentions("glommio io_uring"),
     });
 }

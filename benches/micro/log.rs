@@ -19,11 +19,7 @@ fn commit_batch(bencher: Bencher, txns: u64) {
         synced: true,
     };
     let mut writer = LogWriter::new(StoreId(1), LogEnd::default(), settings);
-    writer.add_spare(Segment {
-        number: SegmentNumber(1),
-        salt: 1,
-        size: 1 << 60,
-    });
+    writer.add_spare(Segment::new(SegmentNumber(1), 1, 1 << 60));
     let mut bytes = Vec::new();
     (1..=txns).for_each(|zxid| bytes.sized(|out| set_data_txn(zxid).encode(out)));
     let (batch, mut buffer) = (Txns(bytes.into()), vec![0; 1 << 20]);

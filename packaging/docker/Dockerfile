@@ -1,20 +1,29 @@
 # From the top of the repository: docker build -f packaging/docker/Dockerfile -t ringkeeper .
-FROM rust:1.95-bookworm AS build
+ARG BASE=debian:bookworm-slim
+# `given` takes the program from ./ringkeeper, in place of building it.
+ARG PROGRAM=built
+
+FROM rust:1.95-bookworm AS built
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked && strip --strip-debug target/release/ringkeeper
+RUN cargo build --release --locked && strip --strip-debug -o /ringkeeper target/release/ringkeeper
 
-FROM debian:bookworm-slim
-RUN groupadd --gid 1000 ringkeeper \
-    && useradd --uid 1000 --gid 1000 --home-dir /data --shell /usr/sbin/nologin ringkeeper \
-    && install -d -m 0750 -o 1000 -g 1000 /data /datalog /conf
-COPY --from=build /src/target/release/ringkeeper /usr/local/bin/
-COPY --chown=1000:1000 packaging/docker/zoo.cfg /conf/
-# A number, so that Kubernetes can tell that it is not root.
-USER 1000:1000
-WORKDIR /data
-VOLUME ["/data", "/datalog"]
-EXPOSE 2181 2888 3888
-HEALTHCHECK --start-period=5m CMD ["ringkeeper", "status", "--local", "/conf/zoo.cfg"]
-ENTRYPOINT ["ringkeeper"]
-CMD ["serve", "/conf/zoo.cfg"]
+FROM ${BASE} AS given
+COPY ringkeeper /ringkeeper
+
+FROM ${PROGRAM} AS program
+
+FROM ${BASE}
+# Probes written for ZooKeeper's images send their words with nc.
+RUN command -v nc || { apt-get update && apt-get install -y --no-install-recommends netcat-openbsd \
+    && rm -r /var/lib/apt/lists; }
+COPY --from=program /ringkeeper /usr/local/bin/
+COPY packaging/zkServer.sh packaging/docker/scripts/ /usr/local/lib/ringkeeper/
+RUN /usr/local/lib/ringkeeper/install.sh
+ENV ZOO_CONF_DIR=/conf ZOO_DATA_DIR=/data ZOO_DATA_LOG_DIR=/datalog ZOO_LOG_DIR=/logs
+VOLUME ["/data", "/datalog", "/logs"]
+EXPOSE 2181 2888 3888 8080
+HEALTHCHECK --start-period=5m CMD ["zkServer.sh", "status"]
+# It starts as root only to take over the volumes, and then becomes an ordinary user.
+ENTRYPOINT ["/docker-entrypoint.sh"]
+CMD ["zkServer.sh", "start-foreground"]

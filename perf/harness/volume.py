@@ -21,12 +21,12 @@ _FREEZER = 'fsfreeze --freeze "$0" && { trap "" PIPE; echo; read -r _; fsfreeze 
 
 
 class Volume:
-    def __init__(self, image: Path, path: Path) -> None:
+    def __init__(self, image: Path, path: Path, size: int = _BYTES) -> None:
         self._image = image
         self.path = path
         self._ballast = path / "ballast"
         with image.open("xb") as file:
-            file.truncate(_BYTES)
+            file.truncate(size)
         # Root gets no blocks of its own, since the servers run as root.
         block.make_ext4(image, "-m0", f"-b{_BLOCK_BYTES}", "-N4096")
         block.mount(image, path)

@@ -20,6 +20,7 @@ use super::recorder::new_histogram;
 use super::report::per_second;
 use super::{INTERRUPTED, progress, stop_on_signal};
 use crate::limits::{BATCH_BYTES_MAX, LOG_WRITES_MAX};
+use crate::runtime::Driver;
 use crate::runtime::ServeError;
 use crate::runtime::probe::{FILE_BYTES, Probe};
 
@@ -116,7 +117,10 @@ fn measure(args: &Args, scratch: &Path, stop: &AtomicBool) -> Result<Report, Err
         "measuring",
         (2 * args.sizes.len() * args.depths.len()) as u64,
     );
-    let mut probe = Probe::prepare(scratch)?;
+    let mut probe = Probe::prepare(
+        scratch,
+        Driver::choose(None).is_ok_and(|it| it.has_io_uring()),
+    )?;
     let plain = scratch.join("buffered");
     // Written ahead like the log's segments, so that neither method pays for allocation.
     fs::write(&plain, vec![0; FILE_BYTES as usize]).map_err(Error::Buffered)?;

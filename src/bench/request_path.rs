@@ -128,11 +128,7 @@ impl Server {
             synced: true,
         };
         let mut writer = LogWriter::new(StoreId(1), LogEnd::default(), settings);
-        writer.add_spare(Segment {
-            number: SegmentNumber(1),
-            salt: 1,
-            size: 1 << 60,
-        });
+        writer.add_spare(Segment::new(SegmentNumber(1), 1, 1 << 60));
         let (mut inputs, mut clients) = (Vec::new(), Vec::new());
         for number in 0..args.connections {
             let conn = ConnId::new(0, number.into());

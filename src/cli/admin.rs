@@ -7,7 +7,7 @@ use hyper::Method;
 use serde_json::Value;
 
 use super::tool::{self, EXIT_OTHER, Failure, Outcome, Place};
-use super::{DEFAULT_CONFIG, EXIT_CONFIG};
+use super::{EXIT_CONFIG, default_config};
 use crate::config::Config;
 use crate::config::security::Tls;
 use crate::http::client::Call;
@@ -28,7 +28,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Server {
     /// The running server's configuration file
-    #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
+    #[arg(value_name = "zoo.cfg", default_value = default_config())]
     config: PathBuf,
 }
 

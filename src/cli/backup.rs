@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> Outcome {
     };
     let (disk, _pin) = (Progress::default(), directories::pin(&source));
     retrying(&disk, &source, |_| Ok(()))?;
-    let _locks = directories::create_and_lock(&target)?;
+    let _locks = directories::create_for_backup(&target)?;
     let Backup { first, last, bytes } = retrying(&disk, &source, |stored| {
         backup::back_up(stored, &target, extent, rng())
     })?;

@@ -22,6 +22,7 @@ mod top;
 use std::env;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -30,6 +31,7 @@ use crate::config::Flags;
 use crate::text::defused;
 
 const DEFAULT_CONFIG: &str = "conf/zoo.cfg";
+const PACKAGED_CONFIG: &str = "/etc/ringkeeper/zoo.cfg";
 /// ZooKeeper's code for a bad configuration, and clap's for bad arguments.
 const EXIT_CONFIG: u8 = 2;
 
@@ -38,6 +40,8 @@ const EXIT_CONFIG: u8 = 2;
 #[command(name = "ringkeeper", version)]
 #[command(
     after_long_help = "To start: `ringkeeper init`, then `ringkeeper serve`.
+
+A command that is given no zoo.cfg takes conf/zoo.cfg, or else /etc/ringkeeper/zoo.cfg if that is there.
 
 The exit status is 2 for bad arguments or a bad configuration, 3 for a fault in the data files, and 1 for any other failure."
 )]
@@ -105,6 +109,15 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => tool::run(|| manual::completions(&args, Cli::command())),
         Command::Man(args) => tool::run(|| manual::man(&args, Cli::command())),
     }
+}
+
+/// One that this user may not look at counts as there, so that the message names it.
+fn default_config() -> &'static str {
+    let is_there = |path| !matches!(Path::new(path).try_exists(), Ok(false));
+    let found = [DEFAULT_CONFIG, PACKAGED_CONFIG]
+        .into_iter()
+        .find(|it| is_there(*it));
+    found.unwrap_or(DEFAULT_CONFIG)
 }
 
 fn flags(defines: Vec<String>) -> Flags {

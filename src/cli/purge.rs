@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 
-use super::DEFAULT_CONFIG;
+use super::default_config;
 use super::tool::{self, EXIT_OTHER, Failure, Outcome, Place, say};
 use crate::config::SNAPSHOTS_KEPT_MIN;
 use crate::runtime::{Progress, ServeError, directories};
@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(clap::Args)]
 pub struct Args {
     /// The server's configuration file
-    #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
+    #[arg(value_name = "zoo.cfg", default_value = default_config())]
     config: PathBuf,
     /// Keep this many snapshots, at least 3, and no further history [default: as zoo.cfg says]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(SNAPSHOTS_KEPT_MIN as i64..))]

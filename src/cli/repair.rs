@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rand::RngExt;
 
 use super::tool::{self, Failure, Outcome, Place, say};
-use super::{DEFAULT_CONFIG, EXIT_CONFIG};
+use super::{EXIT_CONFIG, default_config};
 use crate::config::Ensemble;
 use crate::id::StoreId;
 use crate::runtime::{Progress, directories};
@@ -15,7 +15,7 @@ use crate::store::recovery::repair;
 #[derive(clap::Args)]
 pub struct Args {
     /// The member's configuration file
-    #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
+    #[arg(value_name = "zoo.cfg", default_value = default_config())]
     config: PathBuf,
 }
 

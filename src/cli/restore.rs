@@ -82,6 +82,7 @@ pub fn run(args: &Args) -> Outcome {
         restore::restore(stored, &target, request, rng())
     })?;
     disk.clear();
+    directories::give_to_owner(&target)?;
     args.target.tell("restored", &restored);
     Ok(())
 }

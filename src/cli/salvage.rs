@@ -55,6 +55,7 @@ pub fn run(args: &Args) -> Outcome {
     } else if is_whole {
         say("no txn that the files vouch for is lost");
     }
+    directories::give_to_owner(&target)?;
     args.target.tell("salvaged", &salvaged);
     Ok(())
 }
@@ -62,7 +63,7 @@ pub fn run(args: &Args) -> Outcome {
 /// The log's half of a store has the first copy of the manifest, even if it has no segment.
 fn lacks_log(source: &Layout) -> bool {
     let [(dir, manifest), _] = source.manifests();
-    let is_of_log = |name: &str| name == manifest || Layout::segment_named(name).is_some();
+    let is_of_log = |name: &str| name == manifest || Layout::log_file_named(name).is_some();
     let mut entries = dir.read_dir().into_iter().flatten().flatten();
     !entries.any(|entry| is_of_log(&entry.file_name().to_string_lossy()))
 }

@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 
 use super::disk::Disk;
 use super::tool::EXIT_OTHER;
-use super::{DEFAULT_CONFIG, EXIT_CONFIG, fail, flags, init, logging};
+use super::{EXIT_CONFIG, default_config, fail, flags, init, logging};
 use crate::config;
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     ready_file: Option<PathBuf>,
     /// The configuration file
-    #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
+    #[arg(value_name = "zoo.cfg", default_value = default_config())]
     config: PathBuf,
 }
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Membership;
-use super::dynamic;
 use super::message::{ConfigError, Warning};
 use super::sources::{Files, Settings};
+use super::{dynamic, kept};
 use crate::id::ServerId;
 
 const INIT_TICKS: u32 = 10;
@@ -46,6 +46,10 @@ pub struct Ensemble {
     pub read_only_mode: bool,
     /// zoo.cfg, which a reconfig rewrites.
     pub file: PathBuf,
+    /// `ringkeeper.rewriteConfig`
+    pub rewrites_config: bool,
+    /// What that file listed at the start.
+    pub configured: Membership,
 }
 
 impl Ensemble {
@@ -53,6 +57,8 @@ impl Ensemble {
     pub fn new(my_id: ServerId, membership: Membership, tick: Duration) -> Ensemble {
         Ensemble {
             my_id,
+            configured: membership.clone(),
+            rewrites_config: true,
             membership,
             next: None,
             init_limit: tick * INIT_TICKS,
@@ -114,6 +120,7 @@ impl Ensemble {
                 &mut self.local_session_upgrade,
             ),
             ("readonlymode.enabled", &mut self.read_only_mode),
+            ("ringkeeper.rewriteConfig", &mut self.rewrites_config),
         ] {
             *field = settings.boolean(key, *field)?;
         }
@@ -137,6 +144,22 @@ impl Ensemble {
             // A crash just after a commit leaves the file behind.
             self.next = dynamic::read_next(file, files)?
                 .filter(|next| next.version > self.membership.version);
+        }
+        Ok(())
+    }
+
+    /// A proposal that the store keeps is later than one beside zoo.cfg, whose saving removes it.
+    pub(super) fn take_kept_next(
+        &mut self,
+        data_dir: &Path,
+        files: &dyn Files,
+    ) -> Result<(), ConfigError> {
+        let [_, path] = kept::paths(data_dir);
+        if self.reconfig
+            && let Some((next, _)) = kept::read(&path, &self.configured, files, &mut Vec::new())?
+            && next.version > self.membership.version
+        {
+            self.next = Some(next);
         }
         Ok(())
     }

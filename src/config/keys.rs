@@ -99,6 +99,8 @@ pub const KEYS: &[Group] = &[
             "ringkeeper.holdTimeMs",
             "ringkeeper.cores",
             "ringkeeper.spinMicros",
+            "ringkeeper.io",
+            "ringkeeper.rewriteConfig",
             "ringkeeper.publicSessionPasswords",
             "testingonly.initialZxid",
             "server.*",

@@ -8,7 +8,7 @@ use super::message::{ConfigError, Warning, escaped_path};
 use super::setting::Setting;
 use super::sources::{Files, Settings};
 use super::{
-    ClientAddress, Config, Ensemble, Flags, Monitoring, Purge, SESSION_TICKS_MAX,
+    ClientAddress, Config, Ensemble, Flags, Io, Membership, Monitoring, Purge, SESSION_TICKS_MAX,
     SESSION_TICKS_MIN, SNAPSHOTS_KEPT_MIN, Throttles, Whitelist, keys, members, screen, security,
 };
 use crate::memory::MemoryLimit;
@@ -82,6 +82,9 @@ pub fn review(path: &Path, flags: &Flags, files: &dyn Files) -> Result<Review, C
 /// Only where the server listens, so that it works on files that `load` refuses.
 pub fn find_client_address(path: &Path, files: &dyn Files) -> Result<ClientAddress, ConfigError> {
     let settings = read_settings(path, files)?;
+    if let Some(address) = members::kept_client_address(&settings, files) {
+        return Ok(address);
+    }
     let address = match (
         ClientAddress::from_keys(&settings),
         members::own_client_address(&settings, files),
@@ -101,6 +104,11 @@ pub fn find_client_address(path: &Path, files: &dyn Files) -> Result<ClientAddre
             settings.file
         ))
     })
+}
+
+/// The members that zoo.cfg, or its dynamic file, lists now.
+pub fn listed_members(path: &Path, files: &dyn Files) -> Result<Membership, ConfigError> {
+    Ok(members::listed(&read_settings(path, files)?, files)?.0)
 }
 
 fn read_settings(path: &Path, files: &dyn Files) -> Result<Settings, ConfigError> {
@@ -138,6 +146,14 @@ impl Loader<'_> {
             let micros = setting.integer(0..=1_000_000, "microseconds")?;
             config.spin = Some(Duration::from_micros(micros.unsigned_abs()));
         }
+        if let Some(setting) = self.settings.get("ringkeeper.io") {
+            config.io = match setting.value.to_ascii_lowercase().as_str() {
+                "" | "auto" => None,
+                "uring" | "io_uring" => Some(Io::Uring),
+                "epoll" => Some(Io::Epoll),
+                _ => return Err(setting.error("write auto, uring or epoll")),
+            };
+        }
         Ok(config)
     }
 
@@ -167,6 +183,8 @@ impl Loader<'_> {
         if let Some((id, membership)) = identity.member {
             let mut ensemble = Ensemble::new(id, membership, config.tick);
             ensemble.configure(path, self.settings, config.tick, files, &mut self.warnings)?;
+            ensemble.configured = identity.listed;
+            ensemble.take_kept_next(&config.data_dir, files)?;
             config.ensemble = Some(ensemble);
         }
         config.my_id = identity.my_id;

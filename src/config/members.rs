@@ -4,12 +4,12 @@ use std::io;
 use std::path::Path;
 
 use super::address::ClientAddress;
-use super::keys;
 use super::member::parse_client;
 use super::membership::{Membership, parse_version};
 use super::message::{ConfigError, Warning, escaped, escaped_path};
 use super::setting::Setting;
 use super::sources::{self, Files, Settings};
+use super::{kept, keys};
 use crate::id::{ServerId, Zxid};
 
 /// A session id starts with the server's id, and a first byte of 255 marks a TTL node's owner.
@@ -20,6 +20,8 @@ pub struct Identity {
     pub client_address: Option<ClientAddress>,
     /// This server's place in an ensemble; `None` when it is standalone.
     pub member: Option<(ServerId, Membership)>,
+    /// What zoo.cfg or its dynamic file has. The store may keep a later membership.
+    pub listed: Membership,
 }
 
 pub fn identify(
@@ -28,12 +30,11 @@ pub fn identify(
     files: &dyn Files,
     warnings: &mut Vec<Warning>,
 ) -> Result<Identity, ConfigError> {
-    let dynamic = dynamic_file(settings, files)?;
-    let listing = dynamic.as_ref().unwrap_or(settings);
-    let membership = match &dynamic {
-        Some(dynamic) => dynamic_membership(settings, dynamic)?,
-        None => Membership::from_lines(settings)?,
-    };
+    let (listed, dynamic) = listed(settings, files)?;
+    let [in_force, _] = kept::paths(data_dir);
+    let (kept, kept_lines) = kept::read(&in_force, &listed, files, warnings)?.unzip();
+    let listing = kept_lines.as_ref().or(dynamic.as_ref()).unwrap_or(settings);
+    let membership = kept.unwrap_or_else(|| listed.clone());
     let is_ensemble = is_ensemble(settings, listing, &membership, warnings)?;
 
     let id_max = if settings.boolean("extendedTypesEnabled", false)? {
@@ -78,6 +79,8 @@ pub fn identify(
     let keyed = ClientAddress::from_keys(settings)?;
     let line = id.and_then(|id| server_lines(listing).find(|(listed, _)| *listed == id));
     let client_address = match (keyed, line, own.and_then(|own| own.client.clone())) {
+        // A reconfig would have taken the keys out of zoo.cfg.
+        (_, _, Some(listed)) if kept_lines.is_some() => Some(listed),
         (Some(keyed), Some((_, line)), Some(listed)) => Some(reconcile(keyed, listed, line)?),
         // With no myid, ZooKeeper does not take the one line for its own, so the keys win.
         (None, None, _) => membership
@@ -90,7 +93,30 @@ pub fn identify(
         my_id,
         client_address,
         member: id.filter(|_| is_ensemble).map(|id| (id, membership)),
+        listed,
     })
+}
+
+/// With the lines of the dynamic file, if there is one.
+pub fn listed(
+    settings: &Settings,
+    files: &dyn Files,
+) -> Result<(Membership, Option<Settings>), ConfigError> {
+    let dynamic = dynamic_file(settings, files)?;
+    let membership = match &dynamic {
+        Some(dynamic) => dynamic_membership(settings, dynamic)?,
+        None => Membership::from_lines(settings)?,
+    };
+    Ok((membership, dynamic))
+}
+
+/// This server's client address, if a membership that its store keeps gives one.
+pub fn kept_client_address(settings: &Settings, files: &dyn Files) -> Option<ClientAddress> {
+    let [in_force, _] = kept::paths(&settings.get("dataDir")?.path().ok()?);
+    let bytes = files.read(&in_force).ok()?;
+    let kept = kept::parse_for(&bytes, &listed(settings, files).ok()?.0)?;
+    let own = kept.members.get(&own_id(settings, files).ok()??)?;
+    own.client.clone()
 }
 
 /// The client address on this server's own line, whatever else is wrong with the membership.

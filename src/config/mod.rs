@@ -9,6 +9,7 @@ pub mod dynamic;
 mod ensemble;
 mod jaas;
 mod jvm;
+pub mod kept;
 pub mod keys;
 mod load;
 mod member;
@@ -31,7 +32,7 @@ use std::time::Duration;
 pub use address::{Address, ClientAddress};
 pub use ensemble::Ensemble;
 pub use jvm::Flags;
-pub use load::{find_client_address, load, review};
+pub use load::{find_client_address, listed_members, load, review};
 pub use member::Member;
 pub use membership::Membership;
 pub use monitoring::{Admin, Monitoring};
@@ -122,8 +123,16 @@ pub struct Config {
     pub cores: Option<Vec<usize>>,
     /// `ringkeeper.spinMicros`: how long an executor polls after its last work, if that is set.
     pub spin: Option<Duration>,
+    /// `ringkeeper.io`, unless the machine decides.
+    pub io: Option<Io>,
     /// `testingonly.initialZxid`: the counter from which a new store starts.
     pub initial_counter: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Io {
+    Uring,
+    Epoll,
 }
 
 impl Config {
@@ -179,6 +188,7 @@ impl Config {
             trust_empty_snapshot: false,
             cores: None,
             spin: None,
+            io: None,
             initial_counter: 0,
         }
     }
@@ -242,6 +252,7 @@ impl fmt::Debug for Config {
             .field("trust_empty_snapshot", &self.trust_empty_snapshot)
             .field("cores", &self.cores)
             .field("spin", &self.spin)
+            .field("io", &self.io)
             .field("initial_counter", &self.initial_counter)
             .finish()
     }

@@ -110,7 +110,7 @@ fn every_key_reaches_its_field() {
         netty.server.outstandingHandshake.limit=29 ringkeeper.rateLimit.batch=30\tip:10.0.0.0/8 \
         connection_throttle_tokens=31 connection_throttle_weight_enabled=true \
         connection_throttle_freeze_time=0 connection_throttle_drop_increase=0.5 \
-        autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 ringkeeper.spinMicros=2000 testingonly.initialZxid=4294967280";
+        autopurge.purgeInterval=2 ringkeeper.cores=0,0,2-4 ringkeeper.spinMicros=2000 ringkeeper.io=epoll testingonly.initialZxid=4294967280";
     let (config, warnings) = with(&lines.replace(' ', "\n"), &[("/d/myid", "5\n")]).unwrap();
     let ms = Duration::from_millis;
     let expected = Config {
@@ -188,6 +188,7 @@ fn every_key_reaches_its_field() {
         trust_empty_snapshot: true,
         cores: Some(vec![0, 0, 2, 3, 4]),
         spin: Some(ms(2)),
+        io: Some(super::Io::Epoll),
         initial_counter: 0xffff_fff0,
     };
     assert_eq!(config, expected);
@@ -531,6 +532,8 @@ fn every_ensemble_key_reaches_its_field() {
     membership.version = Zxid(0x1a);
     let expected = Ensemble {
         my_id: ServerId(1),
+        configured: membership.clone(),
+        rewrites_config: true,
         membership,
         next: Membership::parse(next.as_bytes()).ok(),
         init_limit: ms(70),
@@ -629,6 +632,7 @@ fn the_port_is_found_in_files_that_are_refused() {
 fn every_key_is_listed_once_and_documented() {
     let manual = concat!(
         include_str!("../../docs/configuration.md"),
+        include_str!("../../docs/limits.md"),
         include_str!("../../docs/monitoring.md"),
         include_str!("../../docs/security.md")
     );

@@ -13,7 +13,7 @@ use crate::config::{Config, Files};
 use crate::id::{ConnId, Epoch, Zxid};
 use crate::interop::{Dirs, import};
 use crate::state::State;
-use crate::store::maintenance::{Job, Maintenance, Request};
+use crate::store::maintenance::{Job, Maintenance, Request, SegmentSizes};
 use crate::store::offline::{Builder, audit, single};
 use crate::store::recovery::{Recovered, recover};
 use crate::store::snapshot::Decoder;
@@ -66,9 +66,18 @@ fn layout() -> Layout {
 fn feed_learner(disk: &Memory, recovered: Recovered) {
     let (config, rng) = (Config::new("/data".into()), SeedableRng::seed_from_u64(0));
     let (link, size) = (ConnId(1), SEGMENT_BYTES as u64);
-    if let Ok(mut maintenance) =
-        Maintenance::new(disk, layout(), recovered.inventory, &config, size, rng)
-    {
+    let sizes = SegmentSizes {
+        least: size,
+        most: size,
+    };
+    if let Ok(mut maintenance) = Maintenance::new(
+        disk,
+        layout(),
+        recovered.inventory,
+        &config,
+        (sizes, 25),
+        rng,
+    ) {
         maintenance.request(Request::Feed {
             link,
             after: Zxid(1),
@@ -76,6 +85,7 @@ fn feed_learner(disk: &Memory, recovered: Recovered) {
             log_bytes_max: SEGMENT_BYTES,
         });
         _ = maintenance.run(Job::Feed(link), disk, START);
+        (0..4).for_each(|_| _ = maintenance.run(Job::Pack, disk, START));
     }
 }
 

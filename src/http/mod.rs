@@ -32,7 +32,7 @@ pub use self::runner::CommandRunner;
 use crate::tls;
 
 /// For each port. They come out of the descriptors that are kept back from clients.
-const CONNECTIONS_MAX: usize = 24;
+const CONNECTIONS_MAX: usize = crate::limits::HTTP_CONNECTIONS_MAX;
 /// A request's line and headers.
 const HEAD_BYTES_MAX: usize = 16 << 10;
 /// An authorised command, such as a snapshot or a restore.

@@ -11,7 +11,7 @@ use crate::id::{Epoch, StoreId, Zxid};
 use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
 use crate::processor::Processor;
 use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
-use crate::store::maintenance::Maintenance;
+use crate::store::maintenance::{Maintenance, SegmentSizes};
 use crate::store::recovery::{Inventory, NewStore, Recovered};
 use crate::store::snapshot::schedule::Schedule;
 use crate::store::{Disk, Layout, LogEnd, StoreError};
@@ -91,16 +91,23 @@ impl Roles {
 #[derive(Clone, Copy)]
 pub struct Geometry {
     pub block: u64,
-    pub segment_bytes: u64,
+    pub segments: SegmentSizes,
     pub batch_bytes_max: usize,
+    /// A segment is packed if its txns take at most so much of it.
+    pub packed_percent_max: u64,
 }
 
 impl Geometry {
-    fn new(config: &Config, block: u64) -> Geometry {
+    pub fn new(config: &Config, block: u64) -> Geometry {
         let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
+        let size = |bytes| segment_bytes(bytes, txn_bytes_max, block);
         Geometry {
             block,
-            segment_bytes: segment_bytes(config.segment_bytes, txn_bytes_max, block),
+            segments: SegmentSizes {
+                least: size(config.segment_bytes.min(BATCH_BYTES_MAX as u64)),
+                most: size(config.segment_bytes),
+            },
+            packed_percent_max: 25,
             batch_bytes_max: BATCH_BYTES_MAX.min(txn_bytes_max),
         }
     }
@@ -128,7 +135,7 @@ pub fn storage_roles(
         layout.clone(),
         inventory,
         config,
-        geometry.segment_bytes,
+        (geometry.segments, geometry.packed_percent_max),
         SmallRng::from_rng(rng),
     )?;
     Ok((LogRole::new(writer), BackgroundRole::new(maintenance)))

@@ -4,14 +4,15 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::mpsc;
+use std::time::Duration;
 
-use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::error::{Context, ServeError};
 use super::files::token::Token;
 use super::host::ThisHost;
 use super::host::clock::retry_while;
+use super::host::placement::Placement;
 use super::mailbox::Mailbox;
 use super::net::listener;
 use super::net::security::Certificates;
@@ -76,13 +77,13 @@ impl Line {
     }
 }
 
-/// Starts the thread on `cpu`, which is the background's.
+/// Starts the thread, on the background role's CPU.
 pub fn spawn(
     config: &Config,
     ports: Ports,
     certificates: Option<Certificates>,
     host: ThisHost,
-    cpu: usize,
+    placement: Placement,
 ) -> Result<Line, ServeError> {
     let (outgoing, from_processor) = unbounded_channel();
     let inputs = Mailbox::new().context("make an eventfd")?;
@@ -105,6 +106,7 @@ pub fn spawn(
         tracing::warn!("cannot write admin.token under dataDir: {error}; `ringkeeper admin` will not work until a start that can");
     });
     let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.thread_keep_alive(Duration::from_secs(u32::MAX.into()));
     let runtime = builder.enable_all().thread_name("admin").build();
     let (runtime, config) = (runtime.context("start the admin thread")?, config.clone());
     let (report, started) = mpsc::channel();
@@ -127,10 +129,9 @@ pub fn spawn(
         std::future::pending().await
     };
     let body = move || {
-        let mut only = CpuSet::new();
-        only.set(cpu);
-        // If this is refused, so is the executors' own pinning, which says so.
-        _ = sched_setaffinity(None, &only);
+        placement.pin(placement.background);
+        // tokio panics if it has no thread in its pool and cannot start one, so one is there for good.
+        runtime.spawn_blocking(|| ());
         tokio::task::LocalSet::new().block_on::<_>(&runtime, serve(config))
     };
     let thread = std::thread::Builder::new().name("admin".into());

@@ -57,13 +57,13 @@ pub enum ServeError {
     LongPath(usize),
 
     #[error(
-        "io_uring is not available ({0}); in Docker, use a seccomp profile that allows io_uring_setup, \
+        "io_uring is not available ({0}); leave ringkeeper.io out to do without it, or allow it: in Docker, use a seccomp profile that allows io_uring_setup, \
          io_uring_enter and io_uring_register; on a host, use Linux 5.8 or later with sysctl kernel.io_uring_disabled=0"
     )]
     IoUring(String),
 
     #[error(
-        "the memlock limit of {limit} bytes is below the {needed} that io_uring needs; raise it with \
+        "the memlock limit of {limit} bytes is below the {needed} that io_uring needs; leave ringkeeper.io out to do without it, or raise the limit with \
          `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `--ulimit memlock=-1` in Docker"
     )]
     MemLock { limit: u64, needed: u64 },
@@ -78,6 +78,12 @@ pub enum ServeError {
          or create the file `initialize` in dataDir to serve it as it is"
     )]
     Diverged(crate::id::Zxid),
+
+    #[error(
+        "the limit of {limit} open files is below the {needed} that this configuration needs; raise it with \
+         `ulimit -n`, LimitNOFILE= in a systemd unit, or `--ulimit nofile=` in Docker"
+    )]
+    Descriptors { limit: u64, needed: u64 },
 
     #[error("{0}")]
     Credentials(String),
@@ -103,9 +109,11 @@ impl ServeError {
             | Self::NotOwner { .. }
             | Self::Diverged(_)
             | Self::LogWrite { .. } => 3,
-            Self::Listen { .. } | Self::IoUring(_) | Self::MemLock { .. } | Self::System { .. } => {
-                1
-            }
+            Self::Listen { .. }
+            | Self::Descriptors { .. }
+            | Self::IoUring(_)
+            | Self::MemLock { .. }
+            | Self::System { .. } => 1,
         }
     }
 }

@@ -30,8 +30,17 @@ impl<T> Mailbox<T> {
     }
 
     pub fn take_all(&self) -> Vec<T> {
-        _ = rustix::io::read(self, &mut [0; 8]);
+        self.clear_signal();
         self.messages.try_iter().collect()
+    }
+
+    /// It makes no system call, so the mailbox stays readable until [`Mailbox::clear_signal`].
+    pub fn pop(&self) -> Option<T> {
+        self.messages.try_recv().ok()
+    }
+
+    pub fn clear_signal(&self) {
+        _ = rustix::io::read(self, &mut [0; 8]);
     }
 }
 

@@ -2,41 +2,48 @@
 //!
 //! | Module      | Job                                                                    |
 //! |-------------|------------------------------------------------------------------------|
-//! | `executors` | Gives the roles their turns, carries their messages, and writes the log |
+//! | `executors` | The driver on glommio and io_uring                                     |
+//! | `threads`   | The driver without them                                                |
+//! | `passes`    | Gives the roles their turns, routes their messages, and writes the log |
 //! | `net`       | Sockets, on plain epoll                                                |
 //! | `files`     | Every other file, with blocking calls                                  |
 //! | `host`      | The clock, the CPUs and the machine's limits                           |
-//!
-//! Only `executors` uses glommio or io_uring.
 
 mod admin;
+mod driver;
 mod error;
 mod executors;
 mod files;
 mod host;
 pub mod mailbox;
 mod net;
+mod passes;
+mod threads;
 
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+pub use self::driver::Driver;
 use self::error::Context;
 pub use self::error::ServeError;
-use self::executors::{Assignment, LogSetup};
-pub use self::executors::{check_io_uring, probe};
+use self::files::membership::Keeper;
 pub use self::files::progress::Progress;
 use self::files::{Files, import};
 pub use self::files::{directories, recovery, token};
 use self::host::clock::Clock;
-pub use self::host::machine;
-use self::host::placement::Placement;
+pub use self::host::placement::Placement;
+pub use self::host::{machine, volume};
 use self::net::acceptor::Acceptor;
 use self::net::listener::{self, Listener, PortKind};
 pub use self::net::security::Credentials;
 use self::net::shard;
+use self::passes::log::{Log, LogSetup};
+pub use self::passes::probe;
+use self::passes::{Assignment, Event, Shared};
 use crate::config::Config;
 use crate::hard_state::Secret;
 use crate::node::{Host, Roles};
@@ -47,7 +54,7 @@ use crate::store::Layout;
 const RELEASE_GAP: Duration = Duration::from_secs(2);
 
 /// Serves until SIGTERM or SIGINT has sealed the log, or until a role fails. It calls `ready`
-/// once the data is recovered and the ports are open.
+/// once the data is recovered, the ports are open and every role runs.
 pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let audit = config.monitoring.audit.then(|| Audit::new(&host::user()));
     let note = |operation, result| {
@@ -71,18 +78,22 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
 }
 
 fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
-    executors::abort_on_panic();
+    abort_on_panic();
     let stop = stop_signals().context("watch for signals")?;
-    let placement = Placement::of_this_machine(config)?;
-    check_io_uring()?;
+    let hung_up = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(SIGHUP, Arc::clone(&hung_up)).context("watch for signals")?;
+    let (placement, _cpus) = Placement::of_this_machine(config)?;
+    let client_descriptors = machine::client_descriptors(config, &placement)?;
+    let driver = Driver::choose(config.io)?;
     let mut credentials = Credentials::load(&config.security)?;
-    credentials.watch().context("start a thread")?;
+    credentials.watch(hung_up).context("start a thread")?;
 
     let layout = Layout::new(&config.data_dir, &config.data_log_dir);
     let _locks = directories::claim(config, &layout)?;
     let listeners = listener::bind_all(config)?;
     let admin_ports = admin::Ports::bind(config)?;
-    let device = machine::LogDevice::under(&layout.log_dir)?;
+    let device = volume::LogDevice::under(&layout.log_dir)?;
+    volume::warn_if_not_durable(&layout);
     import::import_if_due(config, &layout)?;
     let (recovered, is_vouched_for) = recovery::recover(config, &layout)?;
     if let Some(bytes) = undeletable_path_bytes(&recovered.state.tree, config.frame_bytes_max) {
@@ -101,6 +112,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let roles = Roles::assemble(config, recovered, &host, &mut rand::rng(), || clock.now())?;
     let processor = roles.processor.with_sasl(credentials.sasl.take());
 
+    tracing::info!("running on {driver}");
     tracing::info!("{placement}");
     let (limit, is_member) = (config.memory(), config.ensemble.is_some());
     let [all, tree] = [limit.0, limit.state_bytes_max(is_member)].map(|bytes| bytes >> 20);
@@ -109,7 +121,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         .iter()
         .find(|listener| listener.kind == PortKind::Clients)
         .and_then(|listener| listener.socket.as_ref()?.local_addr().ok());
-    announce_client_ports(config, &listeners)?;
+    let announcements = describe_client_ports(config, &listeners)?;
     let mut assignments: Vec<_> = placement
         .cpus
         .iter()
@@ -118,13 +130,8 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let stores = credentials.stores();
     let admin_certificates = credentials.admin.take();
     let mut acceptor = Some(
-        Acceptor::new(
-            config,
-            listeners,
-            credentials,
-            machine::client_descriptors(config),
-        )
-        .context("open the ports")?,
+        Acceptor::new(config, listeners, credentials, client_descriptors)
+            .context("open the ports")?,
     );
     for (index, &executor) in placement.shards.iter().enumerate() {
         assignments[executor].shard = Some(shard::Setup {
@@ -145,46 +152,78 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         assignments.iter().map(|it| Arc::clone(&it.busy)).collect(),
         client_address.map(|address| address.port()),
         stores,
+        driver.to_string(),
     );
     let line = admin::spawn(
         config,
         admin_ports,
         admin_certificates,
         host,
-        placement.cpus[placement.background],
+        placement.clone(),
     )?;
     assignments[placement.processor].processor = Some((processor, line));
-    assignments[placement.log].log = Some(LogSetup {
+    assignments[placement.log].log = Some(Log::new(LogSetup {
         role: roles.log,
         layout,
         direct: device.direct,
         synced: config.force_sync,
+        has_io_uring: driver.has_io_uring(),
         is_alone: placement.roles_of(placement.log).len() == 1,
-    });
+    })?);
     assignments[placement.processor].stop = Some(stop);
-    let config_file = config
-        .ensemble
-        .as_ref()
-        .map(|ensemble| ensemble.file.clone())
-        .unwrap_or_default();
-    assignments[placement.background].background = Some((roles.background, config_file));
+    assignments[placement.background].background = Some((roles.background, Keeper::of(config)));
 
-    let (outcome, first_outcome) = mpsc::channel();
-    executors::spawn_all(&placement, assignments, clock, config, &outcome)?;
-    ready();
-    let ending = loop {
-        match first_outcome.recv_timeout(RELEASE_GAP) {
-            Ok(ending) => break ending,
-            // The allocator returns free memory to the kernel only while it is being used.
-            Err(_) => mimalloc::collect(true),
-        }
+    let (sender, events) = mpsc::channel();
+    let shared = Shared {
+        placement,
+        clock,
+        tick: passes::tick_of(config),
+        spin: config.spin,
+        events: sender,
     };
-    ending?;
+    let threads = driver.spawn_all(assignments, &shared)?;
+    supervise(threads, &events, || {
+        announcements.iter().for_each(|it| tracing::info!("{it}"));
+        ready();
+    })?;
     tracing::info!("sealed the log and stopped");
     Ok(())
 }
 
-fn announce_client_ports(config: &Config, listeners: &[Listener]) -> Result<(), ServeError> {
+/// Calls `ready` once all the driver's threads run, and returns when one ends.
+fn supervise(
+    mut starting: usize,
+    events: &mpsc::Receiver<Event>,
+    ready: impl FnOnce(),
+) -> Result<(), ServeError> {
+    let mut ready = Some(ready);
+    loop {
+        match events.recv_timeout(RELEASE_GAP) {
+            Ok(Event::Running) => starting -= 1,
+            Ok(Event::Ended(ending)) => return ending,
+            // The allocator returns free memory to the kernel only while it is being used.
+            Err(_) => mimalloc::collect(true),
+        }
+        if let Some(ready) = ready.take_if(|_| starting == 0) {
+            ready();
+        }
+    }
+}
+
+/// A panic would otherwise end one thread, and leave the rest serving without it.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+fn describe_client_ports(
+    config: &Config,
+    listeners: &[Listener],
+) -> Result<Vec<String>, ServeError> {
+    let mut lines = Vec::new();
     for listener in listeners.iter().filter(|it| it.kind.is_for_clients()) {
         let Some(socket) = &listener.socket else {
             continue;
@@ -195,15 +234,15 @@ fn announce_client_ports(config: &Config, listeners: &[Listener]) -> Result<(), 
         } else {
             "clients"
         };
-        match &config.ensemble {
-            None => tracing::info!("serving {clients} on {address}, standalone"),
-            Some(ensemble) => tracing::info!(
+        lines.push(match &config.ensemble {
+            None => format!("serving {clients} on {address}, standalone"),
+            Some(ensemble) => format!(
                 "member {} will serve {clients} on {address} once it has a leader",
                 ensemble.my_id
             ),
-        }
+        });
     }
-    Ok(())
+    Ok(lines)
 }
 
 /// A socket that becomes readable on SIGTERM or SIGINT.

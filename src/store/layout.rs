@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use super::position::SegmentNumber;
+use super::position::{Segment, SegmentNumber};
 use crate::id::Zxid;
 
 #[derive(Clone, Debug)]
@@ -56,12 +56,27 @@ impl Layout {
         self.log_dir.join(format!("log.{}", number.0))
     }
 
+    pub fn packed(&self, number: SegmentNumber) -> PathBuf {
+        self.log_dir.join(format!("log.{}.packed", number.0))
+    }
+
+    pub fn file_of(&self, segment: Segment) -> PathBuf {
+        match segment.is_packed {
+            true => self.packed(segment.number),
+            false => self.segment(segment.number),
+        }
+    }
+
     pub fn snapshot(&self, zxid: Zxid) -> PathBuf {
         self.snapshot_dir.join(format!("snapshot.{:x}", zxid.0))
     }
 
     pub fn unfinished_segment(&self) -> PathBuf {
         self.log_dir.join("log.tmp")
+    }
+
+    pub fn unfinished_packed(&self) -> PathBuf {
+        self.log_dir.join("packed.tmp")
     }
 
     pub fn unfinished_snapshot(&self) -> PathBuf {
@@ -83,7 +98,12 @@ impl Layout {
 
     /// Whether this is the name of a segment or a snapshot.
     pub fn is_data(name: &str) -> bool {
-        Layout::segment_named(name).is_some() || Layout::snapshot_named(name).is_some()
+        Layout::log_file_named(name).is_some() || Layout::snapshot_named(name).is_some()
+    }
+
+    /// A segment, packed or not.
+    pub fn log_file_named(name: &str) -> Option<SegmentNumber> {
+        Layout::segment_named(name.strip_suffix(".packed").unwrap_or(name))
     }
 
     pub fn segment_named(name: &str) -> Option<SegmentNumber> {

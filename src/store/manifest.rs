@@ -158,6 +158,12 @@ impl Manifest {
         found.ok()
     }
 
+    /// Whether a file in the log's directory is part of the log.
+    pub fn lists(&self, layout: &Layout, name: &str) -> bool {
+        let place = Layout::log_file_named(name).and_then(|number| self.place_of(number));
+        place.is_some_and(|at| layout.file_of(self.segments[at].segment).ends_with(name))
+    }
+
     pub fn note_started(&mut self, number: SegmentNumber, follows: Zxid) {
         let listed = self
             .segments
@@ -320,7 +326,8 @@ impl Manifest {
                 Usage::Spare => out.int(0),
                 Usage::Started { follows } => out.int(1).u64(follows.0),
                 Usage::Sealed { follows, end, last } => {
-                    out.int(2).u64(follows.0).u64(end).u64(last.0)
+                    let state = if segment.is_packed { 3 } else { 2 };
+                    out.int(state).u64(follows.0).u64(end).u64(last.0)
                 }
             };
         }
@@ -331,17 +338,19 @@ impl Manifest {
     fn decode(version: u32, mut input: Reader<'_>) -> Decoded<Manifest> {
         let listed = |input: &mut Reader<'_>| {
             let number = SegmentNumber(input.u64()?);
+            let (salt, size, state) = (input.u64()?, input.u64()?, input.int()?);
             let segment = Segment {
                 number,
-                salt: input.u64()?,
-                size: input.u64()?,
+                salt,
+                size,
+                is_packed: state == 3,
             };
-            let usage = match input.int()? {
+            let usage = match state {
                 0 => Usage::Spare,
                 1 => Usage::Started {
                     follows: Zxid(input.u64()?),
                 },
-                2 => Usage::Sealed {
+                2 | 3 => Usage::Sealed {
                     follows: Zxid(input.u64()?),
                     end: input.u64()?,
                     last: Zxid(input.u64()?),

@@ -13,6 +13,20 @@ pub struct Segment {
     /// Random, and unknown to clients: neither their data nor recycled bytes can pass for a batch.
     pub salt: u64,
     pub size: u64,
+    /// It was written in one go, in place of the segment of this number and perhaps of some before it.
+    pub is_packed: bool,
+}
+
+impl Segment {
+    /// One that the log writes to.
+    pub fn new(number: SegmentNumber, salt: u64, size: u64) -> Segment {
+        Segment {
+            number,
+            salt,
+            size,
+            is_packed: false,
+        }
+    }
 }
 
 /// A place in the log. Field order is log order.

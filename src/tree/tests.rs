@@ -148,7 +148,13 @@ fn check(tree: &Tree, model: &Model) {
         assert!(children.iter().all(|child| model.contains_key(child)));
         check_listing(tree, id);
         let below = model.range([path, &b"/"[..]].concat()..[path, &b"0"[..]].concat());
-        assert_eq!(tree.subtree(id).count(), 1 + below.count());
+        assert_eq!(tree.subtree(id).count(), 1 + below.clone().count());
+        let bytes = |(_, it): (_, &Entry)| it.data.as_ref().map_or(0, Vec::len);
+        let totals = tree.below(&tree[id]);
+        assert_eq!(
+            (totals.nodes as usize, totals.data_bytes as usize),
+            (below.clone().count(), below.map(bytes).sum())
+        );
     }
     assert_eq!((tree.len(), tree.digest()), (model.len(), digest(model)));
     let bytes = |(path, entry): (&Vec<u8>, &Entry)| {

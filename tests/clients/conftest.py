@@ -6,6 +6,7 @@ ZooKeeper instead, which shows that they expect only what ZooKeeper does.
 
 import contextlib
 import os
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -26,6 +27,14 @@ SETTINGS = {"tickTime": 200, "maxSessionTimeout": 60_000, "enforceQuota": "true"
 @pytest.fixture(scope="session")
 def binary():
     return Path(os.environ.get("RINGKEEPER_BIN", servers.REPOSITORY / "target/debug/ringkeeper"))
+
+
+@pytest.fixture(scope="module")
+def public():
+    """A directory that any user can reach, unlike pytest's."""
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
 
 
 @pytest.fixture(scope="session")

@@ -34,8 +34,9 @@ def volume(tmp_path, stack):
     return volume
 
 
-def test_power_cuts_lose_no_acknowledged_write(binary, tmp_path):
-    results = list(cuts.run(binary, tmp_path, count=5, seed=1, settings={}))
+@pytest.mark.parametrize("io", ["uring", "epoll"])
+def test_power_cuts_lose_no_acknowledged_write(binary, tmp_path, io):
+    results = list(cuts.run(binary, tmp_path, count=5, seed=1, settings={"ringkeeper.io": io}))
     assert [cut.lost for cut in results] == [[]] * 5
     assert sum(cut.acknowledged for cut in results) > 100
 
@@ -46,9 +47,10 @@ def test_power_cuts_lose_writes_that_were_not_synced(binary, tmp_path):
         assert any(cut.lost for cut in run)
 
 
-def test_a_failed_log_write_stops_the_server(binary, tmp_path, stack, disk):
+@pytest.mark.parametrize("io", ["uring", "epoll"])
+def test_a_failed_log_write_stops_the_server(binary, tmp_path, stack, disk, io):
     # With no roll due, the write that fails is the log's own.
-    server = servers.ringkeeper(binary, tmp_path, {"dataLogDir": disk.path, "preAllocSize": 4096})
+    server = servers.ringkeeper(binary, tmp_path, {"dataLogDir": disk.path, "ringkeeper.io": io})
     stack.enter_context(server)
     book = Ledger(server)
     with book.writing([server]):

@@ -6,7 +6,6 @@ import re
 import socket
 import stat
 import sys
-import tempfile
 import textwrap
 from contextlib import closing
 from http.client import HTTPConnection
@@ -23,14 +22,6 @@ PROMETHEUS = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider"
 
 
 @pytest.fixture(scope="module")
-def public():
-    """A directory that any user can reach, unlike pytest's."""
-    with tempfile.TemporaryDirectory() as name:
-        os.chmod(name, 0o755)
-        yield Path(name)
-
-
-@pytest.fixture(scope="module")
 def root(binary, public):
     """The files of the Debian package."""
     built = run(servers.REPOSITORY / "scripts/build-deb", "--binary", binary, "--to", public)
@@ -41,6 +32,8 @@ def root(binary, public):
 def test_the_package_has_its_manual_and_completions(root):
     assert "libc6" in (root / "DEBIAN/control").read_text()
     assert "/etc/ringkeeper/zoo.cfg\n" in (root / "DEBIAN/conffiles").read_text()
+    for name in (servers.REPOSITORY / "conf/monitoring").iterdir():
+        assert (root / "usr/share/ringkeeper/monitoring" / name.name).is_file()
     manual = run("man", "--warnings", "-M", root / "usr/share/man", "ringkeeper-restore").stdout
     assert "epoch-margin" in manual
     assert "warning" not in manual
@@ -131,14 +124,26 @@ def test_an_ordinary_user_runs_it_under_each_filter_with_private_files(root, pub
     assert [file for file in files if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
 
 
-def test_without_io_uring_the_start_says_what_a_container_needs(root, public):
+@pytest.mark.parametrize(
+    ("call", "told"), [("io_uring_setup", "running on epoll"), ("sched_setaffinity", "not pinned")]
+)
+def test_it_does_without_a_call_that_is_denied(root, public, call, told):
     profile = profile_for_containers()
-    profile["syscalls"] = [it for it in profile["syscalls"] if "io_uring_setup" not in it["names"]]
-    home = public / "denied"
-    program = [*confined(profile, home), str(root / "usr/bin/ringkeeper")]
-    config = servers.Server("ringkeeper", [], home).config
-    config.chmod(0o644)
-    assert "use a seccomp profile" in run(*program, "serve", config, check=False).stdout
+    for rule in profile["syscalls"]:
+        rule["names"] = [it for it in rule["names"] if it != call]
+    program = [*confined(profile, public / call), str(root / "usr/bin/ringkeeper")]
+    server = servers.Server("ringkeeper", [*program, "serve"], public / call)
+    server.config.chmod(0o644)
+    assert told.removeprefix("running ") in run(*program, "check", server.config).stdout
+    with server:
+        assert told in server.log()
+
+
+def test_a_bare_command_finds_the_packaged_configuration(root, tmp_path):
+    with servers.ringkeeper(root / "usr/bin/ringkeeper", tmp_path / "ringkeeper") as server:
+        script = f"mount --bind {server.config.parent.parent} /etc; cd /; exec $0 status"
+        status = run("unshare", "--mount", "sh", "-ec", script, root / "usr/bin/ringkeeper")
+        assert "Mode: standalone" in status.stdout
 
 
 def test_readiness_is_told_once_the_data_is_recovered_and_the_port_open(binary, public):
@@ -166,14 +171,51 @@ def test_readiness_is_told_once_the_data_is_recovered_and_the_port_open(binary, 
             manager.recv(100)
 
 
-@pytest.mark.parametrize("name", ["debian/zoo.cfg", "docker/zoo.cfg"])
-def test_each_shipped_configuration_passes_the_check(binary, tmp_path, name):
-    config = tmp_path / "zoo.cfg"
-    config.write_text((PACKAGING / name).read_text().replace("Dir=/", f"Dir={tmp_path}/"))
+def test_the_packaged_configuration_passes_the_check(binary, tmp_path):
+    config, text = tmp_path / "zoo.cfg", (PACKAGING / "debian/zoo.cfg").read_text()
+    config.write_text(text.replace("Dir=/", f"Dir={tmp_path}/"))
     assert "is for a standalone server" in run(binary, "check", config).stdout
 
 
-@pytest.mark.parametrize("name", ["debian/zoo.cfg", "docker/zoo.cfg", "kubernetes.yaml"])
+@pytest.mark.parametrize(
+    ("variables", "lines", "verdict"),
+    [
+        ({}, ["clientPort=2181", "admin.serverAddress=127.0.0.1"], "a standalone server"),
+        ({"ZOO_STANDALONE_ENABLED": "false"}, ["server.1=localhost:2888:3888;2181"], "member 1"),
+        (
+            {"ZOO_MY_ID": 2, "ZOO_SERVERS": "server.1=a:1:2;3\n server.2=b:1:2;4"},
+            ["server.2=b:1:2;4"],
+            "member 2",
+        ),
+        (
+            {"ZOO_SERVER_ID": 2, "ZOO_SERVERS": "a:1:2, b:1:2", "ZOO_CFG_snapCount": 9},
+            ["server.2=b:1:2;2181", "snapCount=9"],
+            "member 2",
+        ),
+        (
+            {"ZOO_SERVER_ID": 9, "ZOO_SERVERS": "a:1:2::5 [::1]:1:2::6 c:1:2:observer::9"},
+            ["server.6=[::1]:1:2;2181", "server.9=c:1:2:observer;2181"],
+            "member 9",
+        ),
+        (
+            {"ZOO_ENABLE_AUTH": "yes", "ZOO_SERVER_USERS": "a", "ZOO_SERVER_PASSWORDS": 'b"\\'},
+            ["authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider"],
+            "a standalone server",
+        ),
+    ],
+)
+def test_the_images_variables_make_a_configuration(binary, tmp_path, variables, lines, verdict):
+    dirs = {f"ZOO_{name}_DIR": tmp_path / name for name in ("CONF", "DATA", "DATA_LOG")}
+    settings = [f"{key}={value}" for key, value in (dirs | variables).items()]
+    run("env", *settings, PACKAGING / "docker/scripts/entrypoint.sh", "true")
+    config = tmp_path / "CONF/zoo.cfg"
+    assert set(lines) <= set(config.read_text().splitlines())
+    checked = run(binary, "check", config).stdout
+    assert f"is for {verdict}" in checked
+    assert "zoo.cfg:" not in checked.replace("zoo.cfg: two voters", "")
+
+
+@pytest.mark.parametrize("name", ["debian/zoo.cfg", "kubernetes.yaml"])
 def test_no_shipped_configuration_offers_commands_or_paths_to_the_network(name):
     text = (PACKAGING / name).read_text()
     settings = dict(re.findall(r"^ *([\w.]+)=(.*)", text, re.MULTILINE))

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import socket
 import ssl
 import subprocess
@@ -364,6 +365,26 @@ def test_certificates_are_reloaded_and_sessions_stay(serve, authority, own, alic
         assert not answers(*target, alice)
         assert resuming.connect() == "refused"
         assert zk.exists("/")
+
+
+def test_sighup_reloads_certificates_that_are_not_watched(serve, authority, own, alice, tmp_path):
+    keys, successor = tmp_path / "keys.pem", Authority(tmp_path, "/CN=successor")
+    keys.write_text(own.store.read_text())
+    with serve(key_store=keys) as server:
+        keys.write_text(successor.issue("/CN=server").store.read_text())
+        assert answers(server.secure_port, authority.certificate, alice)
+        os.kill(server.pid, signal.SIGHUP)
+        target = (server.secure_port, successor.certificate)
+        servers.wait_until(lambda: answers(*target, alice), "the reload")
+
+
+def test_handshakes_beyond_zookeepers_limit_are_refused(serve, authority, alice):
+    with serve({"netty.server.outstandingHandshake.limit": 1}) as server:
+        target = (server.secure_port, authority.certificate, alice)
+        with socket.create_connection((servers.HOST, server.secure_port), PATIENCE) as stalled:
+            stalled.sendall(b"\x16\x03\x01")
+            servers.wait_until(lambda: not answers(*target), "a refusal")
+        servers.wait_until(lambda: answers(*target), "room for a handshake")
 
 
 def test_stalled_handshakes_are_bounded_and_hold_up_nobody(serve, authority, alice):

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use super::disk::Disk;
 use super::tool::{Failure, Outcome, Place, Source, say};
-use super::{DEFAULT_CONFIG, EXIT_CONFIG, flags, init};
+use super::{EXIT_CONFIG, default_config, flags, init};
 use crate::config::{self, Config};
 use crate::runtime::{Credentials, Progress};
 
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(short = 'D', value_name = "key=value")]
     defines: Vec<String>,
     /// A server's zoo.cfg, or a directory such as a backup, of which only the files are checked
-    #[arg(value_name = "zoo.cfg|DIR", default_value = DEFAULT_CONFIG)]
+    #[arg(value_name = "zoo.cfg|DIR", default_value = default_config())]
     path: PathBuf,
     /// The other half of a DIR, if its log is kept apart
     #[arg(long, value_name = "DIR")]

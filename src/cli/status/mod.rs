@@ -5,7 +5,7 @@ mod print;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::DEFAULT_CONFIG;
+use super::default_config;
 use super::survey::{Answer, Home, Row};
 use super::tool::{Failure, Outcome, say};
 
@@ -15,7 +15,7 @@ const EXIT_NOT_SERVING: u8 = 1;
 #[derive(clap::Args)]
 pub struct Args {
     /// The server's configuration file
-    #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
+    #[arg(value_name = "zoo.cfg", default_value = default_config())]
     config: PathBuf,
     /// Ask no other member, as a health check should not
     #[arg(long)]

@@ -12,7 +12,7 @@ use std::time::Duration;
 use console::{Key, Term};
 
 use self::reading::Reading;
-use super::DEFAULT_CONFIG;
+use super::default_config;
 use super::survey::{Endpoint, Home, at_once};
 use super::tool::{EXIT_OTHER, Failure, Outcome};
 use crate::config::{Address, ClientAddress};
@@ -31,7 +31,7 @@ members that have `busy` in 4lw.commands.whitelist."
 )]
 pub struct Args {
     /// The configuration file of any member
-    #[arg(value_name = "zoo.cfg", default_value = DEFAULT_CONFIG)]
+    #[arg(value_name = "zoo.cfg", default_value = default_config())]
     config: PathBuf,
     /// Ask these servers instead
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_server, conflicts_with = "config")]

@@ -2,23 +2,23 @@
 //! the role shares a core with others, they go on meanwhile.
 
 use std::future::poll_fn;
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
-use super::router::Router;
 use crate::node::BackgroundRole;
 use crate::runtime::ServeError;
-use crate::runtime::files::{Files, membership};
+use crate::runtime::files::Files;
+use crate::runtime::files::membership::Keeper;
 use crate::runtime::host::Busy;
 use crate::runtime::host::clock::Clock;
+use crate::runtime::passes::router::Router;
 
-/// Returns once the log is sealed. Memberships are saved beside `config_file`.
+/// Returns once the log is sealed.
 pub async fn run(
     mut role: BackgroundRole,
-    config_file: Arc<Path>,
+    keeper: Arc<Keeper>,
     router: Rc<Router>,
     clock: Clock,
     busy: Arc<Busy>,
@@ -44,9 +44,9 @@ pub async fn run(
             continue;
         };
 
-        let (started, file) = (Instant::now(), Arc::clone(&config_file));
+        let (started, keeper) = (Instant::now(), Arc::clone(&keeper));
         let work = move || {
-            let save = |it: &_, committed| membership::save(&file, it, committed);
+            let save = |it: &_, committed| keeper.save(it, committed);
             role.run(step, &Files, save, clock.now()).map(|()| role)
         };
         role = glommio::executor().spawn_blocking(work).await?;

@@ -14,8 +14,10 @@ const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 /// glommio falls asleep with tasks left to run if its preemption timer fires between its arming
 /// and their turn, as it does when the thread is kept off the CPU for that long. No task here
 /// runs on without waiting, so the timer is put out of reach.
-pub fn executor_builder(placement: glommio::Placement) -> LocalExecutorBuilder {
-    LocalExecutorBuilder::new(placement)
+///
+/// glommio pins a thread only after reading `/sys`, and panics without it, so the driver does the pinning.
+pub fn executor_builder() -> LocalExecutorBuilder {
+    LocalExecutorBuilder::new(glommio::Placement::Unbound)
         .io_memory(0)
         .preempt_timer(NEVER)
 }
@@ -24,7 +26,7 @@ pub fn executor_builder(placement: glommio::Placement) -> LocalExecutorBuilder {
 /// file is touched.
 pub fn check_io_uring() -> Result<(), ServeError> {
     check_memlock()?;
-    let probe = executor_builder(glommio::Placement::Unbound).spawn(|| async {});
+    let probe = executor_builder().spawn(|| async {});
     probe.and_then(|probe| probe.join()).map_err(executor_error)
 }
 
@@ -39,7 +41,7 @@ mod tests {
 
     #[test]
     fn an_executor_that_is_kept_off_the_cpu_is_not_preempted() {
-        let executor = executor_builder(glommio::Placement::Unbound).make();
+        let executor = executor_builder().make();
         executor.unwrap().run(async {
             // Three times glommio's own interval.
             std::thread::sleep(Duration::from_millis(300));

@@ -1,151 +1,83 @@
-//! The driver for io_uring: one pinned glommio executor on each CPU, with the roles assigned to it.
+//! The driver for io_uring: one glommio executor on each CPU, with the roles assigned to it.
 
-mod arrivals;
 mod background;
 mod builder;
-mod log;
-mod pass;
-pub mod probe;
+mod mesh;
+mod pacing;
 mod readiness;
-mod ring;
-mod router;
-mod spin;
 mod ticks;
 
 use std::future::poll_fn;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
 use std::task::Poll;
-use std::time::Duration;
 
 use futures_lite::FutureExt;
 use glommio::io::PollableFd;
 
 pub use self::builder::check_io_uring;
 use self::builder::{executor_builder, executor_error};
-use self::log::Log;
-pub use self::log::LogSetup;
-use self::pass::{Pacing, Passes};
-use self::router::{Ends, Router};
-use self::spin::{Policy, Spin};
+use self::mesh::Ends;
+use self::pacing::Passes;
 use self::ticks::Ticks;
-use super::admin;
 use super::error::{Context, ServeError};
-use super::host::Busy;
-use super::host::clock::Clock;
-use super::host::placement::Placement;
 use super::mailbox::Mailbox;
-use super::net::shard::{self, Shard};
-use crate::config::Config;
-use crate::node::{BackgroundRole, Message};
-use crate::processor::{Input, Processor};
+use super::passes::pass::Pass;
+use super::passes::router::Router;
+use super::passes::{Assignment, Event, Shared};
+use crate::node::Message;
+use crate::processor::Input;
 
-/// How late a timer may be. Ticks are all that an idle server wakes for.
-const TICK_MAX: Duration = Duration::from_millis(100);
-
-/// The roles that one executor is to run.
-#[derive(Default)]
-pub struct Assignment {
-    pub shard: Option<shard::Setup>,
-    pub processor: Option<(Processor, admin::Line)>,
-    /// With the processor. Readable once the server is to stop.
-    pub stop: Option<UnixStream>,
-    pub log: Option<LogSetup>,
-    /// With the path of zoo.cfg, beside which memberships are saved.
-    pub background: Option<(BackgroundRole, PathBuf)>,
-    pub busy: Arc<Busy>,
-}
-
-/// A panic would otherwise end one executor, and leave the rest serving without it.
-pub fn abort_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
-}
-
-/// Starts every executor. Each sends to `outcome` if it ends; the first to do so ends the server.
-pub fn spawn_all(
-    placement: &Placement,
-    assignments: Vec<Assignment>,
-    clock: Clock,
-    config: &Config,
-    outcome: &mpsc::Sender<Result<(), ServeError>>,
-) -> Result<(), ServeError> {
-    let tick = TICK_MAX.min(config.tick / 2).max(Duration::from_millis(1));
-    let mesh = router::mesh(placement.cpus.len()).context("make an eventfd")?;
+/// Starts every executor, and returns how many.
+pub fn spawn_all(assignments: Vec<Assignment>, shared: &Shared) -> Result<usize, ServeError> {
+    let count = assignments.len();
+    let mesh = mesh::mesh(count).context("make an eventfd")?;
     for (index, (roles, ends)) in assignments.into_iter().zip(mesh).enumerate() {
-        let cpu = placement.cpus[index];
-        let has_requests =
-            roles.shard.is_some() || roles.processor.is_some() || roles.log.is_some();
-        let spin = match config.spin {
-            Some(window) if has_requests && placement.has_own_cpu(index) => Policy::Fixed(window),
-            None if has_requests && placement.has_time_to_spare(index) => Policy::Adaptive,
-            _ => Policy::Fixed(Duration::ZERO),
-        };
-        let builder = executor_builder(glommio::Placement::Fixed(cpu));
-        let thread = std::thread::Builder::new().name(placement.roles_of(index)[0].into());
-        let (placement, outcome) = (placement.clone(), outcome.clone());
-        let body = move || match builder.make() {
-            Err(error) => _ = outcome.send(Err(executor_error(error))),
-            Ok(executor) => executor.run(async {
-                _ = outcome.send(run(placement, roles, ends, clock, tick, spin).await);
-                // The process is about to exit, and its other executors may still be running.
-                std::future::pending().await
-            }),
+        let thread = std::thread::Builder::new().name(shared.placement.roles_of(index)[0].into());
+        let shared = shared.clone();
+        let body = move || {
+            // First, so that glommio's helper thread has the same CPU.
+            shared.placement.pin(index);
+            match executor_builder().make() {
+                Err(error) => shared.tell(Event::Ended(Err(executor_error(error)))),
+                Ok(executor) => executor.run(async {
+                    shared.tell(Event::Ended(run(index, roles, ends, &shared).await));
+                    // The process is about to exit, and its other executors may still be running.
+                    std::future::pending().await
+                }),
+            }
         };
         thread.spawn(body).context("start a thread")?;
     }
-    Ok(())
+    Ok(count)
 }
 
 async fn run(
-    placement: Placement,
-    roles: Assignment,
+    index: usize,
+    mut roles: Assignment,
     ends: Ends,
-    clock: Clock,
-    tick: Duration,
-    spin: Policy,
+    shared: &Shared,
 ) -> Result<(), ServeError> {
-    let router = Router::connect(placement, ends).await;
-    let mut pacing = Pacing {
-        clock,
-        spin: Spin::new(spin),
-        ticks: Ticks::start(tick, clock, Rc::clone(&router)),
-        others: Vec::new(),
-    };
-    if let Some(stop) = roles.stop {
-        pacing.others.push(copy_of(&stop)?);
+    let (router, clock) = (ends.connect(shared.placement.clone()).await, shared.clock);
+    let spin = shared.spin_policy(index, &roles);
+    let (pass, inputs) = Pass::new(&mut roles, Rc::clone(&router), clock, spin)?;
+    let mut others = [None, None];
+    if let Some((stop, inputs)) = roles.stop.zip(inputs) {
+        others = [Some(copy_of(&stop)?), Some(copy_of(&inputs)?)];
         forward_stop(stop, Rc::clone(&router))?;
+        forward_inputs(inputs, Rc::clone(&router))?;
     }
-    let processor = match roles.processor {
-        Some((processor, line)) => {
-            let (outgoing, inputs) = line.split();
-            pacing.others.push(copy_of(&inputs)?);
-            forward_inputs(inputs, Rc::clone(&router))?;
-            Some((processor, outgoing))
-        }
-        None => None,
-    };
-    let mut passes = Passes::new(
-        roles.shard.map(Shard::new).transpose()?,
-        processor,
-        roles.log.map(Log::new).transpose()?,
-        Rc::clone(&router),
-        Arc::clone(&roles.busy),
-        pacing,
-    )?;
+    let ticks = Ticks::start(shared.tick, clock, Rc::clone(&router));
+    let mut passes = Passes::new(pass, Rc::clone(&router), clock, ticks, others)?;
+    shared.tell(Event::Running);
     let failure = poll_fn(|cx| match passes.run(cx) {
         Ok(()) => Poll::Pending,
         Err(error) => Poll::Ready(Err(error)),
     });
     match roles.background {
-        Some((role, config_file)) => {
-            let sealed = background::run(role, config_file.into(), router, clock, roles.busy);
+        Some((role, keeper)) => {
+            let sealed = background::run(role, keeper.into(), router, clock, roles.busy);
             failure.or(glommio::spawn_local(sealed)).await
         }
         None => failure.await,
@@ -192,8 +124,8 @@ mod tests {
     fn a_panic_on_an_executor_aborts_the_process() {
         const CHILD: &str = "RINGKEEPER_TEST_PANIC";
         if std::env::var_os(CHILD).is_some() {
-            abort_on_panic();
-            _ = executor_builder(glommio::Placement::Unbound)
+            crate::runtime::abort_on_panic();
+            _ = executor_builder()
                 .spawn(|| async { panic!("planted") })
                 .unwrap()
                 .join();

@@ -53,14 +53,13 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     use futures_lite::future::yield_now;
-    use glommio::Placement;
 
     use super::*;
     use crate::runtime::executors::builder::executor_builder;
 
     #[test]
     fn a_quiet_descriptor_holds_one_waker_which_wakes_the_task() {
-        let executor = executor_builder(Placement::Unbound).make().unwrap();
+        let executor = executor_builder().make().unwrap();
         executor.run(async {
             let (mut writer, reader) = UnixStream::pair().unwrap();
             let (fd, mut readiness) = (PollableFd::new(reader).unwrap(), Readiness::default());

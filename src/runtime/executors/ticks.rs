@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::router::Router;
 use crate::runtime::host::clock::Clock;
+use crate::runtime::passes::router::Router;
 
 #[derive(Default)]
 pub struct Ticks {

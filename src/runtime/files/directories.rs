@@ -1,16 +1,17 @@
 //! Makes the store's directories ready, and keeps servers and tools out of each other's way.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, StatxFlags};
 
-use super::{Files, attempt};
+use super::{Files, attempt, open_to_lock, rights};
 use crate::config::Config;
 use crate::interop::{Dirs, InteropError, guard};
-use crate::runtime::{ServeError, files};
+use crate::runtime::ServeError;
+use crate::runtime::host::clock::retry_while;
 use crate::store::{Action, Disk, Layout, StoreError};
 
 /// The directories are this process's for as long as the returned files are open.
@@ -64,7 +65,7 @@ pub fn create_and_lock(layout: &Layout) -> Result<Vec<File>, ServeError> {
 pub fn lock_store(layout: &Layout) -> Result<Vec<File>, ServeError> {
     let dirs = distinct(layout.dirs())?;
     dirs.iter()
-        .map(|dir| lock(dir, |dir| files::open_private(&dir.join("lock"), false)))
+        .map(|dir| lock(dir, |dir| rights::open_private(&dir.join("lock"), false)))
         .collect()
 }
 
@@ -72,15 +73,53 @@ pub fn lock_store(layout: &Layout) -> Result<Vec<File>, ServeError> {
 pub fn lock_to_read(dirs: [&Path; 2]) -> Result<Vec<File>, ServeError> {
     let dirs = distinct(dirs)?;
     let lockable = dirs.iter().filter(|dir| dir.join("lock").exists());
-    lockable
-        .map(|dir| lock(dir, |dir| File::open(dir.join("lock"))))
-        .collect()
+    let lock = |dir: &PathBuf| {
+        let path = dir.join("lock");
+        // NFS gives no other lock on a file that is open only for reading.
+        let shared = |file: &File| Ok(file.try_lock_shared()?);
+        lock_with(
+            dir,
+            open_to_lock(&path).or_else(|_| File::open(&path)),
+            shared,
+        )
+    };
+    lockable.map(lock).collect()
+}
+
+/// Tries the lock that a start would take in this dataDir or dataLogDir. A running server may have it.
+pub fn check_lock(dir: &Path) -> Result<(), ServeError> {
+    let path = Layout::new(dir, dir).log_dir.join("lock");
+    let tried = attempt(Action::Lock, &path, || {
+        match open_to_lock(&path).map(|file| file.try_lock_shared()) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            Ok(Err(TryLockError::Error(error))) => Err(error),
+            _ => Ok(()),
+        }
+    });
+    Ok(tried.map_err(StoreError::from)?)
+}
+
+/// A backup is its maker's alone, wherever it is put.
+pub fn create_for_backup(layout: &Layout) -> Result<Vec<File>, ServeError> {
+    for dir in layout.dirs() {
+        rights::create_durably(dir, false).map_err(StoreError::from)?;
+    }
+    lock_store(layout)
+}
+
+/// A store that root has built would be closed to the server.
+pub fn give_to_owner(layout: &Layout) -> Result<(), ServeError> {
+    let given = layout
+        .dirs()
+        .into_iter()
+        .try_for_each(rights::give_to_owner);
+    Ok(given.map_err(StoreError::from)?)
 }
 
 /// Keeps a second export out, with no file that would stay behind.
 pub fn create_for_export(dirs: &Dirs) -> Result<Vec<File>, ServeError> {
     for dir in dirs.both() {
-        Files.create_dir(dir).map_err(StoreError::from)?;
+        rights::create_durably(dir, false).map_err(StoreError::from)?;
     }
     distinct(dirs.both())?
         .iter()
@@ -98,6 +137,7 @@ pub fn pin(layout: &Layout) -> Option<File> {
 pub fn check_owner(layout: &Layout) -> Result<(), ServeError> {
     let dir = &layout.snapshot_dir;
     match dir.metadata().map(|metadata| metadata.uid()) {
+        _ if rights::group_rights(dir).is_some() => Ok(()),
         Ok(owner) if owner != rustix::process::geteuid().as_raw() => Err(ServeError::NotOwner {
             dir: dir.clone(),
             owner,
@@ -135,8 +175,18 @@ fn distinct(dirs: [&Path; 2]) -> Result<Vec<PathBuf>, StoreError> {
 }
 
 fn lock(dir: &Path, open: impl FnOnce(&Path) -> io::Result<File>) -> Result<File, ServeError> {
+    lock_with(dir, open(dir), |file| Ok(file.try_lock()?))
+}
+
+fn lock_with(
+    dir: &Path,
+    file: io::Result<File>,
+    try_lock: impl Fn(&File) -> io::Result<()>,
+) -> Result<File, ServeError> {
     let locked = attempt(Action::Lock, dir, || {
-        open(dir).and_then(|file| files::lock(&file).map(|()| file))
+        let file = file?;
+        // A process that was just killed takes a moment to let go.
+        retry_while(ErrorKind::WouldBlock, || try_lock(&file)).map(|()| file)
     });
     locked.map_err(|error| match error.source.kind() {
         ErrorKind::WouldBlock => ServeError::Locked(dir.into()),

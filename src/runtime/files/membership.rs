@@ -1,18 +1,99 @@
-//! Records a membership beside zoo.cfg, where ZooKeeper too would find it.
+//! Records a membership beside zoo.cfg, where ZooKeeper too would find it, or else in the store.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD, StatxAttributes, StatxFlags};
 
 use super::{Files, attempt, open_private};
-use crate::config::{self, Membership, dynamic};
+use crate::config::{self, Config, Membership, dynamic, kept};
 use crate::store::{Action, Disk, DiskError};
 
-/// Blocks until `membership` is durable, as the one in force or as the one proposed.
-///
+pub struct Keeper {
+    /// zoo.cfg
+    file: PathBuf,
+    data_dir: PathBuf,
+    may_rewrite: bool,
+    /// What zoo.cfg listed at the start.
+    configured: Option<Membership>,
+}
+
+impl Keeper {
+    pub fn of(config: &Config) -> Keeper {
+        let ensemble = config.ensemble.as_ref();
+        let file = ensemble.map(|it| it.file.clone()).unwrap_or_default();
+        Keeper {
+            configured: ensemble.map(|it| it.configured.clone()),
+            may_rewrite: ensemble.is_some_and(|it| it.rewrites_config),
+            data_dir: config.data_dir.clone(),
+            file,
+        }
+    }
+
+    /// Blocks until `membership` is durable, as the one in force or as the one proposed.
+    pub fn save(&self, membership: &Membership, committed: bool) -> Result<(), DiskError> {
+        let beside = (self.may_rewrite && is_replaceable(&self.file))
+            .then(|| save(&self.file, membership, committed));
+        let is_refusal = |kind| {
+            use ErrorKind::*;
+            matches!(kind, PermissionDenied | ReadOnlyFilesystem | ResourceBusy)
+        };
+        let [in_force, next] = kept::paths(&self.data_dir);
+        match beside {
+            Some(Err(error)) if !is_refusal(error.source.kind()) => return Err(error),
+            Some(Ok(())) if committed => remove(&in_force)?,
+            Some(Ok(())) => return remove(&next),
+            _ if committed => self.keep(&in_force, membership)?,
+            _ => {
+                // A proposal counts only beside the membership that it follows.
+                if let Some(current) = self.kept_in_force(&in_force) {
+                    self.keep(&in_force, &current)?;
+                }
+                return self.keep(&next, membership);
+            }
+        }
+        match fs::read(&next).map(|text| kept::parse(&text)) {
+            Ok(Some(later)) if later.version > membership.version => Ok(()),
+            _ => remove(&next),
+        }
+    }
+
+    /// Unless this run began with an edited list in its place.
+    fn kept_in_force(&self, path: &Path) -> Option<Membership> {
+        kept::parse_for(&fs::read(path).ok()?, self.configured.as_ref()?)
+    }
+
+    fn keep(&self, path: &Path, membership: &Membership) -> Result<(), DiskError> {
+        // An operator lists a newcomer in a file that all members share before the reconfig that adds it.
+        let now_listed = config::listed_members(&self.file, &Files).ok();
+        let text = kept::text(membership, self.configured.iter().chain(&now_listed));
+        let temporary = &dynamic::beside(path, ".tmp");
+        Files.write(temporary, 0, text.as_bytes())?;
+        Files.rename(temporary, path)?;
+        sync_parent(path)
+    }
+}
+
+/// A file that is a mount of its own cannot be, and what is put beside it would go with its container.
+fn is_replaceable(file: &Path) -> bool {
+    let stat = rustix::fs::statx(CWD, file, AtFlags::empty(), StatxFlags::empty());
+    let is_mount = stat.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+    let dir = path::absolute(file).ok();
+    let dir = dir.as_ref().and_then(|it| it.parent());
+    !is_mount && dir.is_some_and(|dir| rustix::fs::access(dir, Access::WRITE_OK).is_ok())
+}
+
+fn remove(file: &Path) -> Result<(), DiskError> {
+    match file.exists() {
+        true => Files.remove(file).and_then(|()| sync_parent(file)),
+        false => Ok(()),
+    }
+}
+
 /// Rewriting `file` is the one step that commits. What it names is durable before, and the
 /// proposal goes only after, so a crash leaves either the old state or the new one.
-pub fn save(file: &Path, membership: &Membership, committed: bool) -> Result<(), DiskError> {
+fn save(file: &Path, membership: &Membership, committed: bool) -> Result<(), DiskError> {
     let file = &attempt(Action::Locate, file, || path::absolute(file))?;
     let mode = &attempt(Action::Examine, file, || fs::metadata(file))?.permissions();
     let next = &dynamic::next_path(file);
@@ -69,8 +150,8 @@ fn write_atomically(file: &Path, bytes: &[u8], mode: Permissions) -> Result<(), 
         // One left by a crash may be read-only. If it stays, opening it says why.
         let _ = fs::remove_file(temporary);
         let mut file = open_private(temporary, true)?;
-        file.write_all(bytes)?;
         file.set_permissions(mode)?;
+        file.write_all(bytes)?;
         file.sync_all()
     })?;
     Files.rename(temporary, file)?;
@@ -168,6 +249,39 @@ mod tests {
             let metadata = fs::metadata(dynamic::beside(&site.file, suffix)).unwrap();
             assert_eq!(metadata.permissions().mode() & 0o777, 0o640, "{suffix}");
         }
+    }
+
+    #[test]
+    fn where_zoo_cfg_stays_as_it_is_the_store_keeps_the_members_until_the_list_is_edited() {
+        let site = Site::new("clientPort=7\nringkeeper.rewriteConfig=false\n");
+        fs::create_dir(site.dir.path().join("ringkeeper")).unwrap();
+        let (original, keeper) = (site.read("").unwrap(), Keeper::of(&site.load()));
+        let (listed, _) = site.memberships();
+        let (first, second) = (membership(";8", "a1"), membership(";9", "a2"));
+        keeper.save(&first, false).unwrap();
+        assert_eq!(site.memberships(), (listed, Some(first.clone())));
+        keeper.save(&first, true).unwrap();
+        assert_eq!(site.memberships(), (first.clone(), None));
+        assert_eq!(site.read("").unwrap(), original);
+        assert_eq!(site.load().client_address.unwrap().port, 8);
+        let address = config::find_client_address(&site.file, &Files);
+        assert_eq!(address.unwrap().port, 8);
+
+        let list = |lines: &str| fs::write(&site.file, original.replace(SERVERS, lines)).unwrap();
+        list("server.1=a:1:2\nserver.2=b:1:2\nserver.3=c:1:2\n");
+        keeper.save(&second, false).unwrap();
+        assert_eq!(site.memberships(), (first, Some(second.clone())));
+        keeper.save(&second, true).unwrap();
+        assert_eq!(site.memberships(), (second, None));
+
+        list("server.1=elsewhere:1:2\nserver.2=b:1:2\n");
+        let (config, warnings) = config::load(&site.file, &Flags::default(), &Files).unwrap();
+        assert_eq!(config.ensemble.unwrap().membership.version.0, 0);
+        assert!(
+            warnings
+                .iter()
+                .any(|it| it.to_string().contains("has been edited"))
+        );
     }
 
     #[test]

@@ -6,18 +6,20 @@ pub mod membership;
 pub mod progress;
 mod read_ahead;
 pub mod recovery;
+mod rights;
 pub mod token;
 mod workers;
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::Advice;
 
+use self::rights::{create_durably, open_private};
 use super::host::clock::retry_while;
 use crate::store::{Action, Disk, DiskError, Space};
 
@@ -36,34 +38,14 @@ pub fn attempt<T>(
     })
 }
 
-/// Znodes hold secrets, so files are for the server's user alone.
-pub fn open_private(path: &Path, truncate: bool) -> io::Result<File> {
-    OpenOptions::new()
-        .write(true)
-        .create(true)
-        .truncate(truncate)
-        .mode(0o600)
-        .open(path)
-}
-
 /// Takes the exclusive `flock`, giving a process that was just killed time to let go.
 pub fn lock(file: &File) -> io::Result<()> {
     retry_while(ErrorKind::WouldBlock, || Ok(file.try_lock()?))
 }
 
-fn create_durably(dir: &Path, mode: u32) -> Result<(), DiskError> {
-    if dir.is_dir() {
-        return Ok(());
-    }
-    let parent = dir
-        .parent()
-        .filter(|parent| *parent != Path::new(""))
-        .unwrap_or(Path::new("."));
-    create_durably(parent, 0o777)?;
-    attempt(Action::CreateDirectory, dir, || {
-        DirBuilder::new().recursive(true).mode(mode).create(dir)
-    })?;
-    Files.sync(parent)
+/// NFS locks a file only if it is open for both reading and writing.
+fn open_to_lock(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
 }
 
 /// Nothing is read twice, and a cached page would slow the direct write that replaces it.
@@ -124,7 +106,7 @@ impl Disk for Files {
     }
 
     fn create_dir(&self, dir: &Path) -> Result<(), DiskError> {
-        create_durably(dir, 0o700)
+        create_durably(dir, true)
     }
 
     fn written_ms(&self, file: &Path) -> Option<i64> {
@@ -146,6 +128,6 @@ impl Disk for Files {
 
     /// The writer's `flock` lasts as long as its open file, which each write in flight holds.
     fn settle(&self, segment: &Path) -> Result<(), DiskError> {
-        attempt(Action::Settle, segment, || lock(&File::open(segment)?))
+        attempt(Action::Settle, segment, || lock(&open_to_lock(segment)?))
     }
 }

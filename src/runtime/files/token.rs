@@ -33,6 +33,7 @@ impl Token {
         _ = fs::remove_file(path);
         let mut options = File::options();
         let mut file = options
+            .read(true)
             .write(true)
             .create_new(true)
             .mode(0o600)
@@ -47,7 +48,7 @@ impl Token {
 
     /// `None` unless its server runs, since the port may be another program's by now.
     pub fn read(path: &Path) -> io::Result<Option<Token>> {
-        let mut file = match File::open(path) {
+        let mut file = match files::open_to_lock(path).or_else(|_| File::open(path)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file?,
         };

@@ -5,6 +5,7 @@ pub mod machine;
 pub mod memory;
 pub mod placement;
 mod survey;
+pub mod volume;
 
 use std::fs;
 use std::path::Path;
@@ -32,11 +33,9 @@ const HISTORY_LOOK_GAP: Duration = Duration::from_secs(10);
 pub struct Busy(AtomicU64);
 
 impl Busy {
-    /// Only the executor's own thread calls this.
     #[inline]
     pub fn add(&self, time: Duration) {
-        self.0
-            .store(self.0.load(Relaxed) + time.as_nanos() as u64, Relaxed);
+        self.0.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 }
 
@@ -49,6 +48,7 @@ pub struct ThisHost {
     /// By executor.
     busy: Vec<Arc<Busy>>,
     client_port: Option<u16>,
+    driver: String,
 }
 
 impl ThisHost {
@@ -58,6 +58,7 @@ impl ThisHost {
         busy: Vec<Arc<Busy>>,
         client_port: Option<u16>,
         stores: Vec<(&'static str, Certificates)>,
+        driver: String,
     ) -> ThisHost {
         let dirs = [layout.snapshot_dir.clone(), layout.log_dir.clone()];
         ThisHost {
@@ -68,6 +69,7 @@ impl ThisHost {
             placement,
             busy,
             client_port,
+            driver,
         }
     }
 }
@@ -90,6 +92,7 @@ impl Host for ThisHost {
             ("os.version", text(system.release())),
             ("user.name", user()),
             ("user.dir", directory.display().to_string()),
+            ("ringkeeper.io", self.driver.clone()),
         ]
     }
 

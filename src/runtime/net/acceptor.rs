@@ -15,13 +15,12 @@ use super::tls_handshaker::TlsHandshakers;
 use super::vetting::{Opened, Vetting};
 use crate::config::{Address, Config, Member};
 use crate::id::ConnId;
+use crate::limits::MEMBER_LINKS_MAX;
 use crate::time::{Now, Throttle, warn_throttled};
 use crate::tls::Stream;
 
 /// Connections accepted on one port in one pass.
 const ACCEPTS_MAX: usize = 128;
-/// Links that others have dialed. They draw on the descriptors that clients cannot have.
-const MEMBER_LINKS_MAX: usize = 64;
 /// A listener's epoll key is its place in the list. Connections' keys are all higher than this.
 pub const DIALER_KEY: u64 = 255;
 

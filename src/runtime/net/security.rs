@@ -1,7 +1,8 @@
-//! The certificates and the keytab: read at start, and again whenever their files change.
+//! The certificates and the keytab: read at start, and again when their files change or on SIGHUP.
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
@@ -32,7 +33,8 @@ pub struct Credentials {
     pub members: Option<Certificates>,
     pub admin: Option<Certificates>,
     pub sasl: Option<sasl::Server>,
-    reloads: Vec<Box<dyn FnMut() + Send>>,
+    /// Each is told whether the operator has asked.
+    reloads: Vec<Box<dyn FnMut(bool) + Send>>,
 }
 
 impl Credentials {
@@ -76,8 +78,8 @@ impl Credentials {
             .collect()
     }
 
-    /// Starts the thread that reloads, if anything is to be reloaded.
-    pub fn watch(&mut self) -> io::Result<()> {
+    /// Starts the thread that reloads, if there is anything to reload. SIGHUP sets `hung_up`.
+    pub fn watch(&mut self, hung_up: Arc<AtomicBool>) -> io::Result<()> {
         let mut reloads = std::mem::take(&mut self.reloads);
         if reloads.is_empty() {
             return Ok(());
@@ -86,7 +88,8 @@ impl Credentials {
         let body = move || {
             loop {
                 std::thread::sleep(RELOAD_GAP);
-                reloads.iter_mut().for_each(|reload| reload());
+                let is_asked = hung_up.swap(false, Ordering::Relaxed);
+                reloads.iter_mut().for_each(|reload| reload(is_asked));
             }
         };
         thread.spawn(body).map(drop)
@@ -134,11 +137,11 @@ impl Credentials {
         let first = try_build(&last).map_err(ServeError::Credentials)?;
         let shared = Arc::new(RwLock::new(first));
         let current = Arc::clone(&shared);
-        let check = move || {
-            let raw = read();
-            if raw == last {
+        let check = move |is_asked: bool| {
+            let raw = (reload || is_asked).then(&read);
+            let Some(raw) = raw.filter(|raw| is_asked || *raw != last) else {
                 return;
-            }
+            };
             last = raw;
             match try_build(&last) {
                 Ok(built) => {
@@ -148,9 +151,7 @@ impl Credentials {
                 Err(why) => tracing::warn!("keeping what was loaded before: {why}"),
             }
         };
-        if reload {
-            self.reloads.push(Box::new(check));
-        }
+        self.reloads.push(Box::new(check));
         Ok(shared)
     }
 }

@@ -27,6 +27,7 @@ paths! {
     Snap: "SNAPs",
     LogDiff: "DIFFs from log files",
     Snapshot: "snapshots",
+    Pack: "segments packed",
     Crash: "crashes",
     CrashInSync: "crashes during sync",
     CrashInRecovery: "crashes during recovery",

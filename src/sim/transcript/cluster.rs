@@ -41,6 +41,7 @@ impl Cluster {
             }
             ["show", ref topics @ ..] => self.output.show(topics),
             ["cut", one, other] => self.network.cut(id(one), id(other)),
+            ["cut", from, "to", to] => self.network.cut_one_way(id(from), id(to)),
             ["reset", one, other] => self.network.reset(id(one), id(other)),
             ["heal"] => self.network.heal(),
             ["wait", ms, "ms"] => self.wait(Duration::from_millis(ms.parse().unwrap())),
@@ -61,7 +62,7 @@ impl Cluster {
     }
 
     fn configure(&mut self, voters: i64, options: &[&str]) {
-        let members = voters + i64::from(options.contains(&"observer"));
+        let members = voters + options.iter().filter(|it| **it == "observer").count() as i64;
         let lines = Vec::from_iter((1..=members).map(|id| server_line(id, id > voters)));
         let membership = Membership::parse(lines.join("\n").as_bytes()).unwrap();
         for &id in membership.members.keys() {
@@ -77,6 +78,12 @@ impl Cluster {
             config.frame_bytes_max = 256;
             config.segment_bytes = 64 * BLOCK;
             config.skip_acl = true;
+            if options.contains(&"one-sync") {
+                (
+                    config.throttles.snap_syncs_max,
+                    config.throttles.diff_syncs_max,
+                ) = (1, 1);
+            }
             let machine = Machine {
                 id,
                 config,

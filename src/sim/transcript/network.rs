@@ -77,8 +77,12 @@ impl Network {
     }
 
     pub fn cut(&mut self, one: ServerId, other: ServerId) {
-        let (one, other) = (Host::Member(one), Host::Member(other));
-        self.cuts.extend([(one, other), (other, one)]);
+        self.cut_one_way(one, other);
+        self.cut_one_way(other, one);
+    }
+
+    pub fn cut_one_way(&mut self, from: ServerId, to: ServerId) {
+        self.cuts.insert((Host::Member(from), Host::Member(to)));
     }
 
     /// Breaks every connection between the two, and loses what is in flight on them.

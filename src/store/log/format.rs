@@ -33,7 +33,7 @@ impl SegmentHeader {
         let mut out = preamble::open(Self::MAGIC, store);
         out.u64(segment.number.0)
             .u64(segment.salt)
-            .u64(segment.size)
+            .u64(size_field(segment))
             .u32(self.block as u32);
         self.previous
             .position
@@ -54,10 +54,12 @@ impl SegmentHeader {
     pub fn identity(bytes: &[u8]) -> Decoded<(StoreId, Segment)> {
         let mut input = preamble::verify(Self::MAGIC, bytes)?;
         let (_version, store) = (input.u32()?, StoreId(input.u64()?));
+        let (number, salt, size) = (SegmentNumber(input.u64()?), input.u64()?, input.u64()?);
         let segment = Segment {
-            number: SegmentNumber(input.u64()?),
-            salt: input.u64()?,
-            size: input.u64()?,
+            number,
+            salt,
+            size,
+            is_packed: size == 0,
         };
         Ok((store, segment))
     }
@@ -65,7 +67,7 @@ impl SegmentHeader {
     pub fn decode(bytes: &[u8], store: StoreId, segment: Segment) -> Decoded<SegmentHeader> {
         let input = &mut preamble::verify_own(Self::MAGIC, store, bytes)?;
         if [input.u64()?, input.u64()?, input.u64()?]
-            != [segment.number.0, segment.salt, segment.size]
+            != [segment.number.0, segment.salt, size_field(segment)]
         {
             return Err(DecodeError::Invalid("segment identity"));
         }
@@ -85,6 +87,11 @@ impl SegmentHeader {
             durable: LogPosition::decode(input)?,
         })
     }
+}
+
+/// A packed segment's header is written before its size is known.
+fn size_field(segment: Segment) -> u64 {
+    if segment.is_packed { 0 } else { segment.size }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

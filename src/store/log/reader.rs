@@ -151,7 +151,12 @@ impl<'a> LogReader<'a> {
         let Ok(header) = file.header(self.manifest.store)? else {
             return Ok(false);
         };
-        let continues = match self.current {
+        let continues = match &self.current {
+            // Packing has moved the batches that the header names.
+            Some((before, _)) if before.listed.segment.is_packed => {
+                let LogEnd { position, zxid, .. } = header.previous;
+                (position.segment, zxid) == (self.tip.position.segment, self.tip.zxid)
+            }
             Some(_) => header.previous == self.tip,
             None => header.previous.zxid == self.tip.zxid,
         };
@@ -231,7 +236,7 @@ impl<'a> LogReader<'a> {
     }
 
     fn open(&self, listed: Listed) -> Result<SegmentFile<'a>, StoreError> {
-        let named = || self.layout.segment(listed.segment.number);
+        let named = || self.layout.file_of(listed.segment);
         let path = self.file.map_or_else(named, PathBuf::from);
         check_len(self.disk, path.clone(), listed.segment.size)?;
         Ok(SegmentFile::new(self.disk, path, listed))
@@ -240,7 +245,7 @@ impl<'a> LogReader<'a> {
 
 /// Whether a listed segment is there at its full length.
 pub fn check_size(disk: &dyn Disk, layout: &Layout, segment: Segment) -> Result<(), StoreError> {
-    check_len(disk, layout.segment(segment.number), segment.size)
+    check_len(disk, layout.file_of(segment), segment.size)
 }
 
 fn check_len(disk: &dyn Disk, path: PathBuf, expected: u64) -> Result<(), StoreError> {
@@ -278,9 +283,12 @@ pub fn check_none_unlisted(
 
 /// What a file's header says: its store, which segment it is, and where the one before it ends.
 pub fn identify(disk: &dyn Disk, path: &Path) -> Result<(StoreId, Segment, LogEnd), StoreError> {
-    let len = disk.len(path)?.min(SegmentHeader::BYTES as u64);
-    let bytes = disk.read(path, 0, len as usize)?;
-    let identified = SegmentHeader::identity(&bytes).and_then(|(store, segment)| {
+    let len = disk.len(path)?;
+    let bytes = disk.read(path, 0, len.min(SegmentHeader::BYTES as u64) as usize)?;
+    let identified = SegmentHeader::identity(&bytes).and_then(|(store, mut segment)| {
+        if segment.is_packed {
+            segment.size = len;
+        }
         let header = SegmentHeader::decode(&bytes, store, segment)?;
         Ok((store, segment, header.previous))
     });

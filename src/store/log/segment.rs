@@ -94,6 +94,10 @@ impl<'a> SegmentFile<'a> {
         self.window.clear();
     }
 
+    pub fn read_no_more_than_asked(&mut self) {
+        self.careful_until = u64::MAX;
+    }
+
     /// No batch starts at or after this offset.
     pub fn end(&self) -> u64 {
         match self.listed.usage {

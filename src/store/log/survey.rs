@@ -37,7 +37,7 @@ impl Recheck {
             _ if durable.segment == listed.segment.number => (durable.offset, Zxid::UNKNOWN),
             _ => (0, Zxid::UNKNOWN),
         };
-        let mut file = SegmentFile::new(disk, layout.segment(listed.segment.number), listed);
+        let mut file = SegmentFile::new(disk, layout.file_of(listed.segment), listed);
         let mut tip = match from {
             Some(tip) => tip,
             None if listed.usage == Usage::Spare => Recheck {
@@ -84,7 +84,7 @@ pub fn scavenge(
     mut listed: Listed,
     mut visit: impl FnMut(Zxid, Batch<'_>),
 ) -> Result<bool, StoreError> {
-    let (path, size) = (layout.segment(listed.segment.number), listed.segment.size);
+    let (path, size) = (layout.file_of(listed.segment), listed.segment.size);
     listed.segment.size = match disk.len(&path) {
         Err(error) if error.is_loss() => return Ok(false),
         len => len?.min(listed.segment.size),

@@ -1,16 +1,18 @@
-//! The background role: spare segments, snapshots, purge, scrubbing, the mark and the manifest.
+//! The background role: spare segments, snapshots, purge, packing, scrubbing, the mark and the manifest.
 //!
 //! Work comes in short steps, most urgent first, so a large snapshot never keeps the log waiting
 //! long for a segment. A failed write is fatal, except for lack of space.
 
 mod feed;
 mod marker;
+mod pack;
 mod purge;
 pub mod purge_request;
 pub mod retention;
 mod rewrite;
 mod scrub;
 mod shortage;
+mod sizing;
 mod spares;
 
 use std::collections::BTreeMap;
@@ -22,12 +24,14 @@ use rand::rngs::SmallRng;
 use self::feed::Feed;
 pub use self::feed::Part;
 use self::marker::Marker;
+use self::pack::Packing;
 use self::purge::{Purger, Rest};
 pub use self::rewrite::Rewrite;
 use self::rewrite::Rewriting;
 use self::scrub::Scrubber;
 use self::shortage::{Lack, Shortage};
-use self::spares::Spares;
+pub use self::sizing::SegmentSizes;
+use self::spares::{Need, Spares};
 use super::log::Mark;
 use super::manifest::{Base, Listed, Manifest, Usage};
 use super::recovery::Inventory;
@@ -111,6 +115,7 @@ pub enum Job {
     Feed(ConnId),
     Purge,
     Snapshot,
+    Pack,
     Expire,
     Scrub,
 }
@@ -125,6 +130,7 @@ pub struct Maintenance {
     shortage: Shortage,
     steps_before_spare: u32,
     purger: Purger,
+    packing: Packing,
     scrubber: Scrubber,
     /// When replaced states are next held to their bounds, if there are any.
     expiry_at: Option<Duration>,
@@ -135,7 +141,7 @@ pub struct Maintenance {
     is_dirty: bool,
     /// What may be reported, and which files may be reused, once the manifest is saved.
     unsaved: Vec<Report>,
-    unlisted: Vec<SegmentNumber>,
+    unlisted: Vec<Segment>,
     reports: Vec<Report>,
     is_stopping: bool,
     sealed: bool,
@@ -151,7 +157,7 @@ impl Maintenance {
             snapshots,
         }: Inventory,
         config: &Config,
-        segment_bytes: u64,
+        (sizes, packed_percent_max): (SegmentSizes, u64),
         rng: SmallRng,
     ) -> Result<Maintenance, DiskError> {
         let snapshot_bytes = snapshots
@@ -159,11 +165,12 @@ impl Maintenance {
             .filter_map(|&zxid| disk.len(&layout.snapshot(zxid)).ok());
         let inherited = manifest.bytes_from(0) + snapshot_bytes.sum::<u64>();
         Ok(Maintenance {
-            spares: Spares::gather(disk, &layout, &mut manifest, segment_bytes, rng)?,
+            spares: Spares::gather(disk, &layout, &mut manifest, sizes, rng)?,
             marker: Marker::new(disk, &layout)?,
             shortage: Shortage::default(),
             steps_before_spare: 0,
             purger: Purger::new(config, snapshots, inherited),
+            packing: Packing::new(packed_percent_max),
             scrubber: Scrubber::new(config.scrub_interval),
             expiry_at: replaced::is_any_held(disk, &layout)?.then_some(Duration::ZERO),
             unsynced_from: (!config.force_sync).then_some(manifest.next_segment),
@@ -216,7 +223,12 @@ impl Maintenance {
             }
             Request::Stopping => self.is_stopping = true,
             // Saved along with the spare that replaces it.
-            Request::Started { segment, follows } => self.manifest.note_started(segment, follows),
+            Request::Started { segment, follows } => {
+                self.manifest.note_started(segment, follows);
+                if let Some(at) = self.manifest.place_of(segment) {
+                    (self.spares.sizing).note_started(self.manifest.segments[at].segment.size);
+                }
+            }
             Request::Seal(end) => {
                 self.manifest.seal(end);
                 (self.is_stopping, self.sealed) = (true, true);
@@ -229,18 +241,27 @@ impl Maintenance {
         std::mem::take(&mut self.reports)
     }
 
-    pub fn next_job(&self, now: Now) -> Option<Job> {
+    fn spares_listed(&self) -> usize {
         let listed = self.manifest.segments.iter().rev();
-        let spares = listed.take_while(|listed| listed.usage == Usage::Spare);
+        listed.take_while(|it| it.usage == Usage::Spare).count()
+    }
+
+    pub fn next_job(&self, now: Now) -> Option<Job> {
         let may_retry = self.is_stopping || now.elapsed >= self.shortage.retry_at;
         let has_tried = self.is_stopping && self.shortage.is_on();
-        let spare = (spares.count() < SPARES && may_retry && !has_tried).then_some(Job::Spare);
+        let spare =
+            (self.spares_listed() < SPARES && may_retry && !has_tried).then_some(Job::Spare);
+        let pack = self
+            .packing
+            .is_due(&self.manifest, now)
+            .then_some(Job::Pack);
         let purge = self.purger.has_work(now).then_some(Job::Purge);
         let wanted = self.feeds.iter().find(|(_, feed)| feed.is_wanted);
         let feed = wanted.map(|(&link, _)| Job::Feed(link));
         let upkeep = feed
             .or(purge)
             .or(self.snapshot.as_ref().map(|_| Job::Snapshot))
+            .or(pack)
             .or((self.expiry_at.filter(|&at| at <= now.elapsed)).map(|_| Job::Expire));
         let scrub = self.scrubber.is_due(now).then_some(Job::Scrub);
         let may_purge = !self.sealed && self.manifest.base != Base::Incoming;
@@ -257,6 +278,9 @@ impl Maintenance {
             None
         } else if self.rewriting.is_some() {
             may_retry.then_some(Job::Rewrite)
+        } else if self.packing.is_urgent && spare.is_some() && pack.is_some() {
+            // It frees a file for that spare.
+            pack
         } else if self.steps_before_spare > 0 {
             upkeep.or(spare).or(scrub)
         } else {
@@ -282,7 +306,8 @@ impl Maintenance {
             Job::Mark => self.marker.save(disk, &self.layout, &self.manifest, now)?,
             Job::SaveManifest => self.save_manifest(disk)?,
             Job::Rewrite => self.rewrite(disk)?,
-            Job::Spare => self.make_spare(disk)?,
+            Job::Spare => self.make_spare(disk, now)?,
+            Job::Pack => self.pack(disk, now)?,
             Job::Feed(link) => self.feed(link, disk),
             Job::Purge => self.purge(disk, now)?,
             Job::Snapshot => self.write_snapshot(disk, now)?,
@@ -323,10 +348,10 @@ impl Maintenance {
         if self.shortage.lack.is_none() && self.rewriting.is_none() {
             self.end_shortage();
         }
-        for number in std::mem::take(&mut self.unlisted) {
-            match self.scrubber.damaged_segments.contains(&number) {
-                true => disk.remove_if_present(&self.layout.segment(number))?,
-                false => self.spares.recycle(disk, &self.layout, number)?,
+        for segment in std::mem::take(&mut self.unlisted) {
+            match segment.is_packed || self.scrubber.damaged_segments.contains(&segment.number) {
+                true => disk.remove_if_present(&self.layout.file_of(segment))?,
+                false => self.spares.recycle(disk, &self.layout, segment.number)?,
             }
         }
         Ok(())
@@ -334,8 +359,7 @@ impl Maintenance {
 
     /// These have been taken off the manifest in memory.
     fn note_unlisted(&mut self, segments: &[Listed]) {
-        let numbers = segments.iter().map(|listed| listed.segment.number);
-        self.unlisted.extend(numbers);
+        (self.unlisted).extend(segments.iter().map(|listed| listed.segment));
         self.is_dirty |= !segments.is_empty();
     }
 
@@ -346,7 +370,7 @@ impl Maintenance {
         };
         for Listed { segment, usage } in &self.manifest.segments {
             if segment.number >= *from {
-                match disk.sync(&self.layout.segment(segment.number)) {
+                match disk.sync(&self.layout.file_of(*segment)) {
                     // Scrubbing reports a segment that is gone.
                     Err(error) if error.source.kind() == ErrorKind::NotFound => {}
                     synced => synced?,
@@ -359,9 +383,30 @@ impl Maintenance {
         Ok(())
     }
 
-    fn make_spare(&mut self, disk: &dyn Disk) -> Result<(), DiskError> {
-        let made = match self.spares.has_room(disk, &self.layout) {
-            Some(false) => Err((
+    fn make_spare(&mut self, disk: &dyn Disk, now: Now) -> Result<(), DiskError> {
+        let space = disk.space(&self.layout.log_dir);
+        self.spares.sizing.review(space, now.elapsed);
+        let room = space.map(|it| (self.spares.room(it), self.spares.sizing.headroom(it)));
+        self.packing.is_urgent = room.is_some_and(|(room, headroom)| room < 4 * headroom);
+        let has_none = self.spares_listed() == 0;
+        let need = match room {
+            Some((room, headroom)) if room < headroom => {
+                let fits = room >= self.spares.sizing.bounds.least;
+                (has_none && fits && self.shortage.is_full()).then_some(Need::LastResort)
+            }
+            _ => {
+                // Writes need not wait until a whole segment is written through.
+                if room.is_some() && self.shortage.lack == Some(Lack::Foreseen) {
+                    self.end_shortage();
+                }
+                Some(if has_none { Need::Soon } else { Need::Later })
+            }
+        };
+        let made = match need {
+            Some(need) => (self.spares)
+                .step((disk, &self.layout), &mut self.manifest, need, now.elapsed)
+                .map_err(|error| (Lack::Met, error)),
+            None => Err((
                 Lack::Foreseen,
                 DiskError {
                     action: Action::MakeSegment,
@@ -369,14 +414,6 @@ impl Maintenance {
                     source: ErrorKind::StorageFull.into(),
                 },
             )),
-            has_room => {
-                // Writes need not wait until a whole segment is written through.
-                if has_room.is_some() && self.shortage.lack == Some(Lack::Foreseen) {
-                    self.end_shortage();
-                }
-                let made = self.spares.step(disk, &self.layout, &mut self.manifest);
-                made.map_err(|error| (Lack::Met, error))
-            }
         };
         match made {
             Ok(None) => Ok(()),
@@ -384,7 +421,8 @@ impl Maintenance {
                 let usage = Usage::Spare;
                 self.manifest.segments.push(Listed { segment, usage });
                 self.unsaved.push(Report::Spare(segment));
-                (self.steps_before_spare, self.shortage.lack) = (STEPS_BETWEEN_SPARES, None);
+                self.steps_before_spare = STEPS_BETWEEN_SPARES;
+                self.shortage.lack = (need == Some(Need::LastResort)).then_some(Lack::Foreseen);
                 reserve::restore(disk, &self.layout)
             }
             Err((lack, error)) if error.is_full() => {

@@ -68,6 +68,13 @@ impl Scrubber {
     pub fn reopen(&mut self) {
         self.reading = None;
     }
+
+    /// A new file, which has just been read through, has this number from now on.
+    pub fn note_packed(&mut self, number: SegmentNumber) {
+        if matches!(self.files.last(), Some(Item::Segment(it)) if *it == number) {
+            self.reopen();
+        }
+    }
 }
 
 impl Maintenance {

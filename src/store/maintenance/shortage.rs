@@ -1,7 +1,8 @@
 //! What maintenance does for lack of space: remove replaced states, purge, try again, and only then
 //! call the disk full.
 //!
-//! The reserve is the log that is already written through: the rest of this segment, and a spare.
+//! Sessions and deletes then go on in the log that is already written through, and in the headroom
+//! that the volume still has.
 
 use std::time::Duration;
 
@@ -40,6 +41,10 @@ pub enum Lack {
 impl Shortage {
     pub fn is_on(&self) -> bool {
         self.stage != Stage::Over
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.stage == Stage::Full
     }
 }
 

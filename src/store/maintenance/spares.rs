@@ -2,26 +2,35 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
+use super::sizing::{SegmentSizes, Sizing};
 use crate::store::log::{self, BLOCK_BYTES_MIN, FILLER};
 use crate::store::manifest::Manifest;
-use crate::store::{Disk, DiskError, Layout, Segment, SegmentNumber};
+use crate::store::{Disk, DiskError, Layout, Segment, SegmentNumber, Space};
 
-/// Purged files kept for reuse. More would only hold space.
-const RECYCLED_MAX: usize = 4;
+/// Files kept for reuse, counted in segments of the size that is wanted. More would only hold space.
+const RECYCLED_MAX: u64 = 4;
+/// A file is reused if its size is within this factor of the one that is wanted.
+const SIZE_FACTOR: u64 = 4;
 /// Written or read in one step: the most that a log write can queue behind.
 const STEP_BYTES: u64 = 2 << 20;
+/// A log with no spare left gets a new file as it is after this long, so that writes never wait for
+/// a slow device to fill a large one.
+const FILL_TIME_MAX: Duration = Duration::from_millis(250);
 
 pub struct Spares {
-    size: u64,
-    /// Unlisted files of the right size. Their old bytes stay: a new salt disowns them.
+    pub sizing: Sizing,
+    /// Unlisted files. Their old bytes stay: a new salt disowns them.
     recycled: Vec<Recycled>,
-    recycled_max: usize,
-    /// How much of a new file is written.
+    /// What they may take beyond [`RECYCLED_MAX`].
+    more_bytes: u64,
+    /// How much of a new file is written, and when that began.
     filled: u64,
+    fill_began: Duration,
     /// The first segment of this run. Nothing is known of what was written to earlier ones.
     first: SegmentNumber,
     /// Those of this run to which a block of zeros may have been written.
@@ -32,8 +41,19 @@ pub struct Spares {
 /// A block of zeros in a spare would pass for damage after a crash, so none may stay in this file.
 struct Recycled {
     file: PathBuf,
+    size: u64,
     /// It has none before this offset.
     checked: u64,
+}
+
+/// How much the log needs the next spare.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Later,
+    /// It has no other.
+    Soon,
+    /// The same, and the disk counts as full, so the smallest will do.
+    LastResort,
 }
 
 impl Spares {
@@ -42,27 +62,29 @@ impl Spares {
         disk: &dyn Disk,
         layout: &Layout,
         manifest: &mut Manifest,
-        size: u64,
+        sizes: SegmentSizes,
         rng: SmallRng,
     ) -> Result<Spares, DiskError> {
         let mut spares = Spares {
-            size,
+            sizing: Sizing::new(sizes),
             recycled: Vec::new(),
-            recycled_max: RECYCLED_MAX,
+            more_bytes: 0,
             filled: 0,
+            fill_began: Duration::ZERO,
             first: SegmentNumber(u64::MAX),
             with_zeros: BTreeSet::new(),
             rng,
         };
-        for number in disk
-            .list(&layout.log_dir)?
-            .iter()
-            .filter_map(|name| Layout::segment_named(name))
-        {
+        for name in disk.list(&layout.log_dir)? {
+            let Some(number) = Layout::log_file_named(&name) else {
+                continue;
+            };
             // A crash may have come between naming a file and listing it.
             manifest.next_segment = manifest.next_segment.max(SegmentNumber(number.0 + 1));
-            if manifest.place_of(number).is_none() {
-                spares.recycle(disk, layout, number)?;
+            match Layout::segment_named(&name) {
+                _ if manifest.lists(layout, &name) => {}
+                Some(number) => spares.recycle(disk, layout, number)?,
+                None => disk.remove_if_present(&layout.packed(number))?,
             }
         }
         spares.first = manifest.next_segment;
@@ -73,14 +95,29 @@ impl Spares {
         self.with_zeros.insert(segment);
     }
 
+    pub fn new_salt(&mut self) -> u64 {
+        self.rng.random()
+    }
+
     /// History is given up many segments at a time. They stay for reuse in the space that it
     /// leaves, or the log would have to write each one through again.
     pub fn hold_up_to(&mut self, disk: &dyn Disk, more_bytes: u64) -> Result<(), DiskError> {
-        self.recycled_max = RECYCLED_MAX + (more_bytes / self.size) as usize;
-        let mut surplus = self
-            .recycled
-            .drain(self.recycled_max.min(self.recycled.len())..);
-        surplus.try_for_each(|it| disk.remove_if_present(&it.file))
+        self.more_bytes = more_bytes;
+        while !self.may_hold(0)
+            && let Some(surplus) = self.recycled.pop()
+        {
+            disk.remove_if_present(&surplus.file)?;
+        }
+        Ok(())
+    }
+
+    fn recycled_bytes(&self) -> u64 {
+        self.recycled.iter().map(|it| it.size).sum()
+    }
+
+    fn may_hold(&self, further_bytes: u64) -> bool {
+        self.recycled_bytes() + further_bytes
+            <= RECYCLED_MAX * self.sizing.target() + self.more_bytes
     }
 
     /// The file must be durably unlisted.
@@ -92,64 +129,94 @@ impl Spares {
     ) -> Result<(), DiskError> {
         let file = layout.segment(number);
         let may_hold_zeros = self.with_zeros.remove(&number) || number < self.first;
-        if self.recycled.len() < self.recycled_max
-            && disk.len(&file).is_ok_and(|len| len == self.size)
-        {
-            let checked = match may_hold_zeros && !is_unused(disk, &file) {
-                // The header's block does not count, and a write to it would start the file afresh.
-                true => BLOCK_BYTES_MIN,
-                false => self.size,
-            };
-            self.recycled.push(Recycled { file, checked });
-            return Ok(());
+        let SegmentSizes { least, most } = self.sizing.bounds;
+        let fitting = least..=most.min(SIZE_FACTOR * self.sizing.target());
+        match disk.len(&file) {
+            Ok(size) if fitting.contains(&size) && self.may_hold(size) => {
+                let checked = match may_hold_zeros && !is_unused(disk, &file) {
+                    // The header's block does not count, and a write to it would start the file afresh.
+                    true => BLOCK_BYTES_MIN,
+                    false => size,
+                };
+                self.recycled.push(Recycled {
+                    file,
+                    size,
+                    checked,
+                });
+                Ok(())
+            }
+            _ => disk.remove_if_present(&file),
         }
-        disk.remove_if_present(&file)
     }
 
-    /// Whether the volume has room for the rest of the next segment, if that is known.
-    pub fn has_room(&self, disk: &dyn Disk, layout: &Layout) -> Option<bool> {
-        let space = self
-            .recycled
-            .is_empty()
-            .then(|| disk.space(&layout.log_dir))??;
-        Some(space.free >= self.size - self.filled)
+    /// What the log could still have of a volume.
+    pub fn room(&self, space: Space) -> u64 {
+        space
+            .free
+            .saturating_add(self.filled + self.recycled_bytes())
     }
 
     /// Works towards the next segment, and returns it once it is ready to be listed.
     pub fn step(
         &mut self,
-        disk: &dyn Disk,
-        layout: &Layout,
+        (disk, layout): (&dyn Disk, &Layout),
         manifest: &mut Manifest,
+        need: Need,
+        now: Duration,
     ) -> Result<Option<Segment>, DiskError> {
-        if let Some(next) = self.recycled.last_mut().filter(|it| it.checked < self.size) {
-            next.check(disk, STEP_BYTES.min(self.size - next.checked))?;
-            if next.checked < self.size {
+        let target = self.sizing.target();
+        let is_unfit = |it: &mut Recycled| it.size.max(target) > SIZE_FACTOR * it.size.min(target);
+        while need == Need::Later
+            && let Some(unfit) = self.recycled.pop_if(is_unfit)
+        {
+            disk.remove_if_present(&unfit.file)?;
+        }
+        if let Some(next) = self.recycled.last_mut().filter(|it| it.checked < it.size) {
+            next.check(disk, STEP_BYTES.min(next.size - next.checked))?;
+            if next.checked < next.size {
                 return Ok(None);
             }
         }
-        let file = match self.recycled.pop() {
-            Some(recycled) => recycled.file,
-            None => {
-                let offset = std::mem::take(&mut self.filled);
-                let len = STEP_BYTES.min(self.size - offset);
-                fill(disk, &layout.unfinished_segment(), offset, len)?;
-                if offset + len < self.size {
-                    self.filled = offset + len;
-                    return Ok(None);
-                }
-                layout.unfinished_segment()
-            }
+        let (file, size) = match self.recycled.pop() {
+            Some(recycled) => (recycled.file, recycled.size),
+            None => match self.fill_step(disk, layout, need, now)? {
+                Some(size) => (layout.unfinished_segment(), size),
+                None => return Ok(None),
+            },
         };
         let number = manifest.next_segment;
         manifest.next_segment = SegmentNumber(number.0 + 1);
         disk.rename(&file, &layout.segment(number))?;
         disk.sync(&layout.log_dir)?;
-        Ok(Some(Segment {
-            number,
-            salt: self.rng.random(),
-            size: self.size,
-        }))
+        Ok(Some(Segment::new(number, self.new_salt(), size)))
+    }
+
+    /// Returns the size of the new file once it is large enough.
+    fn fill_step(
+        &mut self,
+        disk: &dyn Disk,
+        layout: &Layout,
+        need: Need,
+        now: Duration,
+    ) -> Result<Option<u64>, DiskError> {
+        let offset = std::mem::take(&mut self.filled);
+        if offset == 0 {
+            self.fill_began = now;
+        }
+        let is_late = need == Need::Soon && now >= self.fill_began + FILL_TIME_MAX;
+        let size = match is_late || need == Need::LastResort {
+            true => self.sizing.bounds.least,
+            false => self.sizing.target(),
+        };
+        let len = STEP_BYTES.min(size.saturating_sub(offset));
+        if len > 0 {
+            fill(disk, &layout.unfinished_segment(), offset, len)?;
+        }
+        if offset + len >= size {
+            return Ok(Some(offset + len));
+        }
+        self.filled = offset + len;
+        Ok(None)
     }
 
     /// Gives back the space of every file that is not listed.

@@ -13,7 +13,7 @@ use super::stored::Stored;
 use crate::hard_state::HardState;
 use crate::id::{Epoch, StoreId, Zxid};
 use crate::state::FrozenState;
-use crate::store::log::Packer;
+use crate::store::log::WholeSegments;
 use crate::store::manifest::{Base, Listed, Manifest, Usage};
 use crate::store::snapshot::{SnapshotReader, SnapshotWriter};
 use crate::store::{Disk, DiskError, Layout, Origin, SegmentNumber, StoreError};
@@ -22,7 +22,7 @@ pub struct Builder<'a> {
     disk: &'a dyn Disk,
     layout: &'a Layout,
     manifest: Manifest,
-    packer: Packer,
+    log: WholeSegments,
     rng: SmallRng,
     is_finished: bool,
 }
@@ -54,8 +54,8 @@ impl<'a> Builder<'a> {
         Ok(Builder {
             disk,
             layout,
+            log: WholeSegments::after(manifest.store, Zxid::ZERO),
             manifest,
-            packer: Packer::after(Zxid::ZERO),
             rng,
             is_finished: false,
         })
@@ -74,7 +74,7 @@ impl<'a> Builder<'a> {
     /// Starts the history at a new tree, or at a snapshot that has been copied.
     pub(super) fn start_at(&mut self, zxid: Zxid, base: Base) {
         (self.manifest.log_start, self.manifest.base) = (zxid, base);
-        self.packer = Packer::after(zxid);
+        self.log = WholeSegments::after(self.manifest.store, zxid);
     }
 
     /// All but its epochs, which [`Builder::finish`] sets.
@@ -94,7 +94,8 @@ impl<'a> Builder<'a> {
     }
 
     pub fn append(&mut self, zxid: Zxid, txn: &[u8]) -> Result<(), StoreError> {
-        match self.packer.push(zxid, txn) {
+        let name = || (self.manifest.next_segment, self.rng.random());
+        match self.log.push(zxid, txn, name) {
             true => self.write_segment(),
             false => Ok(()),
         }
@@ -117,16 +118,15 @@ impl<'a> Builder<'a> {
     }
 
     fn write_segment(&mut self) -> Result<(), StoreError> {
-        let (number, follows) = (self.manifest.next_segment, self.packer.tip.zxid);
-        let (store, salt) = (self.manifest.store, self.rng.random());
-        let Some((segment, bytes)) = self.packer.take(store, number, salt) else {
+        let (number, follows) = (self.manifest.next_segment, self.log.last_taken());
+        let Some((segment, bytes)) = self.log.take() else {
             return Ok(());
         };
         self.disk.write(&self.layout.segment(number), 0, &bytes)?;
         let usage = Usage::Sealed {
             follows,
             end: segment.size,
-            last: self.packer.tip.zxid,
+            last: self.log.last_taken(),
         };
         self.manifest.segments.push(Listed { segment, usage });
         self.manifest.next_segment = SegmentNumber(number.0 + 1);

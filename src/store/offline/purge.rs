@@ -26,22 +26,16 @@ pub fn survey(stored: &Stored<'_>, policy: Policy, now_ms: i64) -> Result<Surplu
     let needed = &manifest.segments[manifest.first_needed_after(log_after)..];
     // With those that an earlier purge has kept for reuse.
     let names = stored.disk.list(&layout.log_dir)?;
-    let mut numbers = Vec::from_iter(names.iter().filter_map(|name| Layout::segment_named(name)));
-    numbers.retain(|&number| {
-        needed
-            .first()
-            .is_some_and(|first| number < first.segment.number)
-    });
-    numbers.sort();
+    let numbered = |name: &String| Some((Layout::log_file_named(name)?, layout.log_dir.join(name)));
+    let mut files = Vec::from_iter(names.iter().filter_map(numbered));
+    files.retain(|(number, _)| needed.first().is_some_and(|it| *number < it.segment.number));
+    files.sort();
     Ok(Surplus {
         snapshots: snapshots
             .into_iter()
             .map(|zxid| layout.snapshot(zxid))
             .collect(),
-        segments: numbers
-            .into_iter()
-            .map(|number| layout.segment(number))
-            .collect(),
+        segments: files.into_iter().map(|(_, file)| file).collect(),
         log_after,
     })
 }

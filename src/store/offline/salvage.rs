@@ -77,7 +77,7 @@ pub fn salvage(
             }
         })?;
         if !is_tail_read && Some(at) >= open && !matches!(listed.usage, Usage::Sealed { .. }) {
-            doubts.push(source.segment(listed.segment.number));
+            doubts.push(source.file_of(listed.segment));
         }
     }
     let known = needed.iter().filter_map(|listed| match listed.usage {
@@ -124,12 +124,14 @@ fn newest_base(stored: &Stored<'_>) -> Result<State, StoreError> {
 /// nothing that a leader had cut off comes back.
 fn manifest_from_headers(disk: &dyn Disk, layout: &Layout) -> Result<Manifest, StoreError> {
     let names = disk.list_if_present(&layout.log_dir)?.unwrap_or_default();
-    let mut numbers = Vec::from_iter(names.iter().filter_map(|name| Layout::segment_named(name)));
-    numbers.sort();
+    let numbered = |name: &String| Some((Layout::log_file_named(name)?, layout.log_dir.join(name)));
+    let mut files = Vec::from_iter(names.iter().filter_map(numbered));
+    // A packed segment sorts after those that it replaces, which its header then shows to be void.
+    files.sort();
     let mut manifest = Manifest::new(UNKNOWN_STORE, Zxid::ZERO);
     let mut after: Option<LogEnd> = None;
-    for &number in numbers.iter().rev() {
-        let (store, segment, previous) = match log::identify(disk, &layout.segment(number)) {
+    for (number, file) in files.into_iter().rev() {
+        let (store, segment, previous) = match log::identify(disk, &file) {
             Err(error) if error.is_damage() => continue,
             identified => identified?,
         };
@@ -142,7 +144,10 @@ fn manifest_from_headers(disk: &dyn Disk, layout: &Layout) -> Result<Manifest, S
         let usage = match after.filter(|end| end.position.segment == number) {
             Some(LogEnd { position, zxid, .. }) => Usage::Sealed {
                 follows,
-                end: position.offset,
+                end: match segment.is_packed {
+                    true => segment.size,
+                    false => position.offset,
+                },
                 last: zxid,
             },
             None => Usage::Started { follows },

@@ -29,7 +29,7 @@ pub fn segment_txns<E: From<StoreError>>(
         .filter(|manifest| manifest.store == store);
     let mut usage = Usage::Started { follows };
     if let Some(manifest) = beside {
-        let is_named = |listed: &&Listed| layout.segment(listed.segment.number) == path;
+        let is_named = |listed: &&Listed| layout.file_of(listed.segment) == path;
         match manifest
             .segments
             .iter()

@@ -119,7 +119,7 @@ pub fn recover(
         .split_at(manifest.first_needed_after(state.zxid));
     for listed in unneeded {
         if log::check_size(disk, layout, listed.segment).is_err() {
-            let path = layout.segment(listed.segment.number);
+            let path = layout.file_of(listed.segment);
             tracing::warn!("{path:?} is missing or short; a snapshot covers it, so no txn is lost");
         }
     }
@@ -153,7 +153,7 @@ pub fn recover(
     }
 
     summary.txns = growth.txns;
-    if entered.len() > SEGMENTS_REPLAYED_MAX {
+    if entered.iter().filter(|(it, _)| !it.is_packed).count() > SEGMENTS_REPLAYED_MAX {
         growth.txns = u64::MAX;
         // A large snapshot waits for log growth, and mostly empty segments take space too.
         growth.bytes = entered.iter().map(|(segment, _)| segment.size).sum();
@@ -180,6 +180,7 @@ pub fn recover(
     // First, since one of them may be what has filled the disk.
     for unfinished in [
         layout.unfinished_segment(),
+        layout.unfinished_packed(),
         layout.unfinished_snapshot(),
         layout.incoming_snapshot(),
     ] {

@@ -92,7 +92,7 @@ fn start_empty(disk: &dyn Disk, layout: &Layout, mut manifest: Manifest) -> Resu
     // A crash may have left the mark in one copy.
     manifest.save(disk, layout)?;
     let names = disk.list(&layout.log_dir)?;
-    for number in names.iter().filter_map(|name| Layout::segment_named(name)) {
+    for number in names.iter().filter_map(|name| Layout::log_file_named(name)) {
         manifest.next_segment = manifest.next_segment.max(SegmentNumber(number.0 + 1));
     }
     if manifest.base == Base::SettingAside {

@@ -73,9 +73,9 @@ pub fn finish(disk: &dyn Disk, layout: &Layout, manifest: &mut Manifest) -> Resu
 fn set_aside(disk: &dyn Disk, layout: &Layout, slot: &Layout) -> Result<(), DiskError> {
     let old = replaced::manifest_in(disk, slot);
     // Other segments are no part of the history, and maintenance may be about to reuse them.
-    let is_listed = |number| old.as_ref().and_then(|it| it.place_of(number)).is_some();
+    let is_listed = |name: &str| old.as_ref().is_some_and(|it| it.lists(layout, name));
     replaced::move_files(disk, (layout, slot), |name| {
-        Layout::snapshot_named(name).is_some() || Layout::segment_named(name).is_some_and(is_listed)
+        Layout::snapshot_named(name).is_some() || is_listed(name)
     })?;
     replaced::tell_kept(slot, "the replaced state");
     Ok(())

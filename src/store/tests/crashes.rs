@@ -15,13 +15,14 @@ const SEEDS: u64 = 800;
 const RUNS: usize = 25;
 
 /// Each must be reached, or the test has stopped testing it.
-const RARE: [&str; 19] = [
+const RARE: [&str; 22] = [
     "clean stop",
     "completion out of order",
     "epoch saved",
     "failure in a log write",
     "failure in a manifest save",
     "failure in a mark",
+    "failure in a pack",
     "failure in a purge",
     "failure in a seal",
     "failure in a snapshot",
@@ -31,6 +32,8 @@ const RARE: [&str; 19] = [
     "finished write behind an unfinished one",
     "kill with writes in flight",
     "recovery from a snapshot",
+    "recovery with a packed segment",
+    "segments of two sizes",
     "spare with stale batches",
     "txns discarded",
     "unacknowledged txns recovered",
@@ -75,6 +78,8 @@ fn live(seed: u64, reached: &mut Reached) {
             rig.config.force_sync = rig.rng.random_ratio(3, 4);
             rig.config.batch_txns_max = rig.rng.random_range(1..5);
             rig.config.segment_bytes = [6, 8, 8, 12][rig.rng.random_range(0..4)] * BLOCK;
+            rig.segment_bytes_min = rig.rng.random_bool(0.5).then_some(6 * BLOCK);
+            rig.packed_percent_max = [0, 50, 100][rig.rng.random_range(0..3)];
             rig.block = [1, 1, 2][rig.rng.random_range(0..3)] * BLOCK;
         }
         let calls_max = [12, 60, 400, 400][rig.rng.random_range(0..4)];
@@ -87,6 +92,9 @@ fn live(seed: u64, reached: &mut Reached) {
                 reached.note("txns discarded", run.discarded > 0);
                 reached.note("unacknowledged txns recovered", run.durable > promised);
                 reached.note("recovery from a snapshot", run.summary.snapshot.is_some());
+                let names = run.rig.disk.files().into_keys();
+                let mut packed = names.filter(|it| it.extension() == Some("packed".as_ref()));
+                reached.note("recovery with a packed segment", packed.next().is_some());
                 if let Err((path, error)) = serve(&mut run, reached) {
                     assert!(run.rig.disk.has_failed(), "{error}");
                     reached.note(path, true);
@@ -164,6 +172,7 @@ fn maintain(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static st
             Job::SaveManifest => "failure in a manifest save",
             Job::Mark => "failure in a mark",
             Job::Spare => "failure in a spare",
+            Job::Pack => "failure in a pack",
             Job::Purge => "failure in a purge",
             Job::Snapshot => "failure in a snapshot",
             Job::Scrub => panic!("scrubbing is off"),
@@ -181,6 +190,11 @@ fn maintain(run: &mut Run<'_>, reached: &mut Reached) -> Result<(), (&'static st
         );
     }
     for segment in run.spares.drain(..) {
+        let least = run.rig.segment_bytes_min;
+        reached.note(
+            "segments of two sizes",
+            least.is_some_and(|it| it < segment.size),
+        );
         let file = run.rig.layout.segment(segment.number);
         let magic = run.rig.disk.read(&file, 2 * BLOCK, 4).unwrap();
         reached.note("spare with stale batches", magic == b"RKBT");

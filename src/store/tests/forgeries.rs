@@ -3,7 +3,7 @@
 use super::rig::Rig;
 use crate::id::{ConnId, Epoch, Zxid};
 use crate::processor::{Input, StoreEvent};
-use crate::store::log::Packer;
+use crate::store::log::WholeSegments;
 use crate::store::maintenance::{Job, Part, Request};
 use crate::store::manifest::Manifest;
 use crate::store::{Disk, SegmentNumber, StoreError};
@@ -48,10 +48,11 @@ fn a_learner_gets_a_snap_if_an_old_batch_holds_no_txn() {
     run.write(2);
     run.seal().unwrap();
 
-    let (mut manifest, mut packer) = (manifest(&rig), Packer::after(Zxid::ZERO));
+    let mut manifest = manifest(&rig);
+    let mut log = WholeSegments::after(manifest.store, Zxid::ZERO);
     let first = &mut manifest.segments[0].segment;
-    packer.push(Zxid(7), b"no txn");
-    let (segment, bytes) = packer.take(manifest.store, first.number, 0).unwrap();
+    log.push(Zxid(7), b"no txn", || (first.number, 0));
+    let (segment, bytes) = log.take().unwrap();
     *first = segment;
     rig.disk.write(&rig.segment(1), 0, &bytes).unwrap();
     manifest.save(&rig.disk, &rig.layout).unwrap();

@@ -76,11 +76,7 @@ impl Log {
 }
 
 fn segment(number: u64) -> Segment {
-    Segment {
-        number: SegmentNumber(number),
-        salt: number,
-        size: 64 * 4096,
-    }
+    Segment::new(SegmentNumber(number), number, 64 * 4096)
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod group_commit;
 mod history;
 mod large;
 mod matrix;
+mod packing;
 mod repair;
 mod replaced;
 pub mod rig;

@@ -16,7 +16,7 @@ use crate::processor::{Input, StoreEvent};
 use crate::sim::{Harm, LogRequests, SimDisk, WriteId};
 use crate::state::{FrozenState, State};
 use crate::store::log::{Mark, Ticket, Write};
-use crate::store::maintenance::{Job, Request, Rewrite};
+use crate::store::maintenance::{Job, Request, Rewrite, SegmentSizes};
 use crate::store::recovery::{self, Summary};
 use crate::store::{Disk, DiskError, Layout, Segment, SegmentNumber, StoreChange, StoreError};
 use crate::time::Now;
@@ -33,6 +33,9 @@ pub struct Rig {
     pub layout: Layout,
     pub config: Config,
     pub block: u64,
+    /// Without this, every segment has the size in `config`.
+    pub segment_bytes_min: Option<u64>,
+    pub packed_percent_max: u64,
     pub rng: SmallRng,
     pub now: Now,
     /// Whether another process reads the store.
@@ -79,7 +82,7 @@ pub struct Run<'a> {
 }
 
 impl Rig {
-    /// A segment holds a header and seven small batches. Purge keeps no history.
+    /// A segment holds a header and seven small batches. Purge keeps no history, and nothing is packed.
     pub fn new(seed: u64) -> Rig {
         Rig {
             disk: SimDisk::default(),
@@ -95,6 +98,8 @@ impl Rig {
                 ..Config::new("/data".into())
             },
             block: BLOCK,
+            segment_bytes_min: None,
+            packed_percent_max: 0,
             rng: SmallRng::seed_from_u64(seed),
             now: Now::default(),
             is_pinned: false,
@@ -128,7 +133,11 @@ impl Rig {
 
         let geometry = Geometry {
             block: self.block,
-            segment_bytes: self.config.segment_bytes,
+            segments: SegmentSizes {
+                least: self.segment_bytes_min.unwrap_or(self.config.segment_bytes),
+                most: self.config.segment_bytes,
+            },
+            packed_percent_max: self.packed_percent_max,
             batch_bytes_max: 3 * BLOCK as usize,
         };
         let (log, background) = node::storage_roles(
@@ -502,6 +511,15 @@ impl Run<'_> {
             }
         }
         panic!("maintenance spins");
+    }
+
+    /// As [`Run::settle`], with time for the work that is paced.
+    #[track_caller]
+    pub fn rest(&mut self) {
+        for _ in 0..5 {
+            self.rig.now.elapsed += Duration::from_millis(200);
+            self.settle();
+        }
     }
 
     /// Writes small txns, each in a batch of its own.

@@ -10,7 +10,7 @@ use crate::store::offline::salvage::{Loss, salvage};
 use crate::store::{Layout, recovery};
 
 /// The last txn kept, those that are told as lost, and whether more may be.
-fn salvaged(rig: &Rig) -> (u64, BTreeSet<u64>, bool) {
+pub fn salvaged(rig: &Rig) -> (u64, BTreeSet<u64>, bool) {
     let target = Layout::new(Path::new("/new"), Path::new("/new"));
     let request = Request {
         moment: Moment::End,

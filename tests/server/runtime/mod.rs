@@ -20,7 +20,9 @@ fn a_normal_start_logs_a_few_lines() {
     let log = server.log().split_off(first_run);
     let expected = [
         "recovered zxid 0x2 with 5 znodes and 1 sessions from 2 logged txns",
+        "running on ",
         ": network",
+        "MiB of memory",
         &format!("serving clients on {}, standalone", server.address()),
         "sealed the log and stopped",
     ];
@@ -52,7 +54,7 @@ fn a_bad_setting_exits_2() {
 }
 
 #[test]
-fn denied_io_uring_is_one_line_with_the_remedy() {
+fn without_io_uring_it_runs_on_epoll_unless_told_to_insist() {
     let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let launcher = dir.path().join("deny_io_uring");
     let source = concat!(
@@ -64,21 +66,44 @@ fn denied_io_uring_is_one_line_with_the_remedy() {
         .arg(&launcher)
         .status();
     assert!(built.expect("gcc is installed").success());
+    assert_runs_on_epoll(&[launcher.to_str().unwrap()], "io_uring is not available");
     let message = refusal_under(&[launcher.to_str().unwrap()]);
     assert_one_line(&message, &["io_uring is not available", "seccomp profile"]);
 }
 
 #[test]
-fn a_low_memlock_limit_is_one_line_with_the_remedy() {
+fn with_a_low_memlock_limit_it_runs_on_epoll_unless_told_to_insist() {
+    assert_runs_on_epoll(&["prlimit", "--memlock=65536"], "the memlock limit");
     let message = refusal_under(&["prlimit", "--memlock=65536"]);
     assert_one_line(&message, &["memlock limit of 65536 bytes", "ulimit -l"]);
+}
+
+#[test]
+fn a_limit_on_open_files_that_leaves_none_for_clients_is_one_line_with_the_remedy() {
+    let message = refusal_under(&["prlimit", "--nofile=64"]);
+    assert_one_line(&message, &["limit of 64 open files", "ulimit -n"]);
+}
+
+fn assert_runs_on_epoll(launcher: &[&str], cause: &str) {
+    let setup = small().property("ringkeeper.io", "auto");
+    let mut server = setup.launcher(launcher).start();
+    server.client().create("/a");
+    server.kill();
+    server.restart();
+    assert!(server.client().stat("/a").is_some());
+    let mut check = Command::new(launcher[0]);
+    check.args(&launcher[1..]).current_dir(server.directory());
+    check.args([env!("CARGO_BIN_EXE_ringkeeper"), "check", "zoo.cfg"]);
+    let checked = String::from_utf8(check.output().unwrap().stdout).unwrap();
+    for text in [server.log(), server.word("envi"), checked] {
+        assert!(text.contains(&format!("epoll, since {cause}")), "{text}");
+    }
 }
 
 /// Runs the server through `launcher`. It must exit 1 before it touches a file.
 fn refusal_under(launcher: &[&str]) -> String {
     let dir = TempDir::new().unwrap();
-    let config =
-        "dataDir=data\nclientPortAddress=127.0.0.1\nclientPort=20000\nadmin.enableServer=false";
+    let config = "dataDir=data\nclientPortAddress=127.0.0.1\nclientPort=20000\nadmin.enableServer=false\nringkeeper.io=uring";
     fs::write(dir.path().join("zoo.cfg"), config).unwrap();
     let output = Command::new("timeout")
         .arg(PATIENCE.as_secs().to_string())

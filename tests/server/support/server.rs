@@ -299,6 +299,9 @@ impl Server {
             let cores = cores(executors.parse().unwrap());
             command.arg(format!("-Dringkeeper.cores={cores}"));
         }
+        if let Ok(io) = env::var("RINGKEEPER_TEST_IO") {
+            command.arg(format!("-Dringkeeper.io={io}"));
+        }
         for (name, value) in &self.setup.properties {
             command.arg(format!("-D{name}={value}"));
         }

@@ -2,6 +2,7 @@
 //! the end of it.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::inbox::{Inboxes, Sender};
@@ -9,11 +10,12 @@ use super::tasks::{Task, Tasks};
 use crate::config::Membership;
 use crate::node::{BackgroundRole, Message, Step};
 use crate::processor::{Input, StoreEvent};
+use crate::sim::SimDisk;
 use crate::sim::ensemble::agenda::{Agenda, ms};
 use crate::sim::ensemble::server::Machine;
 use crate::sim::ensemble::tally::Path;
 use crate::sim::ensemble::world::Shared;
-use crate::store::maintenance::Part;
+use crate::store::maintenance::{Job, Part};
 use crate::store::{Action, DiskError, StoreError};
 
 /// One save of a membership in so many finds no room, while there are faults.
@@ -58,7 +60,11 @@ impl Background {
                 saved = Some((membership.clone(), committed));
                 Ok(())
             };
+            let before = (step == Step::Maintain(Job::Pack)).then(|| packed_files(&machine.disk));
             self.role.run(step, &machine.disk, save, now)?;
+            if before.is_some_and(|before| packed_files(&machine.disk) > before) {
+                world.agenda.tally.note(Path::Pack);
+            }
             if let Some((membership, committed)) = saved {
                 crate::sim::save_membership(&mut machine.config, membership, committed);
             }
@@ -87,6 +93,11 @@ impl Background {
         }
         Ok(())
     }
+}
+
+fn packed_files(disk: &SimDisk) -> usize {
+    let is_packed = |file: &PathBuf| file.extension() == Some("packed".as_ref());
+    disk.files().into_keys().filter(is_packed).count()
 }
 
 /// Now and then the volume that holds zoo.cfg is full.

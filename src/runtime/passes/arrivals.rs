@@ -1,4 +1,4 @@
-//! Tells an executor that is away from glommio's reactor that another has sent it a batch.
+//! Tells an executor that waits in `poll` that another has sent it a batch.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -51,12 +51,10 @@ impl Arrivals {
     ) -> io::Result<[bool; N]> {
         let all = fds.iter().flatten().copied().chain([self.wake_up.as_fd()]);
         let mut polled = Vec::from_iter(all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-        let timeout = Timespec::try_from(time).map_err(io::Error::other)?;
         self.is_waiting.store(true, SeqCst);
-        let result = match self.has_any() {
-            true => Ok(0),
-            false => poll(&mut polled, Some(&timeout)),
-        };
+        let time = if self.has_any() { Duration::ZERO } else { time };
+        let timeout = Timespec::try_from(time).map_err(io::Error::other)?;
+        let result = poll(&mut polled, Some(&timeout));
         self.is_waiting.store(false, SeqCst);
         if let Err(error) = result
             && error != Errno::INTR

@@ -1,22 +1,21 @@
 //! Runs the log role alone on scratch segments, for `ringkeeper bench disk`.
 
 use std::fs;
-use std::future::poll_fn;
 use std::path::Path;
-use std::task::Poll;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::builder::{check_io_uring, executor_builder, executor_error};
+use super::arrivals::Arrivals;
 use super::log::{Log, LogSetup};
-use super::router::{self, Router};
+use super::router::Router;
 use crate::id::{SessionId, StoreId, Zxid};
 use crate::limits::BATCH_BYTES_MAX;
 use crate::node::{LogRole, Message, ToLog};
 use crate::processor::{Input, StoreEvent};
 use crate::runtime::error::{Context, ServeError};
 use crate::runtime::files::{Files, attempt};
-use crate::runtime::host::machine::LogDevice;
 use crate::runtime::host::placement::Placement;
+use crate::runtime::host::volume::LogDevice;
 use crate::store::log::{LogWriter, WriterSettings};
 use crate::store::{Action, Disk, Layout, LogEnd, Segment, SegmentNumber, StoreError};
 use crate::txn::{Change, Txn, TxnHeader, Txns};
@@ -31,14 +30,14 @@ const HEADER_ROOM: u64 = 512;
 pub struct Probe {
     layout: Layout,
     device: LogDevice,
+    has_io_uring: bool,
     /// The lowest of the consecutive segment numbers that have a file.
     oldest: u64,
 }
 
 impl Probe {
     /// Writes the segments through once, in a directory that the caller removes.
-    pub fn prepare(dir: &Path) -> Result<Probe, ServeError> {
-        check_io_uring()?;
+    pub fn prepare(dir: &Path, has_io_uring: bool) -> Result<Probe, ServeError> {
         let layout = Layout::new(dir, dir);
         let files = || {
             attempt(Action::Create, &layout.log_dir, || {
@@ -55,6 +54,7 @@ impl Probe {
         Ok(Probe {
             layout,
             device,
+            has_io_uring,
             oldest: 1,
         })
     }
@@ -73,42 +73,14 @@ impl Probe {
         &mut self,
         bytes: u64,
         depth: u64,
-        go_on: &(dyn Fn() -> bool + Sync),
-        record: &mut (dyn FnMut(Duration) + Send),
-    ) -> Result<Duration, ServeError> {
-        // An executor pins its thread, and the caller's must stay free.
-        let body = || {
-            let cpu = rustix::thread::sched_getcpu();
-            let executor = executor_builder(glommio::Placement::Fixed(cpu))
-                .make()
-                .map_err(executor_error)?;
-            executor.run(async {
-                let outcome = self
-                    .drive(cpu, one_batch(bytes), depth, go_on, record)
-                    .await;
-                // The helper thread is closing the segments, and panics if it outlives the executor.
-                glommio::executor().spawn_blocking(|| ()).await;
-                outcome
-            })
-        };
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, body);
-            let outcome = thread.context("start a thread")?.join();
-            outcome.unwrap_or_else(|bug| std::panic::resume_unwind(bug))
-        })
-    }
-
-    async fn drive(
-        &mut self,
-        cpu: usize,
-        batch: Txns,
-        depth: u64,
         go_on: &dyn Fn() -> bool,
         record: &mut dyn FnMut(Duration),
     ) -> Result<Duration, ServeError> {
-        let placement = Placement::on(vec![cpu]);
-        let ends = router::mesh(1).context("make an eventfd")?.remove(0);
-        let router = Router::connect(placement, ends).await;
+        let (batch, arrivals) = (
+            one_batch(bytes),
+            Arrivals::new().context("make an eventfd")?,
+        );
+        let router = Router::new(Placement::on(vec![0]), vec![None], Arc::new(arrivals));
         let settings = WriterSettings {
             block: self.device.block,
             // Each txn is then a write of its own.
@@ -121,42 +93,42 @@ impl Probe {
             layout: self.layout.clone(),
             direct: self.device.direct,
             synced: true,
+            has_io_uring: self.has_io_uring,
             is_alone: true,
         };
         let mut log = Log::new(setup)?;
         (self.oldest..self.oldest + SEGMENTS).for_each(|number| offer(&router, number));
 
         let (started, mut in_flight, mut is_first) = (Instant::now(), 0, true);
-        poll_fn(|cx| {
-            loop {
-                let mut inputs = Vec::new();
-                log.collect(&router)?;
-                router.processor_inbox().take_into(&mut inputs);
-                router.background_inbox().take_into(&mut Vec::new());
-                for input in inputs {
-                    if let Input::Store(StoreEvent::Durable(write)) = input {
-                        in_flight -= 1;
-                        record(write.took);
-                        if let Some((segment, _)) = write.started {
-                            self.recycle_below(segment, &router)?;
-                        }
+        loop {
+            let mut inputs = Vec::new();
+            log.collect(&router)?;
+            router.processor_inbox().take_into(&mut inputs);
+            router.background_inbox().take_into(&mut Vec::new());
+            for input in inputs {
+                if let Input::Store(StoreEvent::Durable(write)) = input {
+                    in_flight -= 1;
+                    record(write.took);
+                    if let Some((segment, _)) = write.started {
+                        self.recycle_below(segment, &router)?;
                     }
                 }
-                while in_flight < depth && (std::mem::take(&mut is_first) || go_on()) {
-                    in_flight += 1;
-                    router.send(Message::Log(ToLog::Append(batch.clone())));
-                }
-                if in_flight == 0 {
-                    return Poll::Ready(Ok(started.elapsed()));
-                }
-                log.submit(&router, cx)?;
-                if router.processor_inbox().is_empty() {
-                    log.await_written(cx.waker())?;
-                    return Poll::Pending;
-                }
             }
-        })
-        .await
+            while in_flight < depth && (std::mem::take(&mut is_first) || go_on()) {
+                in_flight += 1;
+                router.send(Message::Log(ToLog::Append(batch.clone())));
+            }
+            if in_flight == 0 {
+                return Ok(started.elapsed());
+            }
+            log.submit(&router)?;
+            if router.processor_inbox().is_empty() {
+                let fds = [Some(log.written_fd()), log.opened_fd()];
+                (router.arrivals().wait(fds, Duration::from_secs(1)))
+                    .context("wait for the disk")?;
+                log.note_readable();
+            }
+        }
     }
 
     fn recycle_below(&mut self, current: SegmentNumber, router: &Router) -> Result<(), StoreError> {
@@ -171,11 +143,7 @@ impl Probe {
 }
 
 fn offer(router: &Router, number: u64) {
-    let segment = Segment {
-        number: SegmentNumber(number),
-        salt: rand::random(),
-        size: FILE_BYTES,
-    };
+    let segment = Segment::new(SegmentNumber(number), rand::random(), FILE_BYTES);
     router.send(Message::Log(ToLog::Spare(segment)));
 }
 

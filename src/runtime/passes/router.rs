@@ -1,17 +1,12 @@
-//! Carries messages between roles: by a plain queue on one executor, in batches over a shared
+//! Carries messages between roles: by a plain queue on one executor, in batches over the driver's
 //! channel between two. A role cannot tell which.
 //!
 //! The queues need no bound of their own. Every byte in them counts against a limit in
 //! [`crate::limits`] until a reply, an ack or a `Sent` releases it.
 
 use std::cell::{Cell, RefCell};
-use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
-
-use glommio::channels::shared_channel::{self, ConnectedSender, SharedReceiver, SharedSender};
-use glommio::{GlommioError, ResourceType};
 
 use super::arrivals::Arrivals;
 use crate::node::{Message, ToBackground, ToLog};
@@ -20,16 +15,13 @@ use crate::runtime::host::placement::Placement;
 use crate::runtime::net::acceptor::Accepted;
 use crate::runtime::net::shard::{Outbox, ShardMessage};
 
-/// Batches that one executor may have on their way to another.
-const CHANNEL_BATCHES: usize = 256;
-
-/// What crosses between executors. Only this driver has sockets to hand from one shard to another.
-enum Parcel {
+/// What crosses between executors. Sockets are handed from one shard to another, which `node` never sees.
+pub enum Parcel {
     Message(Message),
     Accepted(usize, Box<Accepted>),
 }
 
-/// The waker of a task that is asleep.
+/// The waker of a task that is asleep. A driver without tasks leaves it empty.
 #[derive(Default)]
 pub struct WakerSlot(Cell<Option<Waker>>);
 
@@ -73,40 +65,24 @@ impl<T> Inbox<T> {
     }
 }
 
-/// The way to another executor.
-type Sending = (SharedSender<Vec<Parcel>>, Arc<Arrivals>);
+/// Sends a batch to another executor, or gives it back if there is no room.
+pub type Channel = Box<dyn Fn(Vec<Parcel>) -> Result<(), Vec<Parcel>>>;
 
-/// One executor's ends of the channels to and from each of the others.
-pub struct Ends {
-    senders: Vec<Option<Sending>>,
-    receivers: Vec<SharedReceiver<Vec<Parcel>>>,
-    arrivals: Arc<Arrivals>,
-}
-
-pub fn mesh(executors: usize) -> io::Result<Vec<Ends>> {
-    let mut all = Vec::new();
-    for _ in 0..executors {
-        all.push(Ends {
-            senders: Vec::new(),
-            receivers: Vec::new(),
-            arrivals: Arc::new(Arrivals::new()?),
-        });
-    }
-    for (from, to) in (0..executors).flat_map(|from| (0..executors).map(move |to| (from, to))) {
-        let (sender, receiver) = (from != to)
-            .then(|| shared_channel::new_bounded(CHANNEL_BATCHES))
-            .unzip();
-        let arrivals = Arc::clone(&all[to].arrivals);
-        all[from].senders.push(sender.map(|it| (it, arrivals)));
-        all[to].receivers.extend(receiver);
-    }
-    Ok(all)
-}
-
-struct Route {
-    channel: ConnectedSender<Vec<Parcel>>,
+pub struct Route {
+    channel: Channel,
     arrivals: Arc<Arrivals>,
     batch: RefCell<Vec<Parcel>>,
+}
+
+impl Route {
+    /// `arrivals` are those of the other executor.
+    pub fn new(channel: Channel, arrivals: Arc<Arrivals>) -> Route {
+        Route {
+            channel,
+            arrivals,
+            batch: RefCell::default(),
+        }
+    }
 }
 
 pub struct Router {
@@ -124,30 +100,12 @@ pub struct Router {
 }
 
 impl Router {
-    pub async fn connect(placement: Placement, ends: Ends) -> Rc<Router> {
-        // Each end waits for its peer, so all must connect at once or two executors deadlock.
-        let senders: Vec<_> = ends
-            .senders
-            .into_iter()
-            .map(|end| end.map(|(end, arrivals)| (glommio::spawn_local(end.connect()), arrivals)))
-            .collect();
-        let receivers: Vec<_> = ends
-            .receivers
-            .into_iter()
-            .map(|end| glommio::spawn_local(end.connect()))
-            .collect();
-        let mut routes = Vec::new();
-        for sender in senders {
-            routes.push(match sender {
-                Some((sender, arrivals)) => Some(Route {
-                    channel: sender.await,
-                    arrivals,
-                    batch: RefCell::default(),
-                }),
-                None => None,
-            });
-        }
-        let router = Rc::new(Router {
+    pub fn new(
+        placement: Placement,
+        routes: Vec<Option<Route>>,
+        arrivals: Arc<Arrivals>,
+    ) -> Router {
+        Router {
             placement,
             routes,
             shard: Inbox::default(),
@@ -157,25 +115,19 @@ impl Router {
             pass_waker: WakerSlot::default(),
             background_waker: WakerSlot::default(),
             has_carried: Cell::new(false),
-            arrivals: ends.arrivals,
-        });
-        for receiver in receivers {
-            let (receiver, router) = (receiver.await, Rc::clone(&router));
-            // A task of its own, since each poll of a pending `recv` stores another waker.
-            let deliver = async move {
-                while let Some(batch) = receiver.recv().await {
-                    router.arrivals.note_received();
-                    for parcel in batch {
-                        match parcel {
-                            Parcel::Message(message) => router.send(message),
-                            Parcel::Accepted(shard, accepted) => router.deal(shard, accepted),
-                        }
-                    }
-                }
-            };
-            glommio::spawn_local(deliver).detach();
+            arrivals,
         }
-        router
+    }
+
+    /// A batch from another executor.
+    pub fn receive(&self, batch: Vec<Parcel>) {
+        self.arrivals.note_received();
+        for parcel in batch {
+            match parcel {
+                Parcel::Message(message) => self.send(message),
+                Parcel::Accepted(shard, accepted) => self.deal(shard, accepted),
+            }
+        }
     }
 
     #[inline]
@@ -244,14 +196,12 @@ impl Router {
         let mut held = false;
         let routes = self.routes.iter().flatten();
         for route in routes.filter(|route| !route.batch.borrow().is_empty()) {
-            match route.channel.try_send(route.batch.take()) {
+            match (route.channel)(route.batch.take()) {
                 Ok(()) => route.arrivals.note_sent(),
-                Err(GlommioError::WouldBlock(ResourceType::Channel(refused))) => {
+                Err(refused) => {
                     route.batch.replace(refused);
                     held = true;
                 }
-                // A closed channel means that the process is on its way out.
-                Err(_) => {}
             }
         }
         held
