@@ -1,4 +1,4 @@
-//! The memberships that a store keeps where zoo.cfg cannot be rewritten.
+//! The memberships that dataDir keeps where zoo.cfg cannot be rewritten.
 //!
 //! Each file names the lists that zoo.cfg had when it was saved. It counts only while zoo.cfg still has
 //! one of them, so an edited list wins, as it does where zoo.cfg is rewritten.
@@ -12,9 +12,9 @@ use super::sources::{Files, Settings};
 
 const HEADING: &str = "# In place of: ";
 
-/// The one that is committed, and the one that is proposed.
+/// The one that is committed, and the one that is proposed. Like `myid`, they outlive a restore.
 pub fn paths(data_dir: &Path) -> [PathBuf; 2] {
-    ["membership", "membership.next"].map(|name| data_dir.join("ringkeeper").join(name))
+    ["membership", "membership.next"].map(|name| data_dir.join(name))
 }
 
 pub fn text<'a>(membership: &Membership, listed: impl Iterator<Item = &'a Membership>) -> String {
@@ -60,7 +60,7 @@ pub(super) fn read(
             return Ok(None);
         }
         // The whole store is closed to this user, who can still ask a server for its status.
-        Err(_) if is_closed(&path.with_file_name("lock")) => return Ok(None),
+        Err(_) if is_closed(&path.with_file_name("ringkeeper/lock")) => return Ok(None),
         Err(error) => {
             let message = format!("{name}: cannot read it: {error}; make it a readable file");
             return Err(ConfigError(message));

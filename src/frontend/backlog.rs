@@ -42,6 +42,14 @@ impl Backlog {
         self.frames.is_empty()
     }
 
+    /// Whether the client's silence may be the server's doing: its socket may not be being read, or it
+    /// has sent a request after `since` that still waits.
+    #[inline]
+    pub fn excuses_silence(&self, since: Duration) -> bool {
+        let is_full = self.bytes + self.unfinished_bytes >= BACKLOG_BYTES_MAX / 2;
+        (self.frames.back()).is_some_and(|it| is_full || it.arrived >= since)
+    }
+
     #[inline]
     pub fn has_ended(&self) -> bool {
         self.has_ended

@@ -71,6 +71,10 @@ impl<'a> Context<'a> {
         self.sequencer.must_refuse_data()
     }
 
+    pub fn is_memory_critical(&self) -> bool {
+        self.sequencer.is_memory_critical()
+    }
+
     /// Whether a global session has expired, and only the txn that says so is awaited.
     #[inline]
     pub fn is_closing(&self, session: SessionId) -> bool {

@@ -100,7 +100,9 @@ pub fn tick(clients: &mut Clients, sessions: &mut Sessions, load: &mut Load, cx:
 /// For a connection whose requests wait for the server. Its pings are behind them, or unread.
 fn keep_alive(client: &mut Client, sessions: &mut Sessions, load: &mut Load, cx: &mut Context<'_>) {
     let now = cx.now.elapsed;
-    sessions.touch(client, cx);
+    if (client.backlog).excuses_silence(now.saturating_sub(client.session.timeout)) {
+        sessions.touch(client, cx);
+    }
     let Some(restraint) = client.pace.restraint else {
         return;
     };

@@ -87,8 +87,9 @@ fn send(
 pub fn note_sent(client: &mut Client, len: usize, sessions: &mut Sessions, cx: &mut Context<'_>) {
     cx.metrics.counts.bytes_sent += len as u64;
     client.outbox.note_sent(len, cx.now.elapsed);
-    // A slow reader's pings are stuck behind its other requests.
-    if !client.backlog.is_empty() {
+    // A slow reader's pings are stuck behind its other requests. Replies that a rate limit spaces out
+    // would fit in a dead client's socket for a long time.
+    if !client.backlog.is_empty() && client.pace.slot.is_none() {
         sessions.touch(client, cx);
     }
     client.resume();

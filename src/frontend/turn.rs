@@ -32,7 +32,7 @@ use crate::wire::codes::{Code, op};
 use crate::wire::jute::Reader;
 use crate::wire::quorum::Forwarded;
 use crate::wire::reply::reply;
-use crate::wire::request::{Header, Read, Route, Update};
+use crate::wire::request::{self, Header, Read, Route, Update};
 
 /// All that a turn works on.
 pub struct Turn<'a, 'c> {
@@ -211,7 +211,10 @@ impl Turn<'_, '_> {
     #[inline]
     fn has_waited_too_long(&self, op: i32, arrived: Duration) -> bool {
         let wait_max = self.cx.config.throttles.wait_max;
-        wait_max.is_some_and(|max| self.cx.now.elapsed > arrived + max && may_be_throttled(op))
+        // Clients ignore the answer to these, and would trust watches that they do not have.
+        let may_fail =
+            || may_be_throttled(op) && ![op::SET_WATCHES, op::SET_WATCHES2].contains(&op);
+        wait_max.is_some_and(|max| self.cx.now.elapsed > arrived + max && may_fail())
     }
 
     /// Whether a read could need a long reply, while as many are being made as may be.
@@ -384,7 +387,7 @@ impl Turn<'_, '_> {
     #[inline]
     fn result_without_txn(&self, update: &Update<'_>) -> Option<Result<(), Code>> {
         match update {
-            _ if self.cx.must_refuse_data() && !update.only_removes() => {
+            _ if self.cx.must_refuse_data() && self.may_add_data(update) => {
                 Some(Err(Code::QUOTA_EXCEEDED))
             }
             _ if !self.client.session.is_local => None,
@@ -394,6 +397,20 @@ impl Turn<'_, '_> {
                 Some(Err(Code::EPHEMERAL_ON_LOCAL_SESSION))
             }
             _ => None,
+        }
+    }
+
+    #[cold]
+    fn may_add_data(&self, update: &Update<'_>) -> bool {
+        let tree = &self.cx.state.tree;
+        match update {
+            Update::Reconfig(_) => false,
+            Update::One(request::Write::SetData { path, data, .. }) => {
+                let old = path.and_then(|it| tree[tree.find(it)?].data());
+                let room = old.filter(|_| !self.cx.is_memory_critical());
+                data.map_or(0, <[u8]>::len) > room.map_or(0, <[u8]>::len)
+            }
+            _ => !update.only_removes(),
         }
     }
 

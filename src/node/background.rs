@@ -56,7 +56,7 @@ impl BackgroundRole {
         }
     }
 
-    /// Makes the segment that the first write needs, unless there is no room for it.
+    /// Makes the segment that the first write needs, unless there is no room for it, and packs a little.
     pub fn make_first_spare(&mut self, disk: &dyn Disk, now: Now) -> Result<(), StoreError> {
         while let Some(job @ (Job::Spare | Job::SaveManifest)) = self.maintenance.next_job(now) {
             self.maintenance.run(job, disk, now)?;
@@ -64,7 +64,7 @@ impl BackgroundRole {
                 break;
             }
         }
-        Ok(())
+        self.maintenance.pack_at_start(disk, now)
     }
 
     pub fn handle(&mut self, message: ToBackground) {

@@ -48,7 +48,7 @@ use crate::config::Config;
 use crate::hard_state::Secret;
 use crate::node::{Host, Roles};
 use crate::processor::{Audit, undeletable_path_bytes};
-use crate::store::Layout;
+use crate::store::{Layout, StoreError};
 
 /// How often free memory goes back to the kernel.
 const RELEASE_GAP: Duration = Duration::from_secs(2);
@@ -94,6 +94,8 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let admin_ports = admin::Ports::bind(config)?;
     let device = volume::LogDevice::under(&layout.log_dir)?;
     volume::warn_if_not_durable(&layout);
+    let keeper = Keeper::of(config);
+    keeper.renew().map_err(StoreError::from)?;
     import::import_if_due(config, &layout)?;
     let (recovered, is_vouched_for) = recovery::recover(config, &layout)?;
     if let Some(bytes) = undeletable_path_bytes(&recovered.state.tree, config.frame_bytes_max) {
@@ -171,7 +173,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         is_alone: placement.roles_of(placement.log).len() == 1,
     })?);
     assignments[placement.processor].stop = Some(stop);
-    assignments[placement.background].background = Some((roles.background, Keeper::of(config)));
+    assignments[placement.background].background = Some((roles.background, keeper));
 
     let (sender, events) = mpsc::channel();
     let shared = Shared {

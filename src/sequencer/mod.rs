@@ -143,6 +143,10 @@ impl Sequencer {
         }
     }
 
+    pub fn is_memory_critical(&self) -> bool {
+        self.memory.pressure() == Pressure::Critical
+    }
+
     pub fn note_resident(&mut self, bytes: usize) {
         self.memory.note_resident(bytes);
     }

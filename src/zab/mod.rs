@@ -302,7 +302,8 @@ impl Zab {
         let Role::Leading(leader) = &self.role else {
             return own;
         };
-        (leader.state_bounds()).fold(own, |least, it| if it.1 < least.1 { it } else { least })
+        (leader.state_bounds(&self.member))
+            .fold(own, |least, it| if it.1 < least.1 { it } else { least })
     }
 
     /// On a leader with room: numbers a txn, which the caller appends to the buffer after its length.

@@ -137,6 +137,17 @@ def test_a_mounted_configuration_is_used_as_it_is(start, tmp_path):
     assert "777" in inside(name, "ringkeeper", "admin", "configuration").stdout
 
 
+def test_a_tool_in_another_container_leaves_the_volume_to_its_server(start, tmp_path):
+    os.chown(tmp_path, 1234, 1234)
+    options = [f"--volume={tmp_path}:/bitnami/zookeeper", "--env=ZOO_DATA_DIR=/bitnami/zookeeper/data"]
+    name, _ = start("--user=1234", *options)
+    await_mode(name)
+    checked = run("podman", "run", "--rm", *options, "ringkeeper", "check", "/bitnami/zookeeper/data")
+    assert "FAILED" not in checked.stdout
+    assert {it.stat().st_uid for it in tmp_path.glob("**/*")} == {1234}
+    assert (tmp_path / "data/ringkeeper/manifest.1").exists()
+
+
 def test_bitnamis_chart_with_authentication(start, tmp_path):
     data, secret = tmp_path / "volume", tmp_path / "secret"
     data.mkdir()

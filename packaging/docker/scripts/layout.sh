@@ -19,8 +19,11 @@ if [[ $ZOO_DATA_DIR == /data ]] && grep -qE '^([^ ]+ ){4}/bitnami(/zookeeper(/da
   if holds_data /data && ! holds_data /bitnami/zookeeper/data; then
     die "/data holds data, and a volume under /bitnami holds none; mount only one of them"
   fi
+  ZOO_DATA_DIR=/bitnami/zookeeper/data
+fi
+if [[ $ZOO_DATA_DIR == /bitnami/* ]]; then
   # shellcheck disable=SC2034
-  ZOO_DATA_DIR=/bitnami/zookeeper/data server_user=1001:0
+  server_user=1001:0
   [[ $ZOO_CONF_DIR != /conf ]] || ZOO_CONF_DIR=/opt/bitnami/zookeeper/conf
   [[ $ZOO_DATA_LOG_DIR != /datalog ]] || holds_data /datalog || ZOO_DATA_LOG_DIR=
 fi

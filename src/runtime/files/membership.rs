@@ -1,4 +1,4 @@
-//! Records a membership beside zoo.cfg, where ZooKeeper too would find it, or else in the store.
+//! Records a membership beside zoo.cfg, where ZooKeeper too would find it, or else in dataDir.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -47,7 +47,7 @@ impl Keeper {
             _ if committed => self.keep(&in_force, membership)?,
             _ => {
                 // A proposal counts only beside the membership that it follows.
-                if let Some(current) = self.kept_in_force(&in_force) {
+                if let Some(current) = self.counting(&in_force) {
                     self.keep(&in_force, &current)?;
                 }
                 return self.keep(&next, membership);
@@ -59,8 +59,19 @@ impl Keeper {
         }
     }
 
+    /// Makes each file that counts name only the list that this run began with, so that going back to an
+    /// earlier list is an edit like any other.
+    pub fn renew(&self) -> Result<(), DiskError> {
+        for path in kept::paths(&self.data_dir) {
+            if let Some(membership) = self.counting(&path) {
+                self.keep(&path, &membership)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Unless this run began with an edited list in its place.
-    fn kept_in_force(&self, path: &Path) -> Option<Membership> {
+    fn counting(&self, path: &Path) -> Option<Membership> {
         kept::parse_for(&fs::read(path).ok()?, self.configured.as_ref()?)
     }
 
@@ -68,6 +79,9 @@ impl Keeper {
         // An operator lists a newcomer in a file that all members share before the reconfig that adds it.
         let now_listed = config::listed_members(&self.file, &Files).ok();
         let text = kept::text(membership, self.configured.iter().chain(&now_listed));
+        if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+            return sync_parent(path);
+        }
         let temporary = &dynamic::beside(path, ".tmp");
         Files.write(temporary, 0, text.as_bytes())?;
         Files.rename(temporary, path)?;
@@ -252,9 +266,8 @@ mod tests {
     }
 
     #[test]
-    fn where_zoo_cfg_stays_as_it_is_the_store_keeps_the_members_until_the_list_is_edited() {
+    fn where_zoo_cfg_stays_as_it_is_data_dir_keeps_the_members_until_the_list_is_edited() {
         let site = Site::new("clientPort=7\nringkeeper.rewriteConfig=false\n");
-        fs::create_dir(site.dir.path().join("ringkeeper")).unwrap();
         let (original, keeper) = (site.read("").unwrap(), Keeper::of(&site.load()));
         let (listed, _) = site.memberships();
         let (first, second) = (membership(";8", "a1"), membership(";9", "a2"));
@@ -274,7 +287,8 @@ mod tests {
         keeper.save(&second, true).unwrap();
         assert_eq!(site.memberships(), (second, None));
 
-        list("server.1=elsewhere:1:2\nserver.2=b:1:2\n");
+        Keeper::of(&site.load()).renew().unwrap();
+        list(SERVERS);
         let (config, warnings) = config::load(&site.file, &Flags::default(), &Files).unwrap();
         assert_eq!(config.ensemble.unwrap().membership.version.0, 0);
         assert!(

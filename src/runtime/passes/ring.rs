@@ -18,12 +18,15 @@ const WRITES_MAX: usize = 32;
 /// A write that the ring has not finished so often is made by a plain call. A kernel that cannot
 /// start a worker would cancel it for ever.
 const SUBMISSIONS_MAX: u32 = 3;
+/// So are this many after it, since the kernel takes 50 ms to give up on each.
+const PLAIN_WRITES: u32 = 1000;
 const SUBMIT_RETRY: std::time::Duration = std::time::Duration::from_millis(1);
 
 /// Each write is given as a `W`, which holds its file open and comes back with the result.
 pub struct Ring<W> {
     ring: IoUring,
     may_wait: bool,
+    plain_writes_left: u32,
     slots: Vec<Slot<W>>,
 }
 
@@ -34,6 +37,15 @@ struct Slot<W> {
     offset: u64,
     len: usize,
     submissions: u32,
+    /// Of a plain call. The ring then only makes its descriptor readable.
+    outcome: Option<io::Result<()>>,
+}
+
+impl<W: AsRef<File>> Slot<W> {
+    fn write_plainly(&mut self) -> io::Result<()> {
+        let file = self.write.as_ref().expect("the slot is in use").as_ref();
+        file.write_all_at(self.buffer.aligned(self.len), self.offset)
+    }
 }
 
 impl<W: AsRef<File>> Ring<W> {
@@ -45,10 +57,12 @@ impl<W: AsRef<File>> Ring<W> {
             offset: 0,
             len: 0,
             submissions: 0,
+            outcome: None,
         };
         Ok(Ring {
             ring: IoUring::new(WRITES_MAX as u32)?,
             may_wait,
+            plain_writes_left: 0,
             slots: std::iter::repeat_with(free).take(WRITES_MAX).collect(),
         })
     }
@@ -67,6 +81,10 @@ impl<W: AsRef<File>> Ring<W> {
         let slot = &mut self.slots[index];
         fill(slot.buffer.aligned(len));
         (slot.write, slot.offset, slot.len, slot.submissions) = (Some(write), offset, len, 0);
+        if self.plain_writes_left > 0 {
+            self.plain_writes_left -= 1;
+            slot.outcome = Some(slot.write_plainly());
+        }
         self.submit(index)?;
         if !self.may_wait {
             // A worker woken on this CPU would wait out our time slice: that adds half to the p99.
@@ -86,11 +104,12 @@ impl<W: AsRef<File>> Ring<W> {
             false => squeue::Flags::ASYNC,
         };
         let bytes = slot.buffer.aligned(slot.len).as_ptr();
-        let entry = opcode::Write::new(types::Fd(file.as_raw_fd()), bytes, length)
-            .offset(slot.offset)
-            .build()
-            .flags(flags)
-            .user_data(index as u64);
+        let write = opcode::Write::new(types::Fd(file.as_raw_fd()), bytes, length);
+        let entry = match slot.outcome {
+            None => write.offset(slot.offset).build().flags(flags),
+            Some(_) => opcode::Nop::new().build(),
+        };
+        let entry = entry.user_data(index as u64);
         // SAFETY: the entry refers to the slot's heap buffer and to the file that the slot's `W`
         // holds open. Neither is touched until the entry's completion has been popped, and `drop`
         // leaks a slot that is still in use.
@@ -119,8 +138,9 @@ impl<W: AsRef<File>> Ring<W> {
     /// A write that was only interrupted or cut short is made again, all of it. None of it has been
     /// acknowledged, and the bytes are the same.
     fn complete(&mut self, index: usize, result: i32) -> Option<(W, io::Result<()>)> {
-        let slot = &self.slots[index];
+        let slot = &mut self.slots[index];
         let outcome = match usize::try_from(result).map_err(|_| -result) {
+            _ if let Some(outcome) = slot.outcome.take() => outcome,
             Ok(written) if written == slot.len => Ok(()),
             Err(code) if !is_passing(&io::Error::from_raw_os_error(code)) => {
                 Err(io::Error::from_raw_os_error(code))
@@ -134,9 +154,8 @@ impl<W: AsRef<File>> Ring<W> {
                 }
             },
             _ => {
-                let slot = &mut self.slots[index];
-                let file = slot.write.as_ref().expect("the slot is in use").as_ref();
-                file.write_all_at(slot.buffer.aligned(slot.len), slot.offset)
+                self.plain_writes_left = PLAIN_WRITES;
+                slot.write_plainly()
             }
         };
         let slot = &mut self.slots[index];

@@ -278,8 +278,7 @@ impl Maintenance {
             None
         } else if self.rewriting.is_some() {
             may_retry.then_some(Job::Rewrite)
-        } else if self.packing.is_urgent && spare.is_some() && pack.is_some() {
-            // It frees a file for that spare.
+        } else if self.packing.is_owed && spare.is_some() && pack.is_some() {
             pack
         } else if self.steps_before_spare > 0 {
             upkeep.or(spare).or(scrub)
@@ -422,6 +421,7 @@ impl Maintenance {
                 self.manifest.segments.push(Listed { segment, usage });
                 self.unsaved.push(Report::Spare(segment));
                 self.steps_before_spare = STEPS_BETWEEN_SPARES;
+                self.packing.is_owed = self.packing.is_urgent;
                 self.shortage.lack = (need == Some(Need::LastResort)).then_some(Lack::Foreseen);
                 reserve::restore(disk, &self.layout)
             }

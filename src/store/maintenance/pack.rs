@@ -10,7 +10,7 @@
 
 use std::time::Duration;
 
-use super::Maintenance;
+use super::{Job, Maintenance};
 use crate::id::Zxid;
 use crate::store::log::{BLOCK_BYTES_MIN, DenseWriter, Recheck, Stepper};
 use crate::store::manifest::{Listed, Manifest, Usage};
@@ -19,8 +19,10 @@ use crate::time::{Now, Throttle, warn_throttled};
 
 const STEP_BYTES: u64 = 1 << 20;
 const BYTES_PER_SECOND: f64 = (32 << 20) as f64;
-/// The time that may be made up for at once, since steps start only at the driver's ticks.
-const CREDIT_MAX: Duration = Duration::from_millis(100);
+/// How far packing may run ahead of that rate. It covers the wait for the driver's next tick.
+const AHEAD_MAX: Duration = Duration::from_millis(200);
+/// Enough for two small segments.
+const STEPS_AT_START: usize = 12;
 /// Small packed files are joined up to this size, which keeps the manifest short.
 const JOINED_BYTES_MAX: u64 = 8 << 20;
 const RETRY: Duration = Duration::from_secs(1);
@@ -33,8 +35,12 @@ pub struct Packing {
     /// Those before this one are not joined to others, since one of them could not be read.
     joinable_from: SegmentNumber,
     due_at: Duration,
-    /// The volume is short of space, so packing is not paced, and comes before the next spare.
+    /// When what has been read so far would have been read at the rate.
+    paced_until: Duration,
+    /// The volume is short of space, so packing is not paced.
     pub is_urgent: bool,
+    /// One segment is then packed after each spare, to free a file for the next.
+    pub is_owed: bool,
     work: Option<Work>,
     warnings: Throttle,
 }
@@ -60,7 +66,9 @@ impl Packing {
             next: SegmentNumber::default(),
             joinable_from: SegmentNumber::default(),
             due_at: Duration::ZERO,
+            paced_until: Duration::ZERO,
             is_urgent: false,
+            is_owed: false,
             work: None,
             warnings: Throttle::default(),
         }
@@ -92,7 +100,7 @@ impl Packing {
     }
 
     fn pass(&mut self, number: SegmentNumber) {
-        self.next = SegmentNumber(number.0 + 1);
+        (self.next, self.is_owed) = (SegmentNumber(number.0 + 1), false);
     }
 }
 
@@ -110,6 +118,18 @@ impl Work {
 }
 
 impl Maintenance {
+    /// Each run leaves a segment, so a server that is stopped again at once must still pack one.
+    pub fn pack_at_start(&mut self, disk: &dyn Disk, now: Now) -> Result<(), StoreError> {
+        for _ in 0..STEPS_AT_START {
+            if self.is_dirty && !self.shortage.is_on() {
+                self.run(Job::SaveManifest, disk, now)?;
+            } else if self.packing.is_due(&self.manifest, now) {
+                self.run(Job::Pack, disk, now)?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn pack(&mut self, disk: &dyn Disk, now: Now) -> Result<(), StoreError> {
         if disk.is_pinned(&self.layout.snapshot_dir) {
             self.packing.due_at = now.elapsed + RETRY;
@@ -121,8 +141,9 @@ impl Maintenance {
         };
         let packing = &mut self.packing;
         if !packing.is_urgent {
-            packing.due_at = packing.due_at.max(now.elapsed.saturating_sub(CREDIT_MAX))
+            packing.paced_until = packing.paced_until.max(now.elapsed)
                 + Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+            packing.due_at = (packing.due_at).max(packing.paced_until.saturating_sub(AHEAD_MAX));
         }
         Ok(())
     }

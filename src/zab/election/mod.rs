@@ -248,7 +248,9 @@ impl Election {
             .tally
             .values()
             .filter(|it| it.standing == Standing::Looking);
-        let is_deaf = member.candidacy.may_be_deaf() && self.roster.is_empty();
+        let is_deaf = member.candidacy.may_be_deaf()
+            && self.roster.is_empty()
+            && !member.memberships.is_quorum(|id| id == member.id());
         let own = (self.reluctant_until.is_none() && !is_deaf).then(|| member.own_vote());
         let votes = looking.map(|theirs| theirs.vote).chain(own);
         // ZooKeeper joins a later round only for a real vote, so its votes in earlier rounds count too.

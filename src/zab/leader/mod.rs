@@ -434,13 +434,13 @@ impl Leader {
         self.admission == Admission::All && in_flight < IN_FLIGHT_BYTES_MAX / 2
     }
 
-    /// Each follower with the largest state that it can hold.
+    /// Each voter with the largest state that it can hold.
     #[inline]
-    pub fn state_bounds(&self) -> impl Iterator<Item = (ServerId, usize)> {
+    pub fn state_bounds(&self, member: &Member) -> impl Iterator<Item = (ServerId, usize)> {
         let followers = self
             .peers
             .reached(Stage::Syncing)
-            .filter(|it| !it.is_observer());
+            .filter(|it| member.memberships.is_voter(it.id()));
         followers.map(|peer| (peer.id(), peer.state_bytes_max()))
     }
 

@@ -17,7 +17,8 @@ const ABSENT_KEYS: [&str; 2] = ["non_mtlsremote_conn_count", "non_mtlslocal_conn
 const OWN_METRICS: &str = "fsynctime_us log_write_bytes buckets_ core_busy_ms _free_bytes \
     _queue_bytes unsent_bytes waiting_connections ready snapshots_written snapshot_age_ms \
     process_resident log_diff_count trunc_count fsync_threshold_exceed_count snapshot_error_count \
-    diverged repairing disk_full writes_ scrub_ damage handover_count holds_ history_ zxid_ follower_lag";
+    diverged repairing disk_full writes_ scrub_ damage handover_count holds_ history_ zxid_ follower_lag \
+    buffer_bytes connections_evicted memory_ state_bytes state_limit_bytes";
 /// What the common dashboards and exporters read, wherever ZooKeeper has it.
 const WANTED_METRICS: &str = "version server_state peer_state avg_latency min_latency max_latency \
     packets_received packets_sent num_alive_connections outstanding_requests znode_count watch_count \

@@ -44,7 +44,7 @@ fn check_names_every_refused_and_ignored_key_and_changes_nothing() {
         ("ignored", "flushDelay"),
         ("warning", "did you mean snapCount"),
         ("ok", "io_uring"),
-        ("ok", "memlock"),
+        ("ok", ": network"),
         ("", "O_DIRECT"),
         ("", "open files"),
         ("", "free"),

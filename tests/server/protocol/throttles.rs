@@ -87,3 +87,18 @@ fn a_refused_handshake_is_logged_with_its_key() {
         server.log().contains("connection_throttle_tokens")
     });
 }
+
+#[test]
+fn a_silent_session_expires_though_a_rate_limit_still_holds_its_requests() {
+    let setup = setup().key("tickTime", 100);
+    let server = setup
+        .key("ringkeeper.rateLimit.all", "20 world:anyone")
+        .start();
+    let mut owner = server.connect(&Handshake::with_timeout(500));
+    owner.ok(Request::create("/lock", "", flag::EPHEMERAL));
+    // They would last for five minutes.
+    owner.send(&vec![read(); 6000]);
+    wait_until("the session expires", || {
+        server.mntr("ephemerals_count") == 0
+    });
+}

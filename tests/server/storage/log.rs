@@ -186,7 +186,7 @@ fn segment_flags(server: &Server) -> i32 {
         Some(i32::from_str_radix(octal.trim(), 8).unwrap())
     });
     // The background role may have it open too, for reading.
-    flags.find(|flags| flags & libc::O_WRONLY != 0).unwrap()
+    flags.find(|flags| flags & libc::O_RDWR != 0).unwrap()
 }
 
 /// The whole numbers in `mntr`.

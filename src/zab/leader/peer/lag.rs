@@ -10,6 +10,8 @@ use crate::id::Zxid;
 
 /// How long a learner may go without progress, once it has shown some.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Large writes get one pass so often, or small ones could keep them waiting for ever.
+const LARGE_WRITES_GAP: Duration = Duration::from_millis(250);
 
 /// Which writes a leader takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,7 @@ pub struct Lag {
     /// How far behind it was then.
     bytes_at_progress: usize,
     has_progressed: bool,
+    admitted_all_at: Duration,
     /// How much further behind it may be for a SNAP. Writers share the link with the SNAP, and then
     /// get half of what the learner takes in until this is used up.
     allowance: usize,
@@ -59,6 +62,12 @@ impl Lag {
         self.allowance += bytes;
     }
 
+    /// For a learner that acknowledges nothing, once it has caught up.
+    #[inline]
+    pub fn end_allowance(&mut self) {
+        self.allowance = 0;
+    }
+
     /// `queued` is what its socket has not taken. At `queued_max` it is dropped.
     #[inline]
     pub fn review(&mut self, queued: usize, queued_max: usize, now: Duration) -> Admission {
@@ -69,10 +78,14 @@ impl Lag {
         // The second test finds a learner that has stopped before any writer has had to wait for it.
         let has_stopped =
             now > self.progressed_at + PATIENCE || bytes > self.bytes_at_progress + window / 2;
-        match bytes.saturating_sub(self.allowance) {
-            behind if has_stopped || behind < window => Admission::All,
-            behind if behind < queued_max / 8 * 7 => Admission::Small,
-            _ => Admission::None,
+        let behind = bytes.saturating_sub(self.allowance);
+        if !has_stopped && behind >= queued_max / 8 * 7 {
+            Admission::None
+        } else if has_stopped || behind < window || now >= self.admitted_all_at + LARGE_WRITES_GAP {
+            self.admitted_all_at = now;
+            Admission::All
+        } else {
+            Admission::Small
         }
     }
 }
@@ -84,6 +97,8 @@ fn writers_wait_only_for_a_learner_that_makes_progress() {
     assert_eq!(lag.review(0, 1000, start), Admission::All);
     lag.note_ack(Zxid(1));
     assert_eq!(lag.review(0, 1000, start), Admission::Small);
+    let later = [(); 2].map(|()| lag.review(0, 1000, start + LARGE_WRITES_GAP));
+    assert_eq!(later, [Admission::All, Admission::Small]);
     assert_eq!(lag.review(0, 1000, start + 2 * PATIENCE), Admission::All);
     lag.note_ack(Zxid(10));
     assert_eq!(lag.review(0, 1000, start + 2 * PATIENCE), Admission::All);

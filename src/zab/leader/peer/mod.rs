@@ -431,6 +431,9 @@ impl Peer {
         let usual_max = member.settings.learner_queue_bytes_max;
         if is_serving && queued < usual_max / 4 {
             self.snap_bytes = 0;
+            if self.is_observer() {
+                self.lag.end_allowance();
+            }
         }
         // Writes queue for as long as a SNAP is sent and then stored. A fixed bound would drop
         // every learner of a large tree, again and again.
