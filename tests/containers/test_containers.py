@@ -112,7 +112,8 @@ def test_the_official_variables_and_a_volume_of_roots(start, tmp_path):
     await_mode(name, "Mode: standalone")
     assert inside(name, "sh", "-c", "echo ruok | nc -w 5 localhost 2181").stdout == "imok"
     conf = inside(name, "sh", "-c", "echo conf | nc -w 5 localhost 2181").stdout
-    assert {"tickTime=1234", "maxSessionTimeout=9999", "serverId=5"} <= set(conf.splitlines())
+    assert {"tickTime=1234", "maxSessionTimeout=9999"} <= set(conf.splitlines())
+    assert (tmp_path / "myid").read_text() == "5\n"
     assert (tmp_path / "ringkeeper/manifest.2").stat().st_uid == 1000
     assert "WARN" not in logs(name)
     with session(port) as zk:

@@ -17,6 +17,7 @@ if ((EUID == 0)); then
       # What cannot be changed, as on NFS, may be usable as it is. If not, the server says so.
       { mkdir -p "$dir" && find "$dir/" ! -uid "${server_user%:*}" -exec chown -h "${server_user%:*}" {} +; } 2>/dev/null || true
     done
+    [[ -e $ZOO_CONF_DIR/zoo.cfg ]] || chown "$server_user" "$ZOO_CONF_DIR" 2>/dev/null || true
   elif [[ ${1##*/} == ringkeeper && -e $ZOO_DATA_DIR/ringkeeper ]]; then
     # A server may be running on the volume, so a tool takes its user and changes no owner.
     server_user=$(stat -Lc %u:%g "$ZOO_DATA_DIR/ringkeeper")
