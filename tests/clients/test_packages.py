@@ -181,7 +181,11 @@ def test_the_packaged_configuration_passes_the_check(binary, tmp_path):
     ("variables", "lines", "verdict"),
     [
         ({}, ["clientPort=2181", "admin.serverAddress=127.0.0.1"], "a standalone server"),
-        ({"ZOO_STANDALONE_ENABLED": "false", "ZOO_MY_ID": 1}, ["server.1=localhost:2888:3888;2181"], "member 1"),
+        (
+            {"ZOO_STANDALONE_ENABLED": "false", "ZOO_MY_ID": 1},
+            ["server.1=localhost:2888:3888;2181"],
+            "member 1",
+        ),
         (
             {"ZOO_MY_ID": 2, "ZOO_SERVERS": "server.1=a:1:2;3\n server.2=b:1:2;4"},
             ["server.2=b:1:2;4"],

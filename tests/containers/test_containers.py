@@ -140,10 +140,15 @@ def test_a_mounted_configuration_is_used_as_it_is(start, tmp_path):
 
 def test_a_tool_in_another_container_leaves_the_volume_to_its_server(start, tmp_path):
     os.chown(tmp_path, 1234, 1234)
-    options = [f"--volume={tmp_path}:/bitnami/zookeeper", "--env=ZOO_DATA_DIR=/bitnami/zookeeper/data"]
+    options = [
+        f"--volume={tmp_path}:/bitnami/zookeeper",
+        "--env=ZOO_DATA_DIR=/bitnami/zookeeper/data",
+    ]
     name, _ = start("--user=1234", *options)
     await_mode(name)
-    checked = run("podman", "run", "--rm", *options, "ringkeeper", "check", "/bitnami/zookeeper/data")
+    checked = run(
+        "podman", "run", "--rm", *options, "ringkeeper", "check", "/bitnami/zookeeper/data"
+    )
     assert "FAILED" not in checked.stdout
     assert {it.stat().st_uid for it in tmp_path.glob("**/*")} == {1234}
     assert (tmp_path / "data/ringkeeper/manifest.1").exists()
