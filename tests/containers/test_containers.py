@@ -5,9 +5,10 @@ import os
 import uuid
 
 import pytest
-from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError
+from kazoo.security import OPEN_ACL_UNSAFE
 
+import secured
 from harness import servers
 from harness.servers import wait_until
 from programs import PATIENCE, run
@@ -54,15 +55,8 @@ def await_mode(name, mode="Mode: "):
     wait_until(has_it, f"{name} to serve", 2 * PATIENCE)
 
 
-@contextlib.contextmanager
 def session(port, **options):
-    client = KazooClient(f"127.0.0.1:{port}", timeout=PATIENCE, **options)
-    try:
-        client.start(PATIENCE)
-        yield client
-    finally:
-        client.stop()
-        client.close()
+    return secured.session(f"127.0.0.1:{port}", **options)
 
 
 def test_the_compose_file_rides_through_a_kill_and_a_replaced_volume(stack):
@@ -173,7 +167,14 @@ def test_bitnamis_chart_with_authentication(start, tmp_path):
     with session(port, sasl_options=login) as zk:
         zk.create("/a")
         assert [it.id.id for it in zk.get_acls("/zookeeper/quota")[0]] == ["ann", "bob"]
+        zk.set_acls("/", OPEN_ACL_UNSAFE)
     assert (data / "data/ringkeeper/manifest.1").stat().st_uid == 1001
+
+    # What a member does when it comes back with a new volume.
+    script = inside(name, "find", "/", "-xdev", "-name", "close-root.sh").stdout.strip()
+    inside(name, script, "/bitnami/zookeeper/none", "2181", "ann")
+    with session(port) as zk:
+        zk.create("/b")
 
 
 def test_bitnamis_members_log_in_to_each_other_and_are_healthy_without_a_quorum(start, stack):

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # close-root.sh FILE PORT USERS: gives a new tree's top znodes to these SASL users alone, as Bitnami's
-# image does, and then removes FILE. It waits until the server can write.
+# image does, and then removes FILE. It waits until the server can write. An ACL that has ever been
+# set stays, since a member with a new volume may have joined a tree that is in use.
 set -uo pipefail
 export LC_ALL=C
 SET_ACL=7 CLOSE_SESSION=-11 ALL_PERMISSIONS=31
@@ -21,9 +22,9 @@ zeros=$(printf %032d 0)
 requests=$(frame "${zeros:8}$(int 30000)${zeros:16}$(int 16)$zeros")
 replies=
 for xid in 1 2 3; do
-  requests+=$(frame "$(int $xid)$(int $SET_ACL)$(text "${PATHS[xid - 1]}")$acl$(int -1)")
-  # Its Stat, or NoAuth if an earlier try has closed it.
-  replies+="$(int $xid).{16}($(int 0).{136}|$(int -102)).{8}"
+  requests+=$(frame "$(int $xid)$(int $SET_ACL)$(text "${PATHS[xid - 1]}")$acl$(int 0)")
+  # Its Stat, or else NoAuth or BadVersion because the ACL has been set before.
+  replies+="$(int $xid).{16}($(int 0).{136}|$(int -102)|$(int -103)).{8}"
 done
 requests+=$(frame "$(int 4)$(int $CLOSE_SESSION)")
 
