@@ -1,4 +1,4 @@
-"""Three members on loopback."""
+"""Three voters on loopback, and any number of observers."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,12 +16,14 @@ class Ensemble:
         make: Callable[[Path, Mapping[str, object]], Server],
         directory: Path,
         settings: Mapping[str, object],
+        observers: int = 0,
     ) -> None:
-        lines = {f"server.{n}": f"{HOST}:{free_port()}:{free_port()}" for n in MEMBERS}
-        self.members = [make(directory / str(n), {**TIMING, **lines, **settings}) for n in MEMBERS]
+        roles = dict(enumerate([""] * len(MEMBERS) + [":observer"] * observers, 1))
+        lines = {f"server.{n}": f"{HOST}:{free_port()}:{free_port()}{roles[n]}" for n in roles}
+        self.members = [make(directory / str(n), {**TIMING, **lines, **settings}) for n in roles]
         self.name = self.members[0].name
         self.address = ",".join(member.address for member in self.members)
-        for number, member in zip(MEMBERS, self.members, strict=True):
+        for number, member in zip(roles, self.members, strict=True):
             member.data.mkdir()
             (member.data / "myid").write_text(f"{number}\n")
 
@@ -44,7 +46,8 @@ class Ensemble:
         by_mode: list[tuple[str, Server]] = []
 
         def is_whole() -> bool:
-            by_mode[:] = sorted(((it.mode(), it) for it in self.members), key=lambda it: it[0])
+            voters = self.members[: len(MEMBERS)]
+            by_mode[:] = sorted(((it.mode(), it) for it in voters), key=lambda it: it[0])
             return [mode for mode, _ in by_mode] == ["follower", "follower", "leader"]
 
         for member in self.members:

@@ -1,6 +1,7 @@
 """Clients that do nothing wrong: a crowd that only pings, and probes that time small requests."""
 
 import contextlib
+import random
 import select
 import socket
 import struct
@@ -21,8 +22,12 @@ _JOINING_MAX = 40
 class _Member:
     """One of the crowd."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, ports: Sequence[int]) -> None:
         self.number = number
+        # As real clients shuffle their list, so that a lost server's clients spread out.
+        first = ports[number % len(ports)]
+        others = [it for it in ports if it != first]
+        self.ports = [first, *random.Random(number).sample(others, len(others))]
         self.tries = 0
         self.session = 0
         self.password = bytes(16)
@@ -35,8 +40,8 @@ class Crowd:
     of it without an answer, and then resumes on the next."""
 
     def __init__(self, ports: Sequence[int], count: int, timeout: float) -> None:
-        self._ports, self._timeout = ports, timeout
-        self._all = [_Member(number) for number in range(count)]
+        self._timeout = timeout
+        self._all = [_Member(number, ports) for number in range(count)]
         self._waiting = list(self._all)
         self._joining: set[_Member] = set()
         self._by_descriptor: dict[int, _Member] = {}
@@ -80,7 +85,7 @@ class Crowd:
         self._next = due
 
     def _connect(self, member: _Member) -> None:
-        port = self._ports[(member.number + member.tries) % len(self._ports)]
+        port = member.ports[member.tries % len(member.ports)]
         source = (f"127.0.0.{2 + member.number % 8}", 0)
         try:
             member.socket = socket.create_connection((HOST, port), 5, source)
@@ -142,5 +147,5 @@ def probe(link: Link, port: int, kind: str) -> Figures:
                     session = client.Session(port)
         waits.append((time.monotonic() - start) * 1000)
     waits.sort()
-    figures: Figures = {f"{kind} p99, ms": waits[len(waits) * 99 // 100]}
+    figures: Figures = {f"{kind} p{it}, ms": waits[len(waits) * it // 100] for it in (50, 99)}
     return {**figures, f"worst {kind}, ms": waits[-1], f"failed {kind}s": lost}

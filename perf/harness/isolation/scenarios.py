@@ -1,6 +1,7 @@
 """Each scenario: its servers, its loads, and the bystanders beside them."""
 
 import contextlib
+import math
 import resource
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -35,7 +36,7 @@ class Lab:
         return self.make(self.directory, SETTINGS)
 
     @contextlib.contextmanager
-    def ensemble(self, log_bytes_a_second: int = 0) -> Iterator[Ensemble]:
+    def ensemble(self, log_bytes_a_second: int = 0, observers: int = 0) -> Iterator[Ensemble]:
         with contextlib.ExitStack() as volumes:
 
             def make(directory: Path, settings: Mapping[str, object]) -> Server:
@@ -45,7 +46,7 @@ class Lab:
                     settings = {**settings, "dataLogDir": log}
                 return self.make(directory, settings)
 
-            with Ensemble(make, self.directory, SETTINGS) as ensemble:
+            with Ensemble(make, self.directory, SETTINGS, observers) as ensemble:
                 yield ensemble
 
 
@@ -94,14 +95,15 @@ def all_at_once(lab: Lab) -> Figures:
         steady = [*_bulk_writers([leader, stays, stays]), *_huge_writers(leader)]
         steady += [*_slow_watchers(leader, stays), _wide(lab, stays)]
         once = [_large_close(lab, stays), _deletes(lab, leader), _fan_out(lab, stays), _stop(stops)]
-        return _measure(lab, [stays, leader], steady, once, idle=lab.part(10_000))
+        return _measure(lab, [stays, leader], steady, once, idle=lab.part(10_000), timed=True)
 
 
 def many_sessions(lab: Lab) -> Figures:
-    """As many of 100,000 as two members have descriptors for."""
+    """Where two voters lack the descriptors for all the sessions, observers take the rest."""
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
-    count = min(lab.part(100_000), 2 * (descriptors - 500))
-    with lab.ensemble() as ensemble, contextlib.ExitStack() as stack:
+    count = lab.part(100_000)
+    observers = max(0, math.ceil(count / (descriptors - 2000)) - 2)
+    with lab.ensemble(observers=observers) as ensemble, contextlib.ExitStack() as stack:
         leader, _ = ensemble.roles()
         before = [member.rss_mib() for member in ensemble.members]
         ports = [member.port for member in ensemble.members]
@@ -114,7 +116,8 @@ def many_sessions(lab: Lab) -> Figures:
         leader.kill()
         time.sleep(lab.seconds * 1.5)
         figures = _collect(crowds, {})
-    return {"sessions": count, "bytes for each, on all three": added * 2**20 / count, **figures}
+    figures["bytes for each, on all members"] = added * 2**20 / count
+    return {"sessions": count, "members": len(ports), **figures}
 
 
 SCENARIOS: dict[str, Callable[[Lab], Figures]] = {
@@ -184,9 +187,12 @@ def _measure(
     once: Sequence[Work] = (),
     *,
     idle: int,
+    timed: bool = False,
 ) -> Figures:
     """The bystanders are on the `shared` servers. It lasts until the loads in `once` have ended,
-    and if there are `steady` ones, for the lab's time at least."""
+    and if there are `steady` ones, for the lab's time at least. If it is `timed`, the probes and the
+    steady loads stop after that time, and those in `once` end without them: a load that waits for
+    thousands of writes in turn takes half an hour on a disk that others keep full."""
     ports = [server.port for server in shared]
     bystanders: list[Work] = [
         partial(_crowd, ports=ports, count=idle, timeout=6),
@@ -200,6 +206,10 @@ def _measure(
         end = time.monotonic() + (lab.seconds if steady else 0)
         for each in reversed(workers):
             each.start()
+        if timed:
+            time.sleep(lab.seconds)
+            for each in (*workers[len(once) : -len(bystanders)], *workers[-2:]):
+                each.stop()
         figures = _collect(workers[: len(once)], {})
         time.sleep(max(0, end - time.monotonic()))
         figures["peak growth, MiB"] = shared[0].rss_peak_mib() - before

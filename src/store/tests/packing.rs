@@ -139,16 +139,22 @@ fn a_full_disk_puts_packing_off_and_leaves_no_file_behind() {
     assert_eq!(used(&rig), ["1p", "2"]);
 }
 
+/// Writes 16 txns, and then takes so many steps of packing.
+fn partly_packed(rig: &mut Rig, steps: usize) -> Run<'_> {
+    rig.is_pinned = true;
+    let mut run = rig.start();
+    run.write(16);
+    run.rig.is_pinned = false;
+    run.rig.now.elapsed += Duration::from_secs(2);
+    pack_steps(&mut run, steps);
+    run
+}
+
 #[test]
 fn a_leader_cuts_the_log_anywhere_at_any_step_of_packing() {
     for (last, steps) in (1..=16).flat_map(|last| (0..9).map(move |steps| (last, steps))) {
         let mut rig = rig();
-        rig.is_pinned = true;
-        let mut run = rig.start();
-        run.write(16);
-        run.rig.is_pinned = false;
-        run.rig.now.elapsed += Duration::from_secs(2);
-        pack_steps(&mut run, steps);
+        let mut run = partly_packed(&mut rig, steps);
         run.rewrite(Rewrite::Truncate(Zxid(last))).unwrap();
         run.rig.history.truncate(last as usize);
         run.rig.promised = Zxid(last);
@@ -171,12 +177,7 @@ fn a_leader_cuts_the_log_anywhere_at_any_step_of_packing() {
 fn a_snap_sets_a_packed_history_aside_whole_at_any_step() {
     for steps in 0..9 {
         let mut rig = rig();
-        rig.is_pinned = true;
-        let mut run = rig.start();
-        run.write(16);
-        run.rig.is_pinned = false;
-        run.rig.now.elapsed += Duration::from_secs(2);
-        pack_steps(&mut run, steps);
+        let mut run = partly_packed(&mut rig, steps);
         let (old, zxid) = (run.rig.history[15], Zxid::new(Epoch(5), 0));
         let state = State::empty_at(zxid).freeze();
         (run.rewrite(Rewrite::Install(state, Box::default()))).unwrap();
