@@ -4,6 +4,7 @@ mod acl;
 mod bench;
 mod cache;
 mod cli;
+mod client;
 mod commands;
 mod config;
 mod connection;

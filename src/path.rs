@@ -5,6 +5,16 @@ pub const ZOOKEEPER: &[u8] = b"/zookeeper";
 pub const QUOTA: &[u8] = b"/zookeeper/quota";
 pub const CONFIG: &[u8] = b"/zookeeper/config";
 
+/// When the super user makes a child with this and a number as its name, the parent's next sequential child
+/// gets at least that number. An undo needs that, and ZooKeeper's txn can carry any such jump.
+pub const COUNTER_PREFIX: &str = ".ringkeeper-counter-";
+
+/// The number in such a name.
+pub fn counter_in(path: &[u8]) -> Option<i32> {
+    let digits = split(path)?.1.strip_prefix(COUNTER_PREFIX.as_bytes())?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
 /// Nodes that every tree has and no client can delete.
 pub fn is_built_in(path: &[u8]) -> bool {
     [ROOT, ZOOKEEPER, QUOTA, CONFIG].contains(&path)

@@ -22,6 +22,8 @@ pub enum Inbound {
     TraceMask(i64),
     /// A frame's length is negative or over the limit. Nothing more will be read.
     BadLength(i32),
+    /// One of ClickHouse's forms of the stream is broken, as this says. Nothing more will be read.
+    Garbled(&'static str),
     /// The socket has taken this many bytes.
     Sent(usize),
     Closed,
@@ -58,7 +60,7 @@ pub enum Outbound {
 
 /// How the processor reaches its clients' sockets.
 pub trait Sockets {
-    /// If the connection's shard runs on this core: takes `credit`, writes as much as the socket
+    /// If the connection's shard runs on this core, and sends bytes as they are: takes `credit`, writes as much as the socket
     /// takes, and returns how much that is. This spares a copy, and [`Inbound::Sent`].
     fn write_now(&mut self, conn: ConnId, bytes: &[u8], credit: usize) -> Option<usize>;
 

@@ -10,6 +10,8 @@ use crate::wire::records::{AclList, PathList};
 
 /// ZooKeeper's current digest algorithm. Digests of any other version are not compared.
 pub const DIGEST_VERSION: i32 = 2;
+/// Starts the identities that may follow the digest.
+pub const AUTHOR_MAGIC: [u8; 4] = *b"RKWH";
 /// With its version.
 const DIGEST_BYTES: usize = 12;
 
@@ -111,6 +113,16 @@ impl<'a> Txn<'a> {
         })
     }
 
+    /// The encoded identities of the client that asked for a txn, if its bytes name them.
+    pub fn author(bytes: &[u8]) -> Option<&[u8]> {
+        let mut input = Reader::new(bytes.get(Self::HEADER_BYTES..)?);
+        Change::decode(input.int().ok()?, &mut input).ok()?;
+        input
+            .rest()
+            .get(DIGEST_BYTES..)?
+            .strip_prefix(&AUTHOR_MAGIC)
+    }
+
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let TxnHeader {
@@ -144,6 +156,18 @@ impl TxnHeader {
 }
 
 impl<'a> Change<'a> {
+    /// If it is about one znode.
+    pub fn path(&self) -> Option<&'a [u8]> {
+        match *self {
+            Change::Create { path, .. }
+            | Change::Delete { path, .. }
+            | Change::SetData { path, .. }
+            | Change::SetAcl { path, .. }
+            | Change::Check { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn code(&self) -> i32 {
         match self {

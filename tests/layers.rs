@@ -25,7 +25,7 @@ const LAYERS: [&[&str]; 10] = [
     &["frontend"],
     &["processor"],
     &["node"],
-    &["http", "runtime", "sim", "tls"],
+    &["client", "http", "runtime", "sim", "tls"],
     &["bench", "cli", "fuzz", "internals", "lib", "main"],
 ];
 const LOGIC_LAYER_MAX: usize = 7;

@@ -124,6 +124,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} gives up snapshots; dataDir may be full"
+      - alert: RingkeeperBackupsStopped
+        expr: last_backup_age_ms > 2 * 86400000
+        labels: { severity: warning }
+        annotations:
+          summary: "The last backup of {{ $labels.instance }} is over two days old"
       - alert: RingkeeperDescriptorsLow
         expr: open_file_descriptor_count / max_file_descriptor_count > 0.8
         for: 5m

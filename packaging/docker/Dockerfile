@@ -18,6 +18,7 @@ FROM ${BASE}
 RUN command -v nc || { apt-get update && apt-get install -y --no-install-recommends netcat-openbsd \
     && rm -r /var/lib/apt/lists; }
 COPY --from=program /ringkeeper /usr/local/bin/
+COPY packaging/zkCli.sh /usr/local/bin/
 COPY packaging/zkServer.sh packaging/docker/scripts/ /usr/local/lib/ringkeeper/
 RUN /usr/local/lib/ringkeeper/install.sh
 ENV ZOO_CONF_DIR=/conf ZOO_DATA_DIR=/data ZOO_DATA_LOG_DIR=/datalog ZOO_LOG_DIR=/logs

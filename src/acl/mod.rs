@@ -18,6 +18,10 @@ use crate::wire::jute::{Reader, Writer};
 use crate::wire::quorum;
 use crate::wire::records::{AclEntry, AclList};
 
+/// A client chooses its digest names, so only so much of them is repeated to operators.
+pub const NAMES_MAX: usize = 6;
+pub const NAME_BYTES_MAX: usize = 128;
+
 pub mod perm {
     pub const READ: i32 = 1;
     pub const WRITE: i32 = 2;
@@ -36,6 +40,8 @@ pub struct Identities {
     sasl: Option<String>,
     x509: Option<String>,
     is_super: bool,
+    /// It has shown this server's token.
+    is_owner: bool,
     providers: Providers,
     /// `skipACL`
     unchecked: bool,
@@ -67,6 +73,7 @@ impl Identities {
             sasl: None,
             x509: None,
             is_super: false,
+            is_owner: false,
             providers: Providers::default(),
             unchecked,
             bytes_searched: Cell::new(0),
@@ -105,6 +112,44 @@ impl Identities {
         out
     }
 
+    /// What it has proved beside its address, each as `scheme:name`, for operators.
+    pub fn names(&self) -> Vec<String> {
+        let users = (self.digests.iter()).map(|it| ("digest", it.split(':').next().unwrap_or(it)));
+        let others = [("sasl", &self.sasl), ("x509", &self.x509)];
+        let others = others
+            .into_iter()
+            .filter_map(|(scheme, it)| Some((scheme, it.as_deref()?)));
+        let named = others.chain(users).take(NAMES_MAX).map(|(scheme, name)| {
+            format!(
+                "{scheme}:{}",
+                &name[..name.floor_char_boundary(NAME_BYTES_MAX)]
+            )
+        });
+        named.chain(self.is_super.then(|| "super".into())).collect()
+    }
+
+    #[inline]
+    pub fn is_super(&self) -> bool {
+        self.is_super
+    }
+
+    /// It differs between any two that have different identities.
+    #[inline]
+    pub fn distinction(&self) -> impl std::hash::Hash {
+        (
+            self.address,
+            &self.digests,
+            &self.sasl,
+            &self.x509,
+            self.is_super,
+        )
+    }
+
+    /// For the server's own user, who could rewrite its files anyway.
+    pub fn add_owner(&mut self) {
+        (self.is_owner, self.is_super) = (true, true);
+    }
+
     pub fn add_sasl(&mut self, id: String, is_super: bool) {
         self.sasl = Some(id);
         self.is_super |= is_super;
@@ -123,7 +168,7 @@ impl Identities {
             Scheme::Sasl => self.sasl.is_some(),
             Scheme::X509 => self.x509.is_some(),
         };
-        enforced.is_empty() || enforced.iter().any(has)
+        enforced.is_empty() || self.is_owner || enforced.iter().any(has)
     }
 
     /// Handles an auth packet. The error says why it failed.

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::args::Auth;
 use super::error::Error;
-use super::request::{Request, Session};
-use crate::id::{SessionId, Zxid};
+use super::request::Request;
+use crate::client::Session;
+use crate::client::request::multi_code;
+use crate::id::Zxid;
 use crate::tls::{Scratch, Stream};
-use crate::wire::codes::{Code, op, xid};
+use crate::wire::codes::{Code, xid};
 use crate::wire::jute::{DecodeError, Reader};
 
 /// Nanoseconds on the run's clock. Plain integers keep the work per request small.
@@ -105,6 +107,8 @@ struct Pending {
     since: Nanos,
 }
 
+/// Servers lower this to their own maximum.
+pub const SESSION_TIMEOUT: Duration = Duration::from_secs(60);
 /// The default `jute.maxbuffer`. A server answers a longer frame only by closing.
 const USUAL_FRAME_BYTES_MAX: usize = 0xf_ffff;
 /// Room for all of a reply but its value.
@@ -365,18 +369,10 @@ fn handshake(
     auth: Option<&Auth>,
 ) -> Result<Duration, Error> {
     let mut bytes = Vec::new();
-    session.encode_handshake(&mut bytes);
-    let reply = exchange(socket, &bytes)?;
-    let mut reply = Reader::new(&reply);
-    let (_version, timeout_ms) = (reply.int()?, reply.int()?);
-    if timeout_ms <= 0 {
-        return Err(Error::Expired);
-    }
-    session.id = SessionId(reply.u64()?);
-    session.password = reply
-        .bytes()?
-        .try_into()
-        .map_err(|_| DecodeError::Invalid("password"))?;
+    session.encode_handshake(SESSION_TIMEOUT, &mut bytes);
+    let timeout = session
+        .accept(&exchange(socket, &bytes)?)?
+        .ok_or(Error::Expired)?;
     if let Some(auth) = auth {
         bytes.clear();
         Request::Auth(auth).encode(xid::AUTH, &mut bytes);
@@ -388,7 +384,7 @@ fn handshake(
             return Err(Error::Refused { action, code });
         }
     }
-    Ok(Duration::from_millis(timeout_ms as u64))
+    Ok(timeout)
 }
 
 /// Sends a frame, and waits for a short one.
@@ -403,17 +399,6 @@ fn exchange(socket: &mut Stream, frame: &[u8]) -> Result<Vec<u8>, Error> {
     let mut reply = vec![0; len];
     socket.read_exact(&mut reply)?;
     Ok(reply)
-}
-
-/// A multi that failed has no error in its header. Its cause is the first one among its results.
-fn multi_code(mut results: Reader<'_>) -> Result<Code, DecodeError> {
-    while let (op::ERROR, false, _) = (results.int()?, results.bool()?, results.int()?) {
-        match Code(results.int()?) {
-            Code::OK => {}
-            cause => return Ok(cause),
-        }
-    }
-    Ok(Code::OK)
 }
 
 /// Takes a frame off `unread` if all of it is there.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::connection::{Clock, Connection};
 use super::error::Error;
-use super::request::Session;
 use super::servers::Servers;
+use crate::client::Session;
 
 /// Client libraries wait up to a second between tries, which would hide the servers' own time.
 const RETRY_GAP: Duration = Duration::from_millis(2);

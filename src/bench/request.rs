@@ -1,14 +1,10 @@
-//! The few requests that the load generator sends, and their bytes.
+//! The few requests that the load generator sends.
 
 use super::args::Auth;
-use crate::id::{SessionId, Zxid};
-use crate::wire::codes::op;
-use crate::wire::jute::Writer;
+use crate::client::request::{self, ANY_VERSION, Create, Kind};
 use crate::wire::records::AclList;
 
-const ANY_VERSION: i32 = -1;
-/// Servers lower this to their own maximum.
-const SESSION_TIMEOUT_MS: i32 = 60_000;
+type Sent<'a> = request::Request<'a, &'a [u8]>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
@@ -72,111 +68,68 @@ impl<'a> NewNode<'a> {
     }
 
     #[inline]
-    fn encode(self, out: &mut Vec<u8>) -> &mut Vec<u8> {
-        let flags = i32::from(self.is_ephemeral) | i32::from(self.is_sequential) << 1;
-        out.bytes(self.path)
-            .bytes(self.value)
-            .raw(self.acl.0)
-            .int(flags)
+    fn request(self) -> Sent<'a> {
+        Sent::Create(Create {
+            path: self.path,
+            data: Some(self.value),
+            acl: self.acl.0,
+            kind: if self.is_ephemeral {
+                Kind::Ephemeral
+            } else {
+                Kind::Persistent
+            },
+            is_sequential: self.is_sequential,
+        })
     }
 }
 
 impl Request<'_> {
     #[inline]
     pub fn encode(self, xid: i32, out: &mut Vec<u8>) {
-        out.sized(|out| {
-            out.int(xid);
-            match self {
-                Request::Create(node) => node.encode(out.int(op::CREATE)),
-                Request::Set { path, value } => out
-                    .int(op::SET_DATA)
-                    .bytes(path)
-                    .bytes(value)
-                    .int(ANY_VERSION),
-                Request::Get { path, watch } => out.int(op::GET_DATA).bytes(path).bool(watch),
-                Request::Exists { path, watch } => out.int(op::EXISTS).bytes(path).bool(watch),
-                Request::List { path, watch } => out.int(op::GET_CHILDREN).bytes(path).bool(watch),
-                Request::Multi {
-                    paths,
-                    path_bytes,
-                    value,
-                } => {
-                    out.int(op::MULTI);
-                    for path in paths.chunks(path_bytes) {
-                        entry(out, op::SET_DATA)
-                            .bytes(path)
-                            .bytes(value)
-                            .int(ANY_VERSION);
-                    }
-                    end_multi(out)
-                }
-                Request::Transaction {
-                    check,
-                    create,
-                    set: (path, value),
-                    delete,
-                } => {
-                    entry(out.int(op::MULTI), op::CHECK)
-                        .bytes(check)
-                        .int(ANY_VERSION);
-                    create.encode(entry(out, op::CREATE));
-                    entry(out, op::SET_DATA)
-                        .bytes(path)
-                        .bytes(value)
-                        .int(ANY_VERSION);
-                    if let Some(path) = delete {
-                        entry(out, op::DELETE).bytes(path).int(ANY_VERSION);
-                    }
-                    end_multi(out)
-                }
-                Request::Sync => out.int(op::SYNC).bytes(b"/"),
-                Request::Delete { path } => out.int(op::DELETE).bytes(path).int(ANY_VERSION),
-                Request::Auth(Auth {
-                    scheme,
-                    credentials,
-                }) => out
-                    .int(op::AUTH)
-                    .int(0)
-                    .bytes(scheme.as_bytes())
-                    .bytes(credentials.as_bytes()),
-                Request::Ping => out.int(op::PING),
-                Request::Close => out.int(op::CLOSE_SESSION),
-            };
-        });
-    }
-}
-
-#[inline]
-fn entry(out: &mut Vec<u8>, op: i32) -> &mut Vec<u8> {
-    out.int(op).bool(false).int(-1)
-}
-
-#[inline]
-fn end_multi(out: &mut Vec<u8>) -> &mut Vec<u8> {
-    out.int(-1).bool(true).int(-1)
-}
-
-/// What a handshake shows to resume a session.
-#[derive(Clone, Copy)]
-pub struct Session {
-    pub id: SessionId,
-    pub password: [u8; 16],
-    pub last_seen: Zxid,
-}
-
-impl Session {
-    /// It asks for a new one.
-    pub const NONE: Session = Session {
-        id: SessionId::NONE,
-        password: [0; 16],
-        last_seen: Zxid::ZERO,
-    };
-
-    /// No protocol version, and not read-only.
-    pub fn encode_handshake(&self, out: &mut Vec<u8>) {
-        out.sized(|out| {
-            out.int(0).u64(self.last_seen.0).int(SESSION_TIMEOUT_MS);
-            out.u64(self.id.0).bytes(&self.password).bool(false);
-        });
+        let set = |path, value| Sent::Set(path, Some(value), ANY_VERSION);
+        let delete = |path| Sent::Delete(path, ANY_VERSION);
+        let request = match self {
+            Request::Create(node) => node.request(),
+            Request::Set { path, value } => set(path, value),
+            Request::Get { path, watch } => Sent::Get(path, watch),
+            Request::Exists { path, watch } => Sent::Exists(path, watch),
+            Request::List { path, watch } => Sent::Names(path, watch),
+            Request::Multi {
+                paths,
+                path_bytes,
+                value,
+            } => {
+                return Sent::encode_multi(
+                    paths.chunks(path_bytes).map(|path| set(path, value)),
+                    xid,
+                    out,
+                );
+            }
+            Request::Transaction {
+                check,
+                create,
+                set: (path, value),
+                delete: deleted,
+            } => {
+                let all = [
+                    Sent::Check(check, ANY_VERSION),
+                    create.request(),
+                    set(path, value),
+                ];
+                return Sent::encode_multi(all.into_iter().chain(deleted.map(delete)), xid, out);
+            }
+            Request::Sync => Sent::Sync(b"/"),
+            Request::Delete { path } => delete(path),
+            Request::Auth(Auth {
+                scheme,
+                credentials,
+            }) => Sent::Auth {
+                scheme,
+                secret: credentials,
+            },
+            Request::Ping => Sent::Ping,
+            Request::Close => Sent::Close,
+        };
+        request.encode(xid, "", out);
     }
 }

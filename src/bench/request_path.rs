@@ -14,8 +14,9 @@ use super::args::Args;
 use super::connection::{Body, Heard};
 use super::load::Chooser;
 use super::nodes::{self, Nodes};
-use super::request::{NewNode, Request, Session};
+use super::request::{NewNode, Request};
 use super::share::Share;
+use crate::client::Session;
 use crate::config::Config;
 use crate::id::{ConnId, StoreId};
 use crate::limits::BATCH_BYTES_MAX;
@@ -137,7 +138,7 @@ impl Server {
                 Inbound::Opened(SocketAddr::from(([10, 0, 0, 1], 1))),
             ));
             let mut requests = Vec::new();
-            Session::NONE.encode_handshake(&mut requests);
+            Session::NONE.encode_handshake(super::connection::SESSION_TIMEOUT, &mut requests);
             if let Some(auth) = &args.auth {
                 Request::Auth(auth).encode(xid::AUTH, &mut requests);
             }

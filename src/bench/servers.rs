@@ -1,16 +1,16 @@
 //! The servers under load, to which connections are dealt in turn.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::args::Args;
 use super::connection::{Connection, Nanos, Settings};
 use super::error::Error;
-use super::request::Session;
+use crate::client::{self, Session};
 use crate::tls::{self, Stream};
 
 pub struct Servers {
@@ -80,20 +80,10 @@ impl Servers {
             addresses,
             chosen,
         } = &self.members[number % self.members.len()];
-        let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
-        for address in chosen.get().map_or(&addresses[..], std::slice::from_ref) {
-            result = TcpStream::connect_timeout(address, self.timeout());
-            if result.is_ok() {
-                _ = chosen.set(*address);
-                break;
-            }
-        }
-        let socket = result?;
-        socket.set_nodelay(true)?;
-        match &self.tls {
-            Some(tls) => tls.connect(socket, host, Instant::now() + self.timeout()),
-            None => Ok(socket.into()),
-        }
+        let candidates = chosen.get().map_or(&addresses[..], std::slice::from_ref);
+        let socket = client::connect(candidates.iter().copied(), self.timeout())?;
+        _ = chosen.set(socket.peer_addr()?);
+        client::secure(socket, host, self.tls.as_ref(), self.timeout())
     }
 }
 

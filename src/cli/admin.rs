@@ -93,8 +93,8 @@ fn prepare(command: &str, config: &Config) -> Result<Call, Failure> {
 fn token(config: &Config) -> Result<Token, Failure> {
     let path = Token::path(&Place::of(config).ours);
     let message = match Token::read(&path) {
-        Ok(Some(token)) => return Ok(token),
-        Ok(None) => format!(
+        Ok(Some(token)) if !token.url.is_empty() => return Ok(token),
+        Ok(_) => format!(
             "no AdminServer runs on {:?}; start the server, with admin.enableServer=true and a free admin.serverPort",
             config.data_dir
         ),

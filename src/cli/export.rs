@@ -1,12 +1,14 @@
 //! `ringkeeper export`
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::EXIT_CONFIG;
 use super::tool::{self, EXIT_DATA, Failure, Outcome, Source, say};
 use crate::interop::Dirs;
-use crate::interop::export::{self, Exported};
+use crate::interop::export::{self, Exported, Guard};
 use crate::runtime::{Progress, ServeError, directories};
+use crate::store::Layout;
 use crate::store::offline::stored::{Stored, retrying};
 
 #[derive(clap::Args)]
@@ -22,10 +24,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let (source, disk) = (args.source.place()?.ours, Progress::default());
+    let place = args.source.place()?;
     let target = Dirs::new(&args.to, &log_target(args)?);
-    retrying(&disk, &source, |_| Ok(()))?;
-    let _stopped = directories::lock_to_read(source.dirs()).map_err(|error| match error {
+    let _stopped = lock_stopped(&place.ours)?;
+    write(&place.ours, &target, Guard::Refuse)
+}
+
+/// No server starts on the store for as long as the returned files are open.
+pub fn lock_stopped(source: &Layout) -> Result<Vec<File>, Failure> {
+    retrying(&Progress::hidden(), source, |_| Ok(()))?;
+    directories::lock_to_read(source.dirs()).map_err(|error| match error {
         ServeError::Locked(dir) => {
             let message = format!(
                 "a server is running on {dir:?}, and the export would lack what it acknowledges next; \
@@ -34,15 +42,18 @@ pub fn run(args: &Args) -> Outcome {
             Failure::new(message, EXIT_DATA)
         }
         error => error.into(),
-    })?;
-    let _locks = directories::create_for_export(&target)?;
+    })
+}
+
+pub fn write(source: &Layout, target: &Dirs, guard: Guard) -> Outcome {
+    let (disk, _locks) = (Progress::default(), directories::create_for_export(target)?);
     // So that a retry knows its own files, however it spells the directories.
     let resolved = Dirs {
         snapshot_dir: resolve(&target.snapshot_dir),
         log_dir: resolve(&target.log_dir),
     };
-    let stored = Stored::open(&disk, &source)?;
-    let Exported { snapshot, last } = export::export(&stored, &resolved)?;
+    let stored = Stored::open(&disk, source)?;
+    let Exported { snapshot, last } = export::export(&stored, &resolved, guard)?;
     disk.clear();
     say(format_args!(
         "exported snapshot {snapshot} to {:?}, and the log through txn {last} to {:?}",
@@ -60,7 +71,7 @@ pub fn run(args: &Args) -> Outcome {
 
 /// ZooKeeper starts on a snapshot alone, with no complaint, if the log is not where it looks.
 fn log_target(args: &Args) -> Result<PathBuf, Failure> {
-    let is_config = !args.source.path.is_dir();
+    let is_config = args.source.is_config();
     let config = is_config.then(|| tool::load(&args.source.path));
     let in_place = (config.transpose()?).filter(|it| resolve(&it.data_dir) == resolve(&args.to));
     match (in_place.map(|config| config.data_log_dir), &args.log_to) {

@@ -1,10 +1,14 @@
 //! The command line: arguments, environment and files in; messages and an exit code out.
 
 mod admin;
+mod archive;
 mod backup;
 mod check;
+mod client;
 mod disk;
 mod export;
+mod go_back;
+mod history;
 mod init;
 mod inspect;
 mod logging;
@@ -18,6 +22,8 @@ mod status;
 mod survey;
 mod tool;
 mod top;
+mod undo;
+mod znodes;
 
 use std::env;
 use std::fmt::Display;
@@ -43,7 +49,7 @@ const EXIT_CONFIG: u8 = 2;
 
 A command that is given no zoo.cfg takes conf/zoo.cfg, or else /etc/ringkeeper/zoo.cfg if that is there.
 
-The exit status is 2 for bad arguments or a bad configuration, 3 for a fault in the data files, and 1 for any other failure."
+The exit status is 2 for bad arguments or a bad configuration, 3 for a fault in the data files, 4 for a znode that does not exist, 5 for no connection, and 1 for any other failure."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -58,6 +64,12 @@ enum Command {
     Serve(serve::Args),
     /// Print a server's mode and each member's role, zxid and lag; exit 0 only if that server is serving
     Status(status::Args),
+    /// Read and change znodes on any server that speaks ZooKeeper's protocol; with no command, a shell
+    Client(Box<client::Args>),
+    /// Show who changed what at or below a path, or how it was at a moment
+    History(history::Args),
+    /// Put a subtree back as it was, on the live ensemble
+    Undo(undo::Args),
     /// Watch an ensemble live: rates, latencies, and the busiest paths, clients and watched nodes
     Top(top::Args),
     /// Have a running leader hand the lead to another member
@@ -80,6 +92,8 @@ enum Command {
     Purge(purge::Args),
     /// Write a stopped server's data as files that ZooKeeper starts from
     Export(export::Args),
+    /// Make a stopped server's directories ready for ZooKeeper to start on
+    GoBack(go_back::Args),
     /// Put load on any server that speaks ZooKeeper's protocol
     Bench(Box<crate::bench::Args>),
     /// Print a shell's completions
@@ -94,6 +108,9 @@ pub fn main() -> ExitCode {
         Command::Init(args) => tool::run(|| init::run(&args)),
         Command::Serve(args) => serve::run(args),
         Command::Status(args) => tool::run(|| status::run(&args)),
+        Command::Client(args) => tool::run(|| client::run(*args)),
+        Command::History(args) => tool::run(|| history::run(&args)),
+        Command::Undo(args) => tool::run(|| undo::run(&args)),
         Command::Handover(args) => tool::run(|| admin::hand_over(&args)),
         Command::Admin(args) => tool::run(|| admin::run(&args)),
         Command::Check(args) => tool::run(|| check::run(&args)),
@@ -105,6 +122,7 @@ pub fn main() -> ExitCode {
         Command::Top(args) => tool::run(|| top::run(&args)),
         Command::Purge(args) => tool::run(|| purge::run(&args)),
         Command::Export(args) => tool::run(|| export::run(&args)),
+        Command::GoBack(args) => tool::run(|| go_back::run(&args)),
         Command::Bench(args) => crate::bench::run(*args),
         Command::Completions(args) => tool::run(|| manual::completions(&args, Cli::command())),
         Command::Man(args) => tool::run(|| manual::man(&args, Cli::command())),

@@ -30,7 +30,7 @@ pub fn run(args: &Args) -> Outcome {
             "a repair needs other members, from which to take the data; use `ringkeeper salvage`";
         return Err(Failure::new(message, EXIT_CONFIG));
     }
-    let (Place { ours, theirs }, disk) = (Place::of(&config), Progress::hidden());
+    let (Place { ours, theirs, .. }, disk) = (Place::of(&config), Progress::hidden());
     directories::check_owner(&ours)?;
     let _locks = directories::create_and_lock(&ours)?;
     let beside = theirs.list(&disk)?.map(|it| it.fingerprint(&disk));

@@ -19,7 +19,7 @@ pub struct Args {
     /// Stop just after this txn [default: the last]
     #[arg(long, value_name = "ZXID", value_parser = parse_zxid, conflicts_with = "to_time")]
     to_zxid: Option<Zxid>,
-    /// Stop just before the first txn that is later than this, such as 2026-03-01T14:05:00Z
+    /// Stop just before the first txn that is later than this, such as 2026-03-01T14:05:00Z, or 10m for so long ago
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     to_time: Option<i64>,
 }
@@ -45,7 +45,7 @@ impl Target {
         disk: &Progress,
         moment: Moment,
     ) -> Result<(Layout, Request, Vec<File>), Failure> {
-        let Place { ours, theirs } =
+        let Place { ours, theirs, .. } =
             Place::under(&self.to, self.log_to.as_ref().unwrap_or(&self.to));
         let locks = directories::create_and_lock(&ours)?;
         let beside = theirs.list(disk)?.map(|listing| listing.fingerprint(disk));
@@ -73,7 +73,8 @@ impl Target {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let source = args.source.place()?.ours;
+    let place = args.source.place()?;
+    let source = place.ours.clone();
     let (disk, _pin) = (Progress::default(), directories::pin(&source));
     retrying(&disk, &source, |_| Ok(()))?;
     let moment = (args.to_zxid.map(Moment::Txn)).or(args.to_time.map(Moment::Time));

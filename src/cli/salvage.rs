@@ -18,7 +18,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let (source, disk) = (args.source.place()?.ours, Progress::default());
+    let place = args.source.place()?;
+    let (source, disk) = (place.ours.clone(), Progress::default());
     let mut present = source.dirs().into_iter().filter(|dir| dir.exists());
     let Some(first) = present.next() else {
         return Err(StoreError::NoStore(source.snapshot_dir.clone()).into());

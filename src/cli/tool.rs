@@ -5,21 +5,27 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use jiff::Timestamp;
+use jiff::{Span, SpanRelativeTo, Timestamp};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use tempfile::TempDir;
 
 use super::disk::Disk;
-use super::{EXIT_CONFIG, fail, flags, logging};
+use super::{EXIT_CONFIG, archive, fail, flags, logging};
+use crate::client::ClientError;
 use crate::config::{self, Config};
 use crate::id::Zxid;
 use crate::interop::{Dirs, InteropError};
 use crate::runtime::ServeError;
 use crate::store::{DiskError, Layout, StoreError};
 use crate::text::defused;
+use crate::wire::codes::Code;
+use crate::wire::jute::DecodeError;
 
 pub const EXIT_OTHER: u8 = 1;
 pub const EXIT_DATA: u8 = 3;
+pub const EXIT_NO_NODE: u8 = 4;
+pub const EXIT_UNREACHABLE: u8 = 5;
 
 pub struct Failure {
     pub message: String,
@@ -61,6 +67,23 @@ impl From<InteropError> for Failure {
     }
 }
 
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Failure {
+        let code = match error.code() {
+            Some(Code::NO_NODE) => EXIT_NO_NODE,
+            Some(_) => EXIT_OTHER,
+            None => EXIT_UNREACHABLE,
+        };
+        Failure::new(error, code)
+    }
+}
+
+impl From<DecodeError> for Failure {
+    fn from(error: DecodeError) -> Failure {
+        ClientError::from(error).into()
+    }
+}
+
 impl From<DiskError> for Failure {
     fn from(error: DiskError) -> Failure {
         StoreError::from(error).into()
@@ -87,7 +110,7 @@ pub fn say(line: impl Display) {
 /// The files that a command reads.
 #[derive(clap::Args)]
 pub struct Source {
-    /// A server's zoo.cfg, or a directory: a backup, a dataDir, or a ringkeeper/ that was moved aside
+    /// A server's zoo.cfg, a backup, a dataDir, or a ringkeeper/ that was moved aside
     #[arg(value_name = "zoo.cfg|DIR")]
     pub path: PathBuf,
     /// The other half of a DIR, if its log is kept apart
@@ -98,9 +121,21 @@ pub struct Source {
 pub struct Place {
     pub ours: Layout,
     pub theirs: Dirs,
+    /// A backup that came as one file is here for as long as this lives.
+    _unpacked: Option<TempDir>,
 }
 
 impl Source {
+    pub fn at(path: &Path) -> Source {
+        let (path, log_dir) = (path.into(), None);
+        Source { path, log_dir }
+    }
+
+    /// Whether it is a zoo.cfg, and not the files themselves.
+    pub fn is_config(&self) -> bool {
+        !self.path.is_dir() && !archive::is_one(&self.path)
+    }
+
     pub fn place(&self) -> Result<Place, Failure> {
         if self.path.is_dir() {
             return Ok(Place::at(
@@ -115,6 +150,14 @@ impl Source {
             );
             return Err(Failure::new(message, EXIT_CONFIG));
         }
+        if archive::is_one(&self.path) {
+            let dir = archive::unpack(&self.path)?;
+            let place = Place::under(dir.path(), dir.path());
+            return Ok(Place {
+                _unpacked: Some(dir),
+                ..place
+            });
+        }
         Ok(Place::of(&load(&self.path)?))
     }
 }
@@ -128,6 +171,7 @@ impl Place {
         Place {
             ours: Layout::new(data_dir, data_log_dir),
             theirs: Dirs::new(data_dir, data_log_dir),
+            _unpacked: None,
         }
     }
 
@@ -184,11 +228,27 @@ pub fn parse_zxid(text: &str) -> Result<Zxid, &'static str> {
     parse_id(text).map(Zxid)
 }
 
-/// In ms since 1970.
+/// With no slash at its end, unless it is the root.
+pub fn parse_path(text: &str) -> Result<String, &'static str> {
+    let path = format!("/{}", text.trim_matches('/'));
+    (text.starts_with('/').then_some(path)).ok_or("a path starts with /")
+}
+
+/// Such as `90s`, `10m` or `1d 2h`. In ms.
+pub fn parse_duration(text: &str) -> Result<i64, &'static str> {
+    let span = text.parse::<Span>().ok();
+    let duration = span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+    let ms = duration.and_then(|it| it.as_millis().abs().try_into().ok());
+    ms.ok_or("write a number and a unit, such as 90s, 10m, 2h or 1d")
+}
+
+/// In ms since 1970. A duration means so long ago.
 pub fn parse_time(text: &str) -> Result<i64, &'static str> {
+    let ago = |ms| Timestamp::now().as_millisecond() - ms;
     let time = text.parse().map(Timestamp::as_millisecond);
+    let time = time.or_else(|_| parse_duration(text).map(ago));
     time.map_err(
-        |_| "write it with its zone, such as 2026-03-01T14:05:00Z or 2026-03-01T15:05:00.250+01:00",
+        |_| "write it with its zone, such as 2026-03-01T14:05:00Z or 2026-03-01T15:05:00.250+01:00, or how long ago, such as 10m",
     )
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{ConnectionFacts, VERSION, View, server};
 use crate::id::SessionId;
+use crate::text::defused;
 use crate::wire::codes::op;
 
 pub fn crst(_: &View<'_>, out: &mut String) -> fmt::Result {
@@ -15,6 +16,18 @@ pub fn crst(_: &View<'_>, out: &mut String) -> fmt::Result {
 
 pub fn cons(view: &View<'_>, out: &mut String) -> fmt::Result {
     lines(view, true, out)
+}
+
+/// A JSON object on each line, for each connection that has a session.
+pub fn whos(view: &View<'_>, out: &mut String) -> fmt::Result {
+    let all = view.facts.listing.connections.iter();
+    all.filter(|it| it.session != SessionId::NONE)
+        .try_for_each(|it| {
+            let (session, address) = (it.session.to_string(), address(it.peer));
+            let record =
+                json!({"session": session, "address": address, "identities": it.identities});
+            writeln!(out, "{}", defused(&record.to_string()))
+        })
 }
 
 pub fn stat(view: &View<'_>, out: &mut String) -> fmt::Result {
@@ -114,8 +127,12 @@ fn last_reply(it: &ConnectionFacts) -> (&'static str, i64, u64) {
         op::CREATE_SESSION => "SESS",
         op::MULTI => "MULT",
         op::MULTI_READ => "MLTR",
-        op::CREATE | op::CREATE2 | op::CREATE_CONTAINER | op::CREATE_TTL => "CREA",
-        op::DELETE => "DELE",
+        op::CREATE
+        | op::CREATE2
+        | op::CREATE_CONTAINER
+        | op::CREATE_TTL
+        | op::CREATE_IF_NOT_EXISTS => "CREA",
+        op::DELETE | op::TRY_REMOVE | op::REMOVE_RECURSIVE => "DELE",
         op::SET_DATA => "SETD",
         op::RECONFIG => "RECO",
         op::SET_ACL => "SETA",
@@ -127,7 +144,11 @@ fn last_reply(it: &ConnectionFacts) -> (&'static str, i64, u64) {
         op::SET_WATCHES2 => "STW2",
         op::ADD_WATCH => "ADDW",
         op::GET_ACL => "GETA",
-        op::GET_CHILDREN | op::GET_CHILDREN2 => "GETC",
+        op::GET_CHILDREN
+        | op::GET_CHILDREN2
+        | op::FILTERED_LIST
+        | op::LIST_WITH_STATS_AND_DATA
+        | op::LIST_RECURSIVE => "GETC",
         op::GET_ALL_CHILDREN_NUMBER => "GETACN",
         op::CHECK_WATCHES => "CHKW",
         op::REMOVE_WATCHES => "REMW",

@@ -11,6 +11,7 @@ use crate::metrics::{Activity, Counts, Metrics};
 use crate::mode::Mode;
 use crate::state::{FrozenState, State};
 use crate::time::Now;
+use crate::wire::keeper::Offer;
 use crate::zab::MemberStatus;
 
 /// Ties facts to the query that asked for them.
@@ -22,12 +23,9 @@ pub enum Query {
     SetTraceMask(i64),
     /// Whether these identities, encoded, are the super user, or are named by the root's ACL.
     Authorize(Vec<u8>),
-    /// Answered once the store has a snapshot of the present.
-    Snapshot,
     /// Answered once the server serves again. The epoch is the latest that the state knows of.
     Restore(Box<State>, Epoch),
-    /// These two are answered once the member serves again.
-    HandOver,
+    /// Answered once the member serves again.
     Repair,
 }
 
@@ -42,6 +40,11 @@ pub enum Need {
     Load,
     /// These are gathered in steps, so they show no single moment.
     List(&'static [Part]),
+    /// Answered once the store has a snapshot of the present.
+    Snapshot,
+    /// These two move the lead, from this member or to it. They are answered once it serves again.
+    HandOver,
+    Lead,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,6 +72,8 @@ pub struct Status {
     pub clients: ClientCounts,
     pub counts: Counts,
     pub zxid: Zxid,
+    pub last_logged: Zxid,
+    pub keeper_offer: Offer,
     pub uptime: Duration,
     pub sessions: usize,
     pub local_sessions: usize,
@@ -118,6 +123,8 @@ pub struct Window {
     pub events: Samples,
     /// The connections that have been held back.
     pub restrained: BTreeMap<SocketAddr, (SessionId, Restraint)>,
+    /// Of the sessions named above that have any.
+    pub identities: BTreeMap<SessionId, Vec<String>>,
 }
 
 /// Why a connection's requests wait.
@@ -166,6 +173,7 @@ pub struct Listing {
 
 pub struct ConnectionFacts {
     pub peer: SocketAddr,
+    pub identities: Vec<String>,
     pub is_secure: bool,
     pub is_reading: bool,
     pub outstanding: usize,
@@ -203,8 +211,11 @@ pub trait Host {
 
     fn client_port(&self) -> Option<u16>;
 
-    /// The earliest time that the store can be restored to, in ms since 1970.
-    fn history_start_ms(&self) -> Option<i64>;
+    /// The earliest txn that the store can be restored to, and its time in ms since 1970.
+    fn history_start(&self) -> Option<(Zxid, i64)>;
+
+    /// When `ringkeeper backup` last finished, in ms since 1970.
+    fn last_backup_ms(&self) -> Option<i64>;
 
     /// Each store in force, and when a certificate of it next expires, in seconds since 1970.
     fn certificate_expiries(&self) -> Vec<(String, i64)>;

@@ -6,6 +6,7 @@ mod connections;
 mod ensemble;
 mod facts;
 mod json;
+mod keeper;
 mod listings;
 pub mod prometheus;
 mod samples;
@@ -22,6 +23,7 @@ pub use self::facts::{
     Window,
 };
 pub use self::json::reply;
+use crate::config::Whitelist;
 
 /// Tools parse the number before the first hyphen to learn what they may send.
 pub const VERSION: &str = concat!(
@@ -109,6 +111,21 @@ pub static COMMANDS: [Command; 27] = {
     ]
 };
 
+/// The AdminServer has none of these.
+#[rustfmt::skip]
+static WORDS: [Command; 7] = {
+    use keeper as k;
+    [
+        word(&["apiv"], Need::Nothing, k::apiv, nothing),
+        word(&["csnp"], Need::Snapshot, k::csnp, nothing).slow(),
+        word(&["ftfl"], Need::Nothing, k::ftfl, nothing),
+        word(&["lgif"], Need::Nothing, k::lgif, nothing).slow(),
+        word(&["rqld"], Need::Lead, k::rqld, nothing),
+        word(&["whos"], CONNECTIONS, connections::whos, nothing),
+        word(&["ydld"], Need::HandOver, k::ydld, nothing),
+    ]
+};
+
 /// Answered even while the server is not serving. ZooKeeper's two lists differ.
 const WORDS_WHEN_IDLE: [&str; 5] = ["ruok", "isro", "envi", "gtmk", "stmk"];
 const NAMES_WHEN_IDLE: [&str; 6] = ["envi", "gtmk", "stmk", "mntr", "sysp", "zabstate"];
@@ -123,7 +140,16 @@ impl Command {
     }
 
     pub fn of_word(word: &str) -> Option<&'static Command> {
-        Command::named(word).filter(|it| it.text.is_some() && it.short_name() == word)
+        let mut all = COMMANDS.iter().chain(&WORDS);
+        all.find(|it| it.text.is_some() && it.short_name() == word)
+    }
+
+    /// A `*` that was written for ZooKeeper does not let strangers move the lead or load the disk.
+    pub fn is_allowed(&self, whitelist: &Whitelist) -> bool {
+        match self.need {
+            Need::Snapshot | Need::HandOver | Need::Lead => whitelist.names(self.short_name()),
+            _ => whitelist.allows(self.short_name()),
+        }
     }
 
     pub fn short_name(&self) -> &'static str {

@@ -159,7 +159,10 @@ fn lifetimes(view: &View<'_>, all: &mut Samples) {
     let now_ms = view.status().now.wall_ms;
     let wanted_ms = Policy::of(view.config).history.map_or(0, |it| it.window.as_millis());
     all.gauge("history_wanted_ms", wanted_ms as f64, "How far back the settings ask restores to reach");
-    if let Some(start_ms) = view.host.history_start_ms() {
+    if let Some(made_ms) = view.host.last_backup_ms() {
+        all.gauge("last_backup_age_ms", now_ms.saturating_sub(made_ms).max(0) as f64, "Since the last backup of this server finished");
+    }
+    if let Some((_, start_ms)) = view.host.history_start() {
         all.gauge("history_span_ms", now_ms.saturating_sub(start_ms).max(0) as f64, "How far back a restore can reach");
     }
     for (store, end) in view.host.certificate_expiries() {

@@ -70,7 +70,7 @@ impl ClientAddress {
     }
 
     /// From `[host:]port`.
-    pub(super) fn parse(text: &str) -> Option<ClientAddress> {
+    pub fn parse(text: &str) -> Option<ClientAddress> {
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) => (Some(parse_host(host.trim())?), port),
             None => (None, text),

@@ -22,9 +22,10 @@ const FRAME_BYTES: RangeInclusive<i64> = 1 << 10..=256 << 20;
 /// Segments are written through before use, so a size given in bytes must not fill the disk.
 const SEGMENT_KIB: RangeInclusive<i64> = 1..=4 << 20;
 const CORES_MAX: usize = 64;
-const WORDS: [&str; 19] = [
+const WORDS: [&str; 26] = [
     "busy", "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok",
-    "srst", "srvr", "stat", "stmk", "wchc", "wchp", "wchs",
+    "srst", "srvr", "stat", "stmk", "wchc", "wchp", "wchs", "whos", "apiv", "csnp", "ftfl", "lgif",
+    "rqld", "ydld",
 ];
 
 /// Reads the zoo.cfg at `path` and the files that it leads to.
@@ -281,12 +282,8 @@ impl Loader<'_> {
         if self.settings.boolean("readonlymode.enabled", false)? {
             words.push("isro");
         }
-        config.words = if words.contains(&"*") {
-            Whitelist::All
-        } else {
-            words.retain(|word| WORDS.contains(word));
-            Whitelist::Only(words.into_iter().map(str::to_owned).collect())
-        };
+        words.retain(|word| *word == "*" || WORDS.contains(word));
+        config.words = Whitelist(words.into_iter().map(str::to_owned).collect());
         let clients = config.client_address.as_ref();
         config.monitoring = Monitoring::load(self.settings, clients, &mut self.warnings)?;
         Ok(())

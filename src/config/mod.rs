@@ -29,7 +29,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use address::{Address, ClientAddress};
+pub use address::{Address, ClientAddress, parse_host};
 pub use ensemble::Ensemble;
 pub use jvm::Flags;
 pub use load::{find_client_address, listed_members, load, review};
@@ -89,6 +89,8 @@ pub struct Config {
     pub skip_acl: bool,
     /// `DigestAuthenticationProvider.superDigest`
     pub super_digest: Option<String>,
+    /// Drawn at each start, and told only to the server's own user. No key sets it.
+    pub token: Option<security::Secret>,
     pub security: Security,
     pub enforce_quota: bool,
     /// `extendedTypesEnabled`
@@ -160,10 +162,11 @@ impl Config {
             frame_bytes_max: 0xf_ffff,
             memory_limit: None,
             throttles: Throttles::default(),
-            words: Whitelist::Only(Vec::new()),
+            words: Whitelist::default(),
             monitoring: Monitoring::default(),
             skip_acl: false,
             super_digest: None,
+            token: None,
             security: Security::default(),
             enforce_quota: false,
             ttl_nodes: false,
@@ -259,19 +262,17 @@ impl fmt::Debug for Config {
 }
 
 /// The four-letter words that the server answers.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Whitelist {
-    All,
-    Only(Vec<String>),
-}
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Whitelist(pub Vec<String>);
 
 impl Whitelist {
     /// `srvr` is always allowed, since `status` depends on it.
     pub fn allows(&self, word: &str) -> bool {
-        match self {
-            Whitelist::All => true,
-            Whitelist::Only(words) => word == "srvr" || words.iter().any(|listed| listed == word),
-        }
+        word == "srvr" || self.names(word) || self.names("*")
+    }
+
+    pub fn names(&self, word: &str) -> bool {
+        self.0.iter().any(|listed| listed == word)
     }
 }
 
@@ -283,7 +284,7 @@ pub enum Purge {
     Never,
 }
 
-/// What [`Purge::AfterSnapshot`] keeps for restores, from `ringkeeper.history.*`.
+/// What purge keeps for restores, from `ringkeeper.history.*`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct History {
     /// Zero keeps none.

@@ -10,7 +10,6 @@ use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES};
 use crate::mode::Mode;
 use crate::watch::Watches;
 use crate::wire::codes::{Code, xid};
-use crate::wire::jute::Reader;
 use crate::wire::request::{Header, Read, Route};
 
 /// Answers the reads at the front of the pipeline, and returns the work that they cost. Those
@@ -61,13 +60,13 @@ pub fn answer(
     cx: &mut Context<'_>,
 ) -> usize {
     let session = &client.session;
-    let read = match Route::of(header.op) {
+    let read = match client.dialect.route(header.op) {
         Route::Write => Err(Code::MARSHALLING),
         Route::Sync if cx.mode() == Some(Mode::ReadOnly) => Err(Code::NOT_READ_ONLY),
         _ if !session.is_local && !client.is_leaving() && cx.is_closing(session.id) => {
             Err(Code::SESSION_EXPIRED)
         }
-        _ => Read::decode(header.op, &mut Reader::new(body)).map_err(|_| Code::MARSHALLING),
+        _ => (client.dialect.decode_read(header.op, body)).map_err(|_| Code::MARSHALLING),
     };
     let xid = if matches!(read, Ok(Read::Ping)) {
         xid::PING
@@ -75,7 +74,8 @@ pub fn answer(
         header.xid
     };
     let (conn, identities) = (client.conn(), client.login.identities());
-    let mut reading = Reading::new(&cx.state.tree, watches, conn, session.id, identities);
+    let offer = client.dialect.offer();
+    let mut reading = Reading::new(&cx.state.tree, watches, conn, session.id, identities, offer);
     let mut outcome = Outcome::Answered(0);
     let bytes = (client.outbox).push(|out| outcome = reading.answer(xid, cx.state.zxid, read, out));
     client.statistics.note_reply(header, arrived, bytes, cx);

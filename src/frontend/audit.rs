@@ -4,19 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write as _;
 
 use super::client::Client;
-use crate::acl::{self, perm};
+use crate::acl::{self, NAME_BYTES_MAX, NAMES_MAX, perm};
 use crate::id::SessionId;
 use crate::path;
 use crate::txn::{Change, Txn};
 use crate::wire::jute::Reader;
+use crate::wire::keeper::KeeperWrite;
 use crate::wire::quorum;
 use crate::wire::records::AclList;
 use crate::wire::request::{Update, Write};
 
 const EXPIRED_EPHEMERAL: &str = "ephemeralZNodeDeletionOnSessionCloseOrExpire";
-/// A client chooses its digest names, and each line repeats them.
-const NAME_BYTES_MAX: usize = 128;
-const NAMES_MAX: usize = 6;
 const NODE_TYPES: [&str; 7] = [
     "persistent",
     "ephemeral",
@@ -41,7 +39,7 @@ struct Request {
     /// The session, user and ip fields.
     author: String,
     is_multi: bool,
-    /// A multi has one for each of its changes.
+    /// A multi has one for each of its operations.
     operations: Vec<Option<Operation>>,
 }
 
@@ -113,7 +111,7 @@ impl Audit {
             Change::Multi(multi) if header.session == SessionId::NONE => {
                 multi
                     .changes()
-                    .filter_map(path_of)
+                    .filter_map(|it| it.path())
                     .for_each(|path| expired("", path));
             }
             _ => {
@@ -172,22 +170,28 @@ impl Request {
             }
             change => vec![change],
         };
-        let each = self
-            .operations
-            .iter()
-            .zip(changes)
-            .filter_map(|(operation, change)| {
-                let operation = operation.as_ref()?;
-                let result = if matches!(change, Change::Error(_)) {
-                    "failure"
-                } else {
-                    "success"
-                };
+        let (mut changes, mut lines) = (changes.into_iter(), Vec::new());
+        for operation in &self.operations {
+            let Some(operation) = operation else {
+                changes.next();
+                continue;
+            };
+            for change in changes.by_ref() {
                 // A sequential node's name is in the txn alone.
-                let path = path_of(change).unwrap_or(&operation.path);
-                Some((self.line(operation, path), result))
-            });
-        each.collect()
+                let path = change.path().unwrap_or(&operation.path);
+                match change {
+                    Change::Error(_) => lines.push((self.line(operation, path), "failure")),
+                    // One of Keeper's writes has found nothing to do.
+                    Change::Check { .. } => {}
+                    _ => lines.push((self.line(operation, path), "success")),
+                }
+                // A recursive remove ends with its top.
+                if !matches!(change, Change::Delete { .. }) || path == operation.path {
+                    break;
+                }
+            }
+        }
+        lines
     }
 
     fn line(&self, Operation { name, detail, .. }: &Operation, path: &[u8]) -> String {
@@ -202,7 +206,7 @@ fn log(line: &str, result: &str) {
 
 fn operation(write: &Write<'_>) -> Option<Operation> {
     let (name, path, detail) = match *write {
-        Write::Create(create) => {
+        Write::Create(create) | Write::Keeper(KeeperWrite::CreateIfAbsent(create)) => {
             let kind = usize::try_from(create.flags)
                 .ok()
                 .and_then(|at| NODE_TYPES.get(at));
@@ -212,17 +216,13 @@ fn operation(write: &Write<'_>) -> Option<Operation> {
         Write::Delete { path, .. } => ("delete", path, String::new()),
         Write::SetData { path, .. } => ("setData", path, String::new()),
         Write::SetAcl { path, acl, .. } => ("setAcl", path, acl_field(acl)),
-        Write::Check { .. } => return None,
+        Write::Keeper(
+            KeeperWrite::TryDelete { path, .. } | KeeperWrite::DeleteAll { path, .. },
+        ) => ("delete", Some(path), String::new()),
+        Write::Check { .. } | Write::Keeper(KeeperWrite::Check(_)) => return None,
     };
     let path = path.unwrap_or_default().into();
     Some(Operation { name, path, detail })
-}
-
-fn path_of(change: Change<'_>) -> Option<&[u8]> {
-    match change {
-        Change::Create { path, .. } | Change::Delete { path, .. } => Some(path),
-        _ => None,
-    }
 }
 
 /// Unlike ZooKeeper's, it hides password hashes.

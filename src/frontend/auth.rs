@@ -1,7 +1,10 @@
 //! Answers auth and sasl requests.
 
+use subtle::ConstantTimeEq;
+
 use super::Context;
 use super::client::Client;
+use crate::acl::Identities;
 use crate::config::security::Scheme;
 use crate::id::Zxid;
 use crate::limits::TURN_WORK_MAX;
@@ -36,6 +39,16 @@ impl Authenticator {
         cx: &mut Context<'_>,
     ) -> usize {
         let work = match Auth::decode(header.op, body) {
+            Ok(Auth::Add {
+                scheme: Some(b"token"),
+                secret: Some(secret),
+            }) if (cx.config.token.as_ref())
+                .is_some_and(|it| it.0.as_bytes().ct_eq(secret).into()) =>
+            {
+                client.login.change(cx.config, Identities::add_owner);
+                (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, |_| Ok(())));
+                0
+            }
             Ok(Auth::Add { scheme, secret }) => {
                 let super_digest = cx.config.super_digest.as_deref();
                 let result = (client.login).change(cx.config, |it| {

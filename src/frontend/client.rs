@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::backlog::Backlog;
+use super::dialect::Dialect;
 use super::login::Login;
 use super::outbox::Outbox;
 use super::pace::Pace;
@@ -26,6 +27,7 @@ pub struct Client {
     pub session: Session,
     pub statistics: Statistics,
     pub pace: Pace,
+    pub dialect: Dialect,
     conn: ConnId,
     peer: SocketAddr,
     opened_ms: i64,
@@ -123,6 +125,7 @@ impl Client {
             session: Session::none(config),
             statistics: Statistics::default(),
             pace: Pace::default(),
+            dialect: Dialect::default(),
             conn,
             peer,
             opened_ms: now.wall_ms,
@@ -264,6 +267,7 @@ impl Client {
         let answered_at = activity.last.map_or(now, |last| last.at);
         ConnectionFacts {
             peer: self.peer,
+            identities: self.login.identities().names(),
             is_secure: self.login.is_secure(),
             is_reading: self.greeting_deadline().is_none() && !self.outbox.is_paused(),
             outstanding: self.pipeline.len(),

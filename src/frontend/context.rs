@@ -9,6 +9,7 @@ use crate::mode::Mode;
 use crate::sequencer::{self, Request, Sequencer};
 use crate::state::State;
 use crate::time::Now;
+use crate::wire::keeper::Offer;
 
 pub struct Context<'a> {
     pub now: Now,
@@ -84,6 +85,10 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn is_disk_full(&self) -> bool {
         self.sequencer.zab().is_disk_full()
+    }
+
+    pub fn keeper_offer(&self) -> Offer {
+        self.sequencer.keeper_offer(self.config)
     }
 
     pub fn ensemble(&self) -> &Ensemble {

@@ -22,6 +22,7 @@ pub struct Load {
     requests: Sampler,
     events: Sampler,
     restrained: BTreeMap<SocketAddr, (SessionId, Restraint)>,
+    identities: BTreeMap<SessionId, Vec<String>>,
     since: Duration,
     /// The last whole window.
     last: Window,
@@ -54,8 +55,10 @@ impl Load {
         let source = Source::Request {
             peer: client.peer(),
             session: client.session.id,
-            is_write: (request.as_ref()).is_some_and(|it| Route::of(it.0.op) == Route::Write),
+            is_write: (request.as_ref())
+                .is_some_and(|it| client.dialect.route(it.0.op) == Route::Write),
         };
+        self.note_identities(client);
         let path = request.and_then(|(header, body)| first_path(header.op, body));
         self.requests.push(source, path.unwrap_or_default(), 1);
     }
@@ -67,8 +70,15 @@ impl Load {
         }
     }
 
+    fn note_identities(&mut self, client: &Client) {
+        let names = client.login.identities().names();
+        self.identities
+            .extend((!names.is_empty()).then_some((client.session.id, names)));
+    }
+
     pub fn note_restraint(&mut self, client: &Client, restraint: Restraint) {
         if self.restrained.len() < RESTRAINED_MAX {
+            self.note_identities(client);
             (self.restrained).insert(client.peer(), (client.session.id, restraint));
         }
     }
@@ -77,6 +87,7 @@ impl Load {
         if now >= self.since + WINDOW {
             self.last.length = now - std::mem::replace(&mut self.since, now);
             self.last.restrained = std::mem::take(&mut self.restrained);
+            self.last.identities = std::mem::take(&mut self.identities);
             self.requests.finish(&mut self.last.requests);
             self.events.finish(&mut self.last.events);
         }

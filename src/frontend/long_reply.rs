@@ -3,6 +3,8 @@
 
 use std::collections::VecDeque;
 
+use super::listing::Listing;
+use crate::acl::Identities;
 use crate::id::SessionId;
 use crate::limits::{SEND_STEP_BYTES, WORK_BYTES};
 use crate::tree::{FrozenTree, NodeId, Walk};
@@ -15,11 +17,14 @@ pub enum Gap {
     Data(NodeId),
     /// The paths of a session's ephemerals that start so. They end the reply, after their count.
     Ephemerals(SessionId, Box<[u8]>),
+    /// A result with its code, since it may yet fail.
+    Listing(Box<Listing>),
 }
 
 pub struct LongReply {
     /// Until the reply is finished.
     view: Option<FrozenTree>,
+    who: Identities,
     /// The reply without its gaps, and how much of it is in `made`.
     outline: Vec<u8>,
     copied: usize,
@@ -34,9 +39,15 @@ pub struct LongReply {
 }
 
 impl LongReply {
-    pub fn new(view: FrozenTree, outline: Vec<u8>, gaps: VecDeque<(usize, Gap)>) -> LongReply {
+    pub fn new(
+        view: FrozenTree,
+        who: Identities,
+        outline: Vec<u8>,
+        gaps: VecDeque<(usize, Gap)>,
+    ) -> LongReply {
         LongReply {
             view: Some(view),
+            who,
             outline,
             copied: 0,
             gaps,
@@ -53,7 +64,11 @@ impl LongReply {
 
     /// How much it holds.
     pub fn bytes(&self) -> usize {
-        self.made_bytes + self.outline.len()
+        let gathered = match self.gaps.front() {
+            Some((_, Gap::Listing(listing))) => listing.bytes(),
+            _ => 0,
+        };
+        self.made_bytes + self.outline.len() + gathered
     }
 
     /// Makes one more piece, and returns the work done.
@@ -74,6 +89,12 @@ impl LongReply {
                     continue;
                 }
                 Gap::Names(None) => {}
+                Gap::Listing(listing) => {
+                    visits += 4 * listing.gather(view, &self.who, SEND_STEP_BYTES / WORK_BYTES);
+                    if listing.outcome().is_none() || !listing.write(&mut piece, SEND_STEP_BYTES) {
+                        continue;
+                    }
+                }
                 Gap::Data(id) => _ = piece.nullable(view.node(*id).data()),
                 Gap::Ephemerals(session, prefix) => {
                     if let Some((path, node, _)) = self.walk.next(view) {

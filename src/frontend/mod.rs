@@ -13,10 +13,12 @@ mod clients;
 mod connection_throttle;
 mod context;
 mod deferred;
+mod dialect;
 mod events;
 mod fan_out;
 mod handshake;
 mod hold;
+mod listing;
 mod load;
 mod login;
 mod long_reply;
@@ -164,6 +166,11 @@ impl FrontEnd {
                         (self.words).take_in(client, &String::from_utf8_lossy(&word), None, cx.config)
                     }
                     Inbound::TraceMask(mask) => self.words.take_in(client, "stmk", Some(mask), cx.config),
+                    Inbound::Garbled(why) => {
+                        warn_throttled!(self.size_warnings, cx.now, "closing {}: {why}", client.peer());
+                        client.backlog.end();
+                        client.request_turn();
+                    }
                     Inbound::BadLength(len) => {
                         let (peer, max) = (client.peer(), cx.config.frame_bytes_max);
                         warn_throttled!(
@@ -260,6 +267,7 @@ impl FrontEnd {
                 authenticator: &mut self.authenticator,
                 audit: self.audit.as_mut(),
                 load: &mut self.load,
+                words: &mut self.words,
                 cx,
             };
             turn.run()
@@ -332,6 +340,13 @@ impl FrontEnd {
         self.follows_zookeeper = term.is_zookeepers;
         self.audit.iter_mut().for_each(Audit::confirm);
         self.note_passwords(term.passwords, cx);
+        if term.is_zookeepers {
+            self.clients.update_all(|client| {
+                if client.dialect.has_keeper_writes() {
+                    client.refuse("it was promised Keeper's writes, which the new leader lacks");
+                }
+            });
+        }
         if cx.mode() == Some(Mode::Leader) && !cx.ensemble().leader_serves {
             self.let_clients_go();
         } else if let Some(hold) = self.hold.take() {

@@ -7,9 +7,11 @@ use super::client::{Client, Step};
 use crate::txn::{Change, Multi, Txn};
 use crate::watch::Watches;
 use crate::wire::codes::{Code, op, xid};
-use crate::wire::jute::Writer;
+use crate::wire::jute::{Reader, Writer};
+use crate::wire::keeper::{self, KeeperWrite};
 use crate::wire::records::Stat;
 use crate::wire::reply;
+use crate::wire::request::{Header, Write};
 
 /// A txn that has just been applied.
 pub struct Applied<'a> {
@@ -71,7 +73,16 @@ pub fn note_txn(
         return client.close();
     }
     let write = client.pipeline.pop_write();
-    let body = |out: &mut Vec<u8>| result(change, applied.stats, &write.multi_ops, out);
+    let body = |out: &mut Vec<u8>| match (client.dialect.write_op(write.header.op), change) {
+        (
+            code @ (op::KEEPER_MULTI | op::FILTERED_LIST..=op::LIST_RECURSIVE),
+            &Change::Multi(multi),
+        ) if !multi.failed() => {
+            let request = &write.framed[size_of::<u32>() + Header::BYTES..];
+            keeper_results(code, request, multi, applied.stats, out)
+        }
+        _ => result(change, applied.stats, &write.multi_ops, out),
+    };
     let bytes = (client.outbox).push(|out| reply::reply(out, header.cxid, header.zxid, body));
     client
         .statistics
@@ -148,4 +159,50 @@ fn multi_results(multi: Multi<'_>, stats: &[Stat], create_ops: &[i32], out: &mut
         }
     }
     reply::multi_end(out);
+}
+
+/// One of Keeper's writes makes a multi, even if it comes alone.
+fn keeper_results(
+    code: i32,
+    request: &[u8],
+    multi: Multi<'_>,
+    stats: &[Stat],
+    out: &mut Vec<u8>,
+) -> Result<(), Code> {
+    let is_multi = code == op::KEEPER_MULTI;
+    let writes = match is_multi {
+        true => keeper::decode_multi(request),
+        false => KeeperWrite::decode(code, &mut Reader::new(request)).map(|it| vec![(code, it)]),
+    };
+    let (mut changes, mut stats) = (multi.changes(), stats.iter());
+    for (code, write) in writes.expect("it was decoded before it was submitted") {
+        let change = match write {
+            Write::Keeper(KeeperWrite::DeleteAll { path, .. }) => {
+                changes.find(|it| it.path() == Some(path))
+            }
+            _ => changes.next(),
+        };
+        let change = change.ok_or(Code::RUNTIME_INCONSISTENCY)?;
+        if is_multi {
+            reply::multi_result(out, code);
+        }
+        if let op::CREATE
+        | op::CREATE2
+        | op::CREATE_CONTAINER
+        | op::CREATE_TTL
+        | op::CREATE_IF_NOT_EXISTS = code
+        {
+            out.bytes(change.path().unwrap_or_default());
+        }
+        if let Change::Create { .. } | Change::SetData { .. } = change {
+            let stat = stats.next().expect("one for each node changed");
+            if code != op::CREATE && code != op::CREATE_IF_NOT_EXISTS {
+                stat.encode(out);
+            }
+        }
+    }
+    if is_multi {
+        reply::multi_end(out);
+    }
+    Ok(())
 }

@@ -18,6 +18,7 @@ use super::pace::RateLimits;
 use super::pipeline::PendingWrite;
 use super::sessions::Sessions;
 use super::usage::Usage;
+use super::words::Words;
 use crate::acl::Identities;
 use crate::commands::Restraint;
 use crate::id::Zxid;
@@ -44,6 +45,7 @@ pub struct Turn<'a, 'c> {
     pub authenticator: &'a mut Authenticator,
     pub audit: Option<&'a mut Audit>,
     pub load: &'a mut Load,
+    pub words: &'a mut Words,
     pub rates: &'a mut RateLimits,
     /// The rate limit that names it.
     pub rate_limit: Option<usize>,
@@ -171,7 +173,9 @@ impl Turn<'_, '_> {
         let mut work = 1 + frame.len() / WORK_BYTES;
         match Header::decode(frame) {
             Ok((header, body)) => {
-                let route = Route::of(header.op);
+                self.client.dialect.note_request(header.op, body, self.cx);
+                let dialect = self.client.dialect;
+                let route = dialect.route(header.op);
                 if self.client.login.is_barred() && route != Route::Auth {
                     refuse_unauthenticated(self.client, header.xid, self.cx);
                 } else if self.has_waited_too_long(header.op, arrived) {
@@ -179,7 +183,7 @@ impl Turn<'_, '_> {
                     self.client.backlog.credit(frame);
                     self.cx.metrics.counts.requests_throttled += 1;
                 } else if route == Route::Write
-                    && let Ok(update) = Update::decode(header.op, body)
+                    && let Ok(update) = Update::decode(dialect.write_op(header.op), body)
                 {
                     self.take_write(header, &update, frames.bytes.slice_ref(framed), arrived)?;
                     self.client.backlog.credit(frame);
@@ -192,7 +196,7 @@ impl Turn<'_, '_> {
                     return Err(Stop::Restrained(Restraint::LongReads));
                 } else if self.client.pipeline.is_empty() {
                     self.client.backlog.credit(frame);
-                    work += self.answer_now(&header, body, arrived);
+                    work += self.answer_now(route, &header, body, arrived);
                 } else {
                     self.queue_read(route, frame, arrived)?;
                 }
@@ -224,14 +228,23 @@ impl Turn<'_, '_> {
             op::GET_CHILDREN2,
             op::GET_EPHEMERALS,
             op::MULTI_READ,
+            op::FILTERED_LIST,
+            op::LIST_WITH_STATS_AND_DATA,
+            op::LIST_RECURSIVE,
         ];
         self.others.long_replies >= LONG_REPLIES_MAX && may_be_long.contains(&op)
     }
 
     #[inline]
-    fn answer_now(&mut self, header: &Header, body: &[u8], arrived: Duration) -> usize {
+    fn answer_now(
+        &mut self,
+        route: Route,
+        header: &Header,
+        body: &[u8],
+        arrived: Duration,
+    ) -> usize {
         let client = &mut *self.client;
-        match Route::of(header.op) {
+        match route {
             Route::Read | Route::Sync | Route::Write => {
                 answer(client, header, body, arrived, self.watches, self.cx)
             }
@@ -240,6 +253,10 @@ impl Turn<'_, '_> {
                 let limits = &self.cx.config.throttles.rate_limits;
                 self.rate_limit = RateLimits::find(limits, client.login.identities());
                 work
+            }
+            Route::Word => {
+                self.words.take_in_session(client, body, self.cx);
+                0
             }
             Route::Refused => {
                 let code = |_: &mut _| Err(Code::UNIMPLEMENTED);
@@ -257,7 +274,7 @@ impl Turn<'_, '_> {
     fn queue_read(&mut self, route: Route, frame: &[u8], arrived: Duration) -> Result<(), Stop> {
         let pipeline = &mut self.client.pipeline;
         // What changes or ends the connection must not overtake, or be overtaken.
-        if matches!(route, Route::Auth | Route::Refused)
+        if matches!(route, Route::Auth | Route::Word | Route::Refused)
             || pipeline.reads() >= queued_reads_max(self.cx.config.frame_bytes_max)
         {
             return Err(Stop::Blocked);
@@ -345,7 +362,7 @@ impl Turn<'_, '_> {
             session: client.session.id,
             is_local_session: client.session.is_local,
             cxid: header.xid,
-            op: header.op,
+            op: client.dialect.write_op(header.op),
             body: &framed[size_of::<u32>() + Header::BYTES..],
             update,
             identities: client.login.identities(),

@@ -7,6 +7,7 @@ use super::server::socket::{CLIENT, MASK, OTHER_CLIENT};
 use super::server::{PIPELINED, START, Server, THEN_HANG_UP, THEN_WAIT, UNFRAMED};
 use crate::config::Config;
 use crate::config::security::Providers;
+use crate::connection::blocks::compress;
 use crate::hard_state::Secret;
 use crate::id::{ServerId, SessionId};
 use crate::session::{self, SessionIds};
@@ -14,6 +15,7 @@ use crate::state::State;
 use crate::txn::{self, Txn};
 use crate::wire::codes::op;
 use crate::wire::jute::Writer;
+use crate::wire::keeper::FLAGS_PATH;
 use crate::wire::records::AclList;
 
 pub fn run(input: &[u8]) -> bool {
@@ -48,13 +50,19 @@ fn serve(input: &[u8]) -> Server {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let scenes = [writes, reads, watches, multis, acls, quotas, resumption];
+    let scenes = [
+        writes, reads, watches, multis, acls, quotas, resumption, keeper,
+    ];
     let seed = |scene: fn(&mut Pieces)| {
         let mut seed = Pieces::default();
         scene(seed.add(CLIENT, handshake(SessionId::NONE, None)));
         seed.bytes()
     };
-    scenes.map(seed).into()
+    scenes
+        .map(seed)
+        .into_iter()
+        .chain([false, true].map(keeper_stream))
+        .collect()
 }
 
 /// What each seed has a server log, for the seeds of other targets.
@@ -112,13 +120,6 @@ fn watches(seed: &mut Pieces) {
 }
 
 fn multis(seed: &mut Pieces) {
-    let multi = |operations: &[(i32, &[u8])]| {
-        let mut out = Vec::new();
-        for (code, body) in operations {
-            out.int(*code).bool(false).int(-1).raw(body);
-        }
-        out.int(-1).bool(true).int(-1).clone()
-    };
     let writes = multi(&[
         (op::CREATE, &create("/a", "1", 0)),
         (op::CREATE2, &create("/a/b", "", 1)),
@@ -132,6 +133,56 @@ fn multis(seed: &mut Pieces) {
         (op::GET_CHILDREN, path("/a").bool(false)),
     ]);
     seed.ask(op::MULTI, writes).ask(op::MULTI_READ, reads);
+}
+
+fn multi(operations: &[(i32, &[u8])]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for (code, body) in operations {
+        out.int(*code).bool(false).int(-1).raw(body);
+    }
+    out.int(-1).bool(true).int(-1).clone()
+}
+
+fn keeper(seed: &mut Pieces) {
+    let writes = multi(&[
+        (op::CREATE_IF_NOT_EXISTS, &create("/a/b", "", 1)),
+        (op::CHECK_NOT_EXISTS, path("/b").int(-1)),
+        (op::CHECK_STAT, path("/a").int(0).raw(&[0xff; 68])),
+        (op::TRY_REMOVE, path("/a").int(0)),
+        (op::REMOVE_RECURSIVE, path("/a").int(9)),
+    ]);
+    let reads = multi(&[
+        (op::EXISTS, path("/b").bool(true)),
+        (op::FILTERED_LIST, path("/").raw(&[1, 2])),
+        (op::LIST_WITH_STATS_AND_DATA, path("/").raw(&[0, 1, 1, 1])),
+        (op::LIST_RECURSIVE, path("/").int(9)),
+    ]);
+    seed.ask(op::GET_DATA, path(FLAGS_PATH).bool(false))
+        .ask(op::CREATE_IF_NOT_EXISTS, create("/a", "1", 0))
+        .ask(op::CHECK, path("/a").int(0))
+        .ask(op::DESCRIBE, path("/a"))
+        .ask(op::MULTI_READ, reads)
+        .ask(op::MULTI, writes)
+        .ask(op::REMOVE_RECURSIVE, path("/a").int(1))
+        .ask(op::WORD, "srvr");
+}
+
+/// With 64-bit xids and a tracing context.
+fn keeper_stream(is_compressed: bool) -> Vec<u8> {
+    let fields = &handshake(SessionId::NONE, None)[size_of::<i32>()..];
+    let hello = Vec::new()
+        .int(45)
+        .int(12)
+        .bool(true)
+        .bool(is_compressed)
+        .raw(fields)
+        .clone();
+    let (mut plain, mut blocks, mut seed) = (Vec::new(), Vec::new(), Pieces::default());
+    plain.sized(|out| _ = out.long(1 << 40).int(op::CREATE).raw(&create("/a", "1", 0)));
+    compress(plain.bool(true).raw(b"trace\n1\n\n1\n"), &mut blocks);
+    seed.add(UNFRAMED, hello)
+        .add(UNFRAMED, if is_compressed { blocks } else { plain });
+    seed.bytes()
 }
 
 fn acls(seed: &mut Pieces) {

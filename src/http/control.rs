@@ -8,7 +8,7 @@ use super::Visit;
 use super::authorize::authorize;
 use super::routes::{Response, failure, success};
 use super::runner::CommandRunner;
-use crate::commands::Query;
+use crate::commands::{Need, Query};
 use crate::config::Admin;
 
 pub const NAMES: [&str; 2] = ["handover", "repair"];
@@ -32,7 +32,7 @@ pub async fn run(
         return failure(status, name, &why);
     }
     let query = match name {
-        "handover" => Query::HandOver,
+        "handover" => Query::Look(Need::HandOver),
         _ => Query::Repair,
     };
     let facts = runner.ask(query).await;

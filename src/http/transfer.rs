@@ -20,7 +20,7 @@ use super::Visit;
 use super::authorize::{Refusal, authorize};
 use super::routes::{Response, failure, parameter, success};
 use super::runner::CommandRunner;
-use crate::commands::{Facts, Query};
+use crate::commands::{Facts, Need, Query};
 use crate::config::{Admin, Config};
 use crate::id::Epoch;
 use crate::interop::{Download, Upload};
@@ -57,7 +57,7 @@ impl Transfers {
             let turn = Arc::clone(&self.sizing).lock_owned().await;
             let Facts {
                 frozen, refusal, ..
-            } = *runner.ask(Query::Snapshot).await;
+            } = *runner.ask(Query::Look(Need::Snapshot)).await;
             let state = frozen.ok_or_else(|| broken(refusal.unwrap_or_default()))?;
             let download = || Download::new(state.clone(), runner.config.txn_digests);
             let measured = download();

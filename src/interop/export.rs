@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use simd_adler32::Adler32;
 
-use super::files::{EPOCH_FILES, EXPORT_MARK, zxid_in};
+use super::files::{EPOCH_FILES, EXPORT_MARK, GUARD, zxid_in};
 use super::{Dirs, InteropError, log, snapshot};
 use crate::id::{Epoch, SessionId, Zxid};
 use crate::state::State;
@@ -25,7 +25,7 @@ const WRITE_BYTES: usize = 4 << 20;
 const UNFINISHED: &str = "export.tmp";
 const SECOND_MARK: &str = "export.unfinished";
 /// A `version-2/` that is the root of a volume is empty with this in it.
-const LOST_AND_FOUND: &str = "lost+found";
+pub const LOST_AND_FOUND: &str = "lost+found";
 
 #[derive(Debug)]
 pub struct Exported {
@@ -33,13 +33,21 @@ pub struct Exported {
     pub last: Zxid,
 }
 
+/// What to do about [the guard](super::guard) in a directory that is otherwise empty.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guard {
+    Refuse,
+    Leave,
+}
+
 /// A retry must name the directories in the same way.
-pub fn export(source: &Stored<'_>, to: &Dirs) -> Result<Exported, InteropError> {
+pub fn export(source: &Stored<'_>, to: &Dirs, guard: Guard) -> Result<Exported, InteropError> {
     let disk = source.disk;
     if may_be_uncommitted(source) {
         return Err(InteropError::Unconfirmed(source.log_start()));
     }
-    begin(disk, to)?;
+    clear(disk, to, guard)?;
+    mark(disk, to)?;
     let exported = write_files(source, to)?;
     for (dir, mark) in marks(to) {
         disk.remove(&dir.join(mark))?;
@@ -106,9 +114,7 @@ fn mark_text(to: &Dirs) -> Vec<u8> {
     format!("`ringkeeper export` to {snapshots:?} and {logs:?} has not finished.\n").into()
 }
 
-/// Leaves the directories with the marks and nothing else.
-fn begin(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
-    clear(disk, to)?;
+fn mark(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
     for (dir, mark) in marks(to) {
         disk.write(&dir.join(UNFINISHED), 0, &mark_text(to))?;
         disk.rename(&dir.join(UNFINISHED), &dir.join(mark))?;
@@ -118,7 +124,7 @@ fn begin(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
 }
 
 /// Removes what an export to these same directories left, marks aside, unless there is more.
-fn clear(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
+fn clear(disk: &dyn Disk, to: &Dirs, guard: Guard) -> Result<(), InteropError> {
     let text = mark_text(to);
     let marks = marks(to).map(|(dir, mark)| dir.join(mark));
     let is_ours = |mark: &PathBuf| {
@@ -130,7 +136,10 @@ fn clear(disk: &dyn Disk, to: &Dirs) -> Result<(), InteropError> {
     for dir in BTreeSet::from([&to.snapshot_dir, &to.log_dir]) {
         for name in disk.list(dir)? {
             let path = dir.join(&name);
-            if marks.contains(&path) || name == LOST_AND_FOUND {
+            if marks.contains(&path)
+                || name == LOST_AND_FOUND
+                || (name == GUARD && guard == Guard::Leave)
+            {
                 continue;
             }
             // An export writes one file of each kind, and only once both marks are there.

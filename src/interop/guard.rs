@@ -6,6 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::export::LOST_AND_FOUND;
 use super::files::GUARD;
 use super::{Dirs, InteropError};
 use crate::store::{Disk, DiskError};
@@ -13,7 +14,7 @@ use crate::store::{Disk, DiskError};
 /// ZooKeeper deletes a last log that is empty, so the name comes only once the text is there.
 const UNFINISHED: &str = "guard.tmp";
 const TEXT: &str = "This server has moved to ringkeeper, and any other files here are out of date.\n\
-    This file keeps ZooKeeper from starting on them. To go back, use `ringkeeper export`.\n";
+    This file keeps ZooKeeper from starting on them. To go back, use `ringkeeper go-back`.\n";
 
 /// The guard in either directory.
 pub(super) fn find(disk: &dyn Disk, dirs: &Dirs) -> Result<Option<PathBuf>, DiskError> {
@@ -46,6 +47,22 @@ pub fn place(disk: &dyn Disk, dirs: &Dirs) -> Result<(), InteropError> {
         }
     }
     Ok(())
+}
+
+/// Lets ZooKeeper start.
+pub fn remove(disk: &dyn Disk, dirs: &Dirs) -> Result<(), DiskError> {
+    for dir in dirs.both() {
+        disk.remove_if_present(&dir.join(GUARD))?;
+        disk.sync(dir)?;
+    }
+    Ok(())
+}
+
+/// The files in `dir` beside the guard.
+pub fn others(disk: &dyn Disk, dir: &Path) -> Result<Vec<String>, DiskError> {
+    let mut names = disk.list_if_present(dir)?.unwrap_or_default();
+    names.retain(|name| name != GUARD && name != LOST_AND_FOUND);
+    Ok(names)
 }
 
 fn write(disk: &dyn Disk, dir: &Path) -> Result<(), DiskError> {

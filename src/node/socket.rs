@@ -78,6 +78,11 @@ impl SocketState {
         }
     }
 
+    #[inline]
+    pub fn allows_direct_write(&self) -> bool {
+        !self.connection.translates()
+    }
+
     /// The processor is about to write to the socket by itself, and gives back `credit`.
     #[inline]
     pub fn note_direct_write(&mut self, credit: usize) {
@@ -133,7 +138,7 @@ impl SocketState {
     /// The socket has taken `len` of the unsent bytes. Returns what to tell the processor.
     #[inline]
     pub fn sent(&mut self, len: usize, now: Now) -> Input {
-        self.connection.sent(len);
+        let len = self.connection.sent(len);
         if let Some(until) = &mut self.linger_until {
             *until = now.elapsed + LINGER;
         }

@@ -69,9 +69,14 @@ impl Queries {
             Query::Look(Need::List(parts)) => {
                 return self.listers.push_back((ticket, Lister::new(parts)));
             }
-            Query::HandOver => return sequencer.take_order(ticket, Order::HandOver, cx),
+            Query::Look(Need::Lead) => return sequencer.take_order(ticket, Order::Lead, cx),
+            Query::Look(Need::HandOver) => {
+                return sequencer.take_order(ticket, Order::HandOver, cx);
+            }
             Query::Repair => return sequencer.take_order(ticket, Order::Repair, cx),
-            Query::Snapshot => return sequencer.take_order(ticket, Order::Snapshot, cx),
+            Query::Look(Need::Snapshot) => {
+                return sequencer.take_order(ticket, Order::Snapshot, cx);
+            }
             Query::Restore(state, epoch) => {
                 return sequencer.take_order(ticket, Order::Restore(state, epoch), cx);
             }
@@ -143,6 +148,8 @@ impl Queries {
                 Some(Mode::Leader) => state.zxid.max(Zxid::new(sequencer.zab().epoch(), 0)),
                 _ => state.zxid,
             },
+            last_logged: sequencer.zab().txns().last(),
+            keeper_offer: sequencer.keeper_offer(cx.config),
             uptime: cx.now.elapsed - self.started_at,
             sessions: state.sessions.len(),
             local_sessions: front_end.local_sessions(),

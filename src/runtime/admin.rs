@@ -100,10 +100,10 @@ pub fn spawn(
             );
         }
     }
-    let token = format!("{:032x}", rand::random::<u128>());
+    let token = config.token.clone().expect("a server has one").0;
     // A full disk must not keep a server from starting.
     let token_file = publish_token(config, &ports, &token).inspect_err(|error| {
-        tracing::warn!("cannot write admin.token under dataDir: {error}; `ringkeeper admin` will not work until a start that can");
+        tracing::warn!("cannot write admin.token under dataDir: {error}; `ringkeeper admin` and `undo` will not work until a start that can");
     });
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.thread_keep_alive(Duration::from_secs(u32::MAX.into()));
@@ -143,7 +143,16 @@ pub fn spawn(
     Ok(line)
 }
 
-fn publish_token(config: &Config, ports: &Ports, token: &str) -> io::Result<Option<File>> {
+fn publish_token(config: &Config, ports: &Ports, token: &str) -> io::Result<File> {
+    let token = Token {
+        authorization: format!("token {token}"),
+        url: url_of(config, ports)?.unwrap_or_default(),
+    };
+    let layout = Layout::new(&config.data_dir, &config.data_log_dir);
+    token.publish(&Token::path(&layout))
+}
+
+fn url_of(config: &Config, ports: &Ports) -> io::Result<Option<String>> {
     let (Some(socket), Some(admin)) = (&ports.admin, &config.monitoring.admin) else {
         return Ok(None);
     };
@@ -155,10 +164,5 @@ fn publish_token(config: &Config, ports: &Ports, token: &str) -> io::Result<Opti
         true => "https",
         false => "http",
     };
-    let token = Token {
-        authorization: format!("token {token}"),
-        url: format!("{scheme}://{address}{}", admin.command_url),
-    };
-    let layout = Layout::new(&config.data_dir, &config.data_log_dir);
-    token.publish(&Token::path(&layout)).map(Some)
+    Ok(Some(format!("{scheme}://{address}{}", admin.command_url)))
 }

@@ -45,7 +45,8 @@ use self::passes::log::{Log, LogSetup};
 pub use self::passes::probe;
 use self::passes::{Assignment, Event, Shared};
 use crate::config::Config;
-use crate::hard_state::Secret;
+use crate::config::security::Secret;
+use crate::hard_state;
 use crate::node::{Host, Roles};
 use crate::processor::{Audit, undeletable_path_bytes};
 use crate::store::{Layout, StoreError};
@@ -65,6 +66,7 @@ pub fn serve(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
     let mut has_started = false;
     let mut config = config.clone();
     config.memory_limit.get_or_insert_with(host::memory::limit);
+    config.token = Some(Secret(format!("{:032x}", rand::random::<u128>())));
     let outcome = run(&config, || {
         has_started = true;
         note("serverStart", "success");
@@ -109,7 +111,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         block: device.block,
         user: &host::user(),
         is_vouched_for,
-        fresh_secret: Secret(rand::random()),
+        fresh_secret: hard_state::Secret(rand::random()),
     };
     let roles = Roles::assemble(config, recovered, &host, &mut rand::rng(), || clock.now())?;
     let processor = roles.processor.with_sasl(credentials.sasl.take());

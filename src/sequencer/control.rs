@@ -12,6 +12,8 @@ use crate::zab::Zab;
 
 pub enum Order {
     HandOver,
+    /// This member is to take the lead.
+    Lead,
     Repair,
     Snapshot,
     /// The epoch is the latest that the state knows of.
@@ -69,10 +71,13 @@ impl Control {
             Order::HandOver if !zab.hand_over("an operator has asked for a handover") => {
                 "this member does not lead, or has no follower that could; ask the leader"
             }
+            Order::Lead if !zab.ask_to_lead() => {
+                "only a follower can take the lead, and only from ringkeeper"
+            }
             Order::Repair if !zab.fetch_snap() => {
                 "only a follower or an observer can be repaired; a leader must hand over first"
             }
-            Order::HandOver | Order::Repair => {
+            Order::HandOver | Order::Lead | Order::Repair => {
                 return self.role_changes.push(RoleChange {
                     ticket,
                     served_since: service.since(),

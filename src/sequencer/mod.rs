@@ -4,6 +4,7 @@
 //! It knows nothing of connections. The front end sends it [`Request`]s, and gets back committed
 //! txns and [`Notice`]s.
 
+mod authors;
 mod control;
 mod disk;
 mod memory;
@@ -48,6 +49,7 @@ use crate::transport::LinkEvent;
 use crate::tree::Foreseen;
 use crate::txn::{Txn, Txns};
 use crate::wire::codes::op;
+use crate::wire::keeper::Offer;
 use crate::wire::quorum::{Forwarded, ToLeader};
 use crate::zab::{self, Event, LearnerRequest, RequestKind, Zab};
 
@@ -330,6 +332,15 @@ impl Sequencer {
             is_zookeepers: self.zab.follows_zookeeper(),
             is_mixed: self.zab.hard_state().lineage.is_open(),
             passwords: self.follow_passwords(cx),
+        }
+    }
+
+    /// What a client that asks for Keeper's flags now is promised.
+    pub fn keeper_offer(&self, config: &Config) -> Offer {
+        Offer {
+            has_writes: self.has_leader() && !self.zab.follows_zookeeper(),
+            has_ttl: config.ttl_nodes,
+            request_bytes_max: config.frame_bytes_max as u32,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The tree as it will be once every txn in flight has applied. Writes are checked against this.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -31,6 +31,8 @@ impl Shadow {
 
 /// Invariant: zxids in `changes` never fall, and every number in `newest` names one of them.
 pub struct Pending {
+    /// Whom this role's txns have named.
+    pub authors: super::authors::Authors,
     /// Oldest first, so that they come and go in the order of memory. They are numbered from `first`.
     changes: VecDeque<Changed>,
     first: usize,
@@ -54,6 +56,7 @@ struct Changed {
 impl Pending {
     pub fn new(tree: &Tree) -> Pending {
         Pending {
+            authors: Default::default(),
             changes: VecDeque::new(),
             first: 0,
             newest: HashTable::new(),
@@ -117,6 +120,26 @@ impl Pending {
             node: new,
             previous,
         });
+    }
+
+    /// How many changes are in flight.
+    pub fn len(&self) -> usize {
+        self.changes.len()
+    }
+
+    /// For each parent at or below `top`, the children that it will have and that `tree` lacks.
+    pub fn new_below(&self, tree: &Tree, top: &[u8]) -> BTreeMap<&[u8], BTreeSet<&[u8]>> {
+        let mut children = BTreeMap::<_, BTreeSet<_>>::new();
+        for Changed { path, .. } in &self.changes {
+            if let Some([b'/', ..]) = path.strip_prefix(top)
+                && let Some((parent, _)) = path::split(path)
+                && tree.find(path).is_none()
+                && self.get(tree, path).is_some()
+            {
+                children.entry(parent).or_default().insert(&**path);
+            }
+        }
+        children
     }
 
     /// Paths at which txns in flight create an ephemeral of `session`.

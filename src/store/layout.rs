@@ -92,6 +92,11 @@ impl Layout {
         self.snapshot_dir.join("mark")
     }
 
+    /// An empty file, which each backup writes anew.
+    pub fn last_backup(&self) -> PathBuf {
+        self.snapshot_dir.join("last-backup")
+    }
+
     pub fn purge_request(&self) -> PathBuf {
         self.snapshot_dir.join("purge.request")
     }

@@ -1,5 +1,6 @@
 //! The tree as it stood at one zxid, readable from another core.
 
+use super::Tree;
 use super::acls::{AclId, Interned};
 use super::node::{Node, NodeId};
 use crate::pages::Pages;
@@ -26,6 +27,33 @@ impl FrozenTree {
         self.acls
             .get(id.0)
             .map_or(AclList::OPEN, |acl| AclList(&acl.list))
+    }
+}
+
+/// A tree or a frozen view of it, in which the same ids name the same nodes.
+pub trait Nodes {
+    fn node(&self, id: NodeId) -> &Node;
+
+    fn acl_of(&self, node: &Node) -> AclList<'_>;
+}
+
+impl Nodes for FrozenTree {
+    fn node(&self, id: NodeId) -> &Node {
+        self.node(id)
+    }
+
+    fn acl_of(&self, node: &Node) -> AclList<'_> {
+        self.acl(node.acl)
+    }
+}
+
+impl Nodes for Tree {
+    fn node(&self, id: NodeId) -> &Node {
+        &self[id]
+    }
+
+    fn acl_of(&self, node: &Node) -> AclList<'_> {
+        self.acl(node)
     }
 }
 

@@ -23,7 +23,7 @@ pub use acls::AclId;
 use acls::Acls;
 pub use directories::Totals;
 use directories::{Directory, DirectoryId};
-pub use frozen::{FrozenTree, Walk};
+pub use frozen::{FrozenTree, Nodes, Walk};
 pub use node::{EphemeralOwner, Meta, Node, NodeId, StoredStat};
 pub use prefetch::{Access, Prefetch};
 

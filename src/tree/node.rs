@@ -111,26 +111,7 @@ impl Node {
 
     #[inline]
     pub fn stat(&self) -> Stat {
-        let Meta {
-            stored, children, ..
-        } = self.meta;
-        Stat {
-            czxid: stored.czxid,
-            mzxid: stored.mzxid,
-            ctime: stored.ctime,
-            mtime: stored.mtime,
-            version: stored.version,
-            // Only creates are stored; each one whose child is gone stands for a delete too.
-            cversion: stored
-                .cversion
-                .wrapping_mul(2)
-                .wrapping_sub(children as i32),
-            aversion: stored.aversion,
-            ephemeral_owner: stored.session().map_or(0, |session| session.0),
-            data_length: self.data_len() as u32,
-            num_children: children,
-            pzxid: stored.pzxid,
-        }
+        self.meta.stat(self.data_len())
     }
 }
 
@@ -179,6 +160,30 @@ pub struct Meta {
 }
 
 impl Meta {
+    #[inline]
+    pub fn stat(&self, data_len: usize) -> Stat {
+        let Meta {
+            stored, children, ..
+        } = *self;
+        Stat {
+            czxid: stored.czxid,
+            mzxid: stored.mzxid,
+            ctime: stored.ctime,
+            mtime: stored.mtime,
+            version: stored.version,
+            // Only creates are stored; each one whose child is gone stands for a delete too.
+            cversion: stored
+                .cversion
+                .wrapping_mul(2)
+                .wrapping_sub(children as i32),
+            aversion: stored.aversion,
+            ephemeral_owner: stored.session().map_or(0, |session| session.0),
+            data_length: data_len as u32,
+            num_children: children,
+            pzxid: stored.pzxid,
+        }
+    }
+
     pub fn new(path: &[u8], data: Option<&[u8]>, stored: StoredStat) -> Meta {
         let below_zookeeper = path
             .strip_prefix(path::ZOOKEEPER)

@@ -34,6 +34,24 @@ pub mod op {
     pub const CREATE_SESSION: i32 = -10;
     pub const CLOSE_SESSION: i32 = -11;
     pub const ERROR: i32 = -1;
+
+    // ClickHouse Keeper's, which are no txn types.
+    pub const FILTERED_LIST: i32 = 500;
+    pub const CHECK_NOT_EXISTS: i32 = 501;
+    pub const CREATE_IF_NOT_EXISTS: i32 = 502;
+    pub const REMOVE_RECURSIVE: i32 = 503;
+    pub const CHECK_STAT: i32 = 504;
+    pub const TRY_REMOVE: i32 = 505;
+    pub const LIST_WITH_STATS_AND_DATA: i32 = 506;
+    pub const LIST_RECURSIVE: i32 = 507;
+
+    // ringkeeper's own.
+    /// Between members, a multi that may hold Keeper's operations.
+    pub const KEEPER_MULTI: i32 = 0x524b_0000;
+    /// As getACL, and then whether the znode is a container, and its TTL or 0.
+    pub const DESCRIBE: i32 = 0x524b_0001;
+    /// A four-letter word, in a session.
+    pub const WORD: i32 = 0x524b_0002;
 }
 
 /// Xids that no request of the client's own numbering has.
@@ -41,6 +59,8 @@ pub mod xid {
     pub const EVENT: i32 = -1;
     pub const PING: i32 = -2;
     pub const AUTH: i32 = -4;
+    /// Of the answer to [`super::op::WORD`], which later replies may overtake.
+    pub const WORD: i32 = -9;
     /// The cxid of a txn that a server asks for in order to change nothing. A client cannot use it,
     /// since it would take the reply for an event.
     pub const NO_OP: i32 = EVENT;

@@ -5,6 +5,7 @@ pub mod der;
 pub mod election;
 pub mod handshake;
 pub mod jute;
+pub mod keeper;
 pub mod member_auth;
 pub mod quorum;
 pub mod records;

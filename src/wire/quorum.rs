@@ -30,8 +30,10 @@ mod kind {
     pub const LEADER_INFO: i32 = 17;
     pub const ACK_EPOCH: i32 = 18;
     pub const INFORM_AND_ACTIVATE: i32 = 19;
-    /// ringkeeper's own, sent only to a learner that has made a claim itself.
+    /// These three are ringkeeper's own, and go only to a peer that has made a claim.
     pub const CLAIM: i32 = 0x524b;
+    pub const STAND_ASIDE: i32 = 0x524c;
+    pub const ASK_TO_LEAD: i32 = 0x524d;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +68,8 @@ pub enum ToLearner<'a> {
         valid: bool,
     },
     Sync,
+    /// A handover follows, in which another member is to be elected.
+    StandAside,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +96,8 @@ pub enum ToLeader<'a> {
         timeout: Duration,
     },
     Request(Forwarded<&'a [u8]>),
+    /// An operator wants the sender to lead.
+    AskToLead,
 }
 
 /// A client's request, on its way from a learner to the leader.
@@ -140,7 +146,9 @@ impl<'a> Packet<'a> {
     #[inline]
     fn decode(input: &mut Reader<'a>, data_bytes_max: usize) -> Decoded<Packet<'a>> {
         let kind = input.int()?;
-        if !(kind::REQUEST..=kind::INFORM_AND_ACTIVATE).contains(&kind) && kind != kind::CLAIM {
+        if !(kind::REQUEST..=kind::INFORM_AND_ACTIVATE).contains(&kind)
+            && !(kind::CLAIM..=kind::ASK_TO_LEAD).contains(&kind)
+        {
             return Err(DecodeError::Invalid("packet type"));
         }
         let (zxid, data) = (
@@ -237,6 +245,7 @@ impl<'a> ToLearner<'a> {
                 valid: data.bool()?,
             },
             kind::SYNC => ToLearner::Sync,
+            kind::STAND_ASIDE => ToLearner::StandAside,
             _ => return Err(DecodeError::Invalid("packet type")),
         })
     }
@@ -287,6 +296,7 @@ impl<'a> ToLearner<'a> {
                     out.u64(session.0).bool(valid)
                 })
             }
+            Self::StandAside => bare(out, kind::STAND_ASIDE, Zxid::ZERO),
             Self::Sync => bare(out, kind::SYNC, Zxid::ZERO),
         }
     }
@@ -328,6 +338,7 @@ impl<'a> ToLeader<'a> {
                 last: known(zxid).unwrap_or_default(),
                 current: known(zxid).and(u32::try_from(data.int()?).ok()).map(Epoch),
             },
+            kind::ASK_TO_LEAD => ToLeader::AskToLead,
             kind::ACK => ToLeader::Ack(zxid),
             kind::PING => ToLeader::Ping(data.rest()),
             kind::REVALIDATE => {
@@ -375,6 +386,7 @@ impl<'a> ToLeader<'a> {
                     out.int(current.map_or(-1, |epoch| epoch.0 as i32))
                 });
             }
+            Self::AskToLead => bare(out, kind::ASK_TO_LEAD, Zxid::ZERO),
             Self::Ack(zxid) => bare(out, kind::ACK, zxid),
             // Java needs empty data here, not null.
             Self::Ping(touches) => with_data(out, kind::PING, Zxid::ZERO, |out| out.raw(touches)),

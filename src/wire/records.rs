@@ -20,6 +20,27 @@ pub struct Stat {
 }
 
 impl Stat {
+    pub fn decode(input: &mut Reader<'_>) -> Decoded<Stat> {
+        Ok(Stat {
+            czxid: Zxid(input.u64()?),
+            mzxid: Zxid(input.u64()?),
+            ctime: input.long()?,
+            mtime: input.long()?,
+            version: input.int()?,
+            cversion: input.int()?,
+            aversion: input.int()?,
+            ephemeral_owner: input.u64()?,
+            data_length: input.u32()?,
+            num_children: input.u32()?,
+            pzxid: Zxid(input.u64()?),
+        })
+    }
+
+    /// The number that the next sequential child gets. `cversion` counts deletes too.
+    pub fn next_sequence(&self) -> i32 {
+        (self.cversion.wrapping_add(self.num_children as i32) as u32 / 2) as i32
+    }
+
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.u64(self.czxid.0)

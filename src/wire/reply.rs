@@ -40,6 +40,11 @@ pub fn multi_error(out: &mut Vec<u8>, code: Code) {
     out.int(op::ERROR).bool(false).int(code.0).int(code.0);
 }
 
+/// In a multiRead, for a client that speaks Keeper's dialect.
+pub fn keeper_multi_error(out: &mut Vec<u8>, opcode: i32, code: Code) {
+    out.int(opcode).bool(false).int(code.0);
+}
+
 pub fn multi_end(out: &mut Vec<u8>) {
     out.int(-1).bool(true).int(-1);
 }

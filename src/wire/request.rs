@@ -5,6 +5,7 @@
 
 use super::codes::op;
 use super::jute::{DecodeError, Decoded, Reader};
+use super::keeper::{self, KeeperRead, KeeperWrite};
 use super::records::{AclList, PathList};
 
 pub struct Header {
@@ -35,6 +36,8 @@ pub enum Route {
     Write,
     Sync,
     Auth,
+    /// A four-letter word in a session.
+    Word,
     /// Unknown, or not for clients to send.
     Refused,
 }
@@ -91,6 +94,7 @@ pub enum Write<'a> {
         path: Nullable<'a>,
         version: i32,
     },
+    Keeper(KeeperWrite<'a>),
 }
 
 /// A request that takes a zxid, even if it fails.
@@ -133,14 +137,23 @@ impl<'a> Update<'a> {
                 version: input.long()?,
             })),
             op::CLOSE_SESSION => Ok(Update::CloseSession),
+            op::KEEPER_MULTI => {
+                let writes = keeper::decode_multi(body)?.into_iter();
+                Ok(Update::Multi(writes.map(|(_, write)| write).collect()))
+            }
+            op::CREATE_IF_NOT_EXISTS | op::REMOVE_RECURSIVE | op::TRY_REMOVE => {
+                KeeperWrite::decode(code, input).map(Update::One)
+            }
             _ => Write::decode(code, input).map(Update::One),
         }
     }
 
     /// Whether it can only make the tree smaller.
     pub fn only_removes(&self) -> bool {
-        let removes =
-            |write: &Write<'_>| matches!(write, Write::Delete { .. } | Write::Check { .. });
+        let removes = |write: &Write<'_>| match write {
+            Write::Keeper(write) => !matches!(write, KeeperWrite::CreateIfAbsent(_)),
+            _ => matches!(write, Write::Delete { .. } | Write::Check { .. }),
+        };
         match self {
             Update::One(write) => removes(write),
             Update::Multi(writes) => writes.iter().all(removes),
@@ -156,9 +169,12 @@ impl<'a> Update<'a> {
             _ => &[],
         };
         let is_ephemeral = |flags| CreateMode::from_flags(flags).is_some_and(|mode| mode.ephemeral);
-        writes
-            .iter()
-            .any(|write| matches!(write, Write::Create(create) if is_ephemeral(create.flags)))
+        writes.iter().any(|write| match write {
+            Write::Create(create) | Write::Keeper(KeeperWrite::CreateIfAbsent(create)) => {
+                is_ephemeral(create.flags)
+            }
+            _ => false,
+        })
     }
 
     /// The opcode of each create in a multi.
@@ -254,7 +270,7 @@ impl<'a> Write<'a> {
         })
     }
 
-    fn decode_in_multi(code: i32, input: &mut Reader<'a>) -> Decoded<Self> {
+    pub(super) fn decode_in_multi(code: i32, input: &mut Reader<'a>) -> Decoded<Self> {
         match Write::decode(code, input)? {
             Write::Create(create) => create.inside_multi().map(Write::Create),
             Write::SetAcl { .. } => Err(DecodeError::Invalid("opcode")),
@@ -269,6 +285,7 @@ impl<'a> Write<'a> {
             | Write::SetData { path, .. }
             | Write::SetAcl { path, .. }
             | Write::Check { path, .. } => path,
+            Write::Keeper(write) => write.path(),
         }
     }
 }
@@ -314,6 +331,7 @@ pub enum Read<'a> {
         remove: bool,
     },
     SetWatches(SetWatches<'a>),
+    Keeper(KeeperRead<'a>),
 }
 
 /// The watches that a client held on its last connection.
@@ -388,7 +406,7 @@ impl<'a> Read<'a> {
 }
 
 /// The operations of a multi, each decoded by `operation` from its opcode.
-fn decode_multi<'a, T>(
+pub(super) fn decode_multi<'a, T>(
     body: &'a [u8],
     operation: impl Fn(i32, &mut Reader<'a>) -> Decoded<T>,
 ) -> Decoded<Vec<T>> {
@@ -414,18 +432,20 @@ fn first_write<'a>(input: &mut Reader<'a>) -> Decoded<Write<'a>> {
     }
 }
 
-pub fn decode_multi_read(body: &[u8]) -> Decoded<Vec<Read<'_>>> {
+/// Each with its opcode.
+pub fn decode_multi_read(body: &[u8]) -> Decoded<Vec<(i32, Read<'_>)>> {
     decode_multi(body, |code, input| {
         let (path, _watch, watch) = (input.bytes()?, input.bool()?, false);
-        match code {
-            op::GET_DATA => Ok(Read::GetData { path, watch }),
-            op::GET_CHILDREN => Ok(Read::GetChildren {
+        let read = match code {
+            op::GET_DATA => Read::GetData { path, watch },
+            op::GET_CHILDREN => Read::GetChildren {
                 path,
                 watch,
                 with_stat: false,
-            }),
-            _ => Err(DecodeError::Invalid("opcode")),
-        }
+            },
+            _ => return Err(DecodeError::Invalid("opcode")),
+        };
+        Ok((code, read))
     })
 }
 
@@ -501,6 +521,8 @@ pub fn first_path(code: i32, body: &[u8]) -> Option<&[u8]> {
         | REMOVE_WATCHES
         | GET_ALL_CHILDREN_NUMBER
         | ADD_WATCH
+        | CHECK
+        | FILTERED_LIST..=LIST_RECURSIVE
         | SYNC => body,
         _ => return None,
     };

@@ -97,7 +97,7 @@ proptest! {
         }
         let (path, watch, one) = (&f.path[..], false, Vec::new().bytes(&f.path).bool(f.flag).clone());
         let body = multi_body([(op::GET_DATA, &one[..]), (op::GET_CHILDREN, &one[..])].into_iter());
-        let reads = [Read::GetData { path, watch }, Read::GetChildren { path, watch, with_stat: false }];
+        let reads = [(op::GET_DATA, Read::GetData { path, watch }), (op::GET_CHILDREN, Read::GetChildren { path, watch, with_stat: false })];
         prop_assert_eq!(request::decode_multi_read(&body)?, reads);
         every_prefix_fails(&body, |cut| request::decode_multi_read(cut).is_err());
     }

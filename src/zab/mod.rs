@@ -413,6 +413,22 @@ impl Zab {
         }
     }
 
+    /// Returns whether the leader has been asked to hand over to this member.
+    pub fn ask_to_lead(&mut self) -> bool {
+        let (me, member) = (self.member.id(), &mut self.member);
+        match &self.role {
+            Role::Learning(learner)
+                if learner.is_serving()
+                    && !learner.follows_zookeeper()
+                    && member.memberships.can_lead(me) =>
+            {
+                learner.send(ToLeader::AskToLead, member);
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// Ends in [`Effect::Stop`], after a handover if this member leads.
     pub fn retire(&mut self) {
         let member = &mut self.member;

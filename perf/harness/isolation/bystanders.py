@@ -52,7 +52,7 @@ class Crowd:
     def run(self, link: Link) -> Figures:
         self.settle()
         self.dropped = 0
-        link.await_start()
+        link.await_start(self._step)
         while link.goes_on():
             self._step()
         self.settle()

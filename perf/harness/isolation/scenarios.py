@@ -190,9 +190,9 @@ def _measure(
     timed: bool = False,
 ) -> Figures:
     """The bystanders are on the `shared` servers. It lasts until the loads in `once` have ended,
-    and if there are `steady` ones, for the lab's time at least. If it is `timed`, the probes and the
-    steady loads stop after that time, and those in `once` end without them: a load that waits for
-    thousands of writes in turn takes half an hour on a disk that others keep full."""
+    and if there are `steady` ones, for the lab's time at least. If it is `timed`, the probes and
+    the steady loads stop after that time, and those in `once` end without them: a load that waits
+    for thousands of writes in turn takes half an hour on a disk that others keep full."""
     ports = [server.port for server in shared]
     bystanders: list[Work] = [
         partial(_crowd, ports=ports, count=idle, timeout=6),

@@ -18,9 +18,11 @@ class Link:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
 
-    def await_start(self) -> None:
+    def await_start(self, meanwhile: Callable[[], None] | None = None) -> None:
         """Says that it has set itself up."""
         self._pipe.send({})
+        while meanwhile and self.goes_on():
+            meanwhile()
         self._pipe.recv()
 
     def goes_on(self, wait: float = 0) -> bool:

@@ -31,9 +31,10 @@ pub fn run(args: &Args) -> Outcome {
         disk: &disk,
         failures: Vec::new(),
     };
-    if args.path.is_dir() || args.log_dir.is_some() {
-        let (path, log_dir) = (args.path.clone(), args.log_dir.clone());
-        let place = Source { path, log_dir }.place()?;
+    let (path, log_dir) = (args.path.clone(), args.log_dir.clone());
+    let source = Source { path, log_dir };
+    if !source.is_config() || args.log_dir.is_some() {
+        let place = source.place()?;
         let config = Config::new(args.path.clone());
         data::check(&mut report, &place, &config, false);
     } else if let Some(config) = check_config(&mut report, args) {

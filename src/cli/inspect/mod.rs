@@ -53,7 +53,8 @@ fn inspect(args: &Args, out: &mut Printer) -> Outcome {
     let (path, filter) = (&args.source.path, &args.filter);
     let disk = Progress::default();
     let mut start = Vec::new();
-    if !path.is_dir() {
+    let is_store = !args.source.is_config();
+    if !is_store {
         start = disk.read(path, 0, disk.len(path)?.min(MAGIC_BYTES_MAX) as usize)?;
     }
     if let Some(state) = load_snapshot(&disk, path, &start)? {
@@ -78,7 +79,7 @@ fn inspect(args: &Args, out: &mut Printer) -> Outcome {
         single::segment_txns(&disk, path, |txn, _| print(txn).map(ControlFlow::Continue))
     } else if start.starts_with(interop::log::MAGIC) {
         their_log(&disk, path, &mut print)
-    } else if path.is_dir() || path.extension().is_some_and(|extension| extension == "cfg") {
+    } else if is_store || path.extension().is_some_and(|extension| extension == "cfg") {
         whole_log(&disk, &args.source.place()?, filter, &mut print)
     } else {
         let message = format!(
@@ -120,6 +121,14 @@ fn whole_log(
         (Err(StoreError::NoStore(_)), Err(error)) => Err(error.into()),
         (opened, _) => {
             let stored = opened?;
+            let is_too_early = |time| stored.first_moment_ms().is_some_and(|first| time < first);
+            if stored.log_start().counter() > 0
+                && (filter.to_zxid.is_some_and(|it| it <= stored.log_start())
+                    || filter.to_time.is_some_and(is_too_early))
+            {
+                let first = stored.first_moment();
+                return Err(StoreError::BeforeHistory { first }.into());
+            }
             let after = stored.segment_start(after);
             stored
                 .all_txns("reading the log", after, |txn, _| print(txn))

@@ -1,7 +1,7 @@
 //! A record on each line, as text or as JSON. Whatever clients wrote stays text in both.
 
 use std::fmt::Write as _;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -12,13 +12,13 @@ use crate::wire::records::AclList;
 const DATA_BYTES_SHOWN: usize = 64;
 
 pub struct Printer {
-    out: BufWriter<StdoutLock<'static>>,
-    is_json: bool,
+    out: BufWriter<Stdout>,
+    pub is_json: bool,
 }
 
 impl Printer {
     pub fn new(is_json: bool) -> Printer {
-        let out = BufWriter::new(io::stdout().lock());
+        let out = BufWriter::new(io::stdout());
         Printer { out, is_json }
     }
 
@@ -29,6 +29,25 @@ impl Printer {
             false => push_text(&mut line, record),
         }
         writeln!(self.out, "{line}")
+    }
+
+    /// A line of text, in which nothing can act on a terminal.
+    pub fn line(&mut self, line: impl std::fmt::Display) -> io::Result<()> {
+        let line = line.to_string();
+        writeln!(self.out, "{}", crate::text::defused_except(&line, &[]))
+    }
+
+    /// The record as JSON, or else the line.
+    pub fn either(&mut self, record: Value, line: impl std::fmt::Display) -> io::Result<()> {
+        match self.is_json {
+            true => self.print(&record),
+            false => self.line(line),
+        }
+    }
+
+    /// Exactly these bytes.
+    pub fn raw(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.out.write_all(bytes)
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::io;
 use serde_json::{Value, json};
 
 use super::print::{self, Printer, text};
-use crate::cli::tool::{parse_id, parse_time, parse_zxid, time};
+use crate::cli::tool::{parse_id, parse_path, parse_time, parse_zxid, time};
 use crate::id::Zxid;
 use crate::path;
 use crate::txn::{Change, CreateKind, Txn, TxnHeader};
@@ -24,13 +24,13 @@ pub struct Filter {
     pub from_zxid: Option<Zxid>,
     /// Only this txn and earlier ones
     #[arg(long, value_name = "ZXID", value_parser = parse_zxid)]
-    to_zxid: Option<Zxid>,
-    /// Only txns from this time on, such as 2026-03-01T14:05:00Z
+    pub to_zxid: Option<Zxid>,
+    /// Only txns from this time on, such as 2026-03-01T14:05:00Z, or 10m for so long ago
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     from_time: Option<i64>,
     /// Only txns up to this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    to_time: Option<i64>,
+    pub to_time: Option<i64>,
 }
 
 impl Filter {
@@ -39,9 +39,12 @@ impl Filter {
     }
 
     pub fn covers(&self, path: &[u8]) -> bool {
-        self.top
-            .as_ref()
-            .is_none_or(|top| matches!(path.strip_prefix(top.as_bytes()), Some([] | [b'/', ..])))
+        self.top.as_ref().is_none_or(|top| {
+            matches!(
+                path.strip_prefix(top.trim_end_matches('/').as_bytes()),
+                Some([] | [b'/', ..])
+            )
+        })
     }
 
     fn passes(&self, txn: &Txn<'_>) -> bool {
@@ -70,13 +73,6 @@ impl Filter {
             Change::CreateSession { .. } | Change::Error(_) => false,
         }
     }
-}
-
-fn parse_path(text: &str) -> Result<String, &'static str> {
-    let top = text
-        .starts_with('/')
-        .then(|| text.trim_end_matches('/').into());
-    top.ok_or("a path starts with /")
 }
 
 pub fn print(txn: &Txn<'_>, filter: &Filter, out: &mut Printer) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Answer, Endpoint, Home, at_once};
-use crate::config::{ClientAddress, Ensemble, Member};
+use crate::config::{ClientAddress, Member, Membership};
 use crate::id::{ServerId, Zxid};
 
 pub struct Row {
@@ -39,7 +39,9 @@ impl Home {
                     };
                     let endpoint = match id == ensemble.my_id {
                         true => Some(self.endpoint()),
-                        false => address_of(ensemble, member, &self.listening).map(other),
+                        false => {
+                            address_of(&ensemble.membership, member, &self.listening).map(other)
+                        }
                     };
                     (id, member, endpoint)
                 })
@@ -75,8 +77,9 @@ pub fn lags(answers: &[Option<&Answer>]) -> Vec<Option<u32>> {
     zxids.map(|zxid| leader.zip(zxid).map(lag)).collect()
 }
 
-fn address_of(
-    ensemble: &Ensemble,
+/// Where a member serves clients. `listening` is where another does.
+pub fn address_of(
+    membership: &Membership,
     member: &Member,
     listening: &ClientAddress,
 ) -> Option<ClientAddress> {
@@ -88,7 +91,7 @@ fn address_of(
     let is_wildcard = |address: &ClientAddress| address.ip().is_some_and(|ip| ip.is_unspecified());
     let Some(client) = &member.client else {
         // Members mostly share one clientPort, which two on one machine cannot.
-        let members = ensemble.membership.members.values();
+        let members = membership.members.values();
         let is_shared = members.filter(|other| other.quorum.host == *host).count() > 1
             || (is_loopback(host) && is_wildcard(listening));
         return (!is_shared).then(|| on_its_host(listening.port));
@@ -119,7 +122,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::config::Membership;
+    use crate::config::Ensemble;
 
     #[test]
     fn a_member_is_asked_only_where_no_other_would_answer() {
@@ -146,8 +149,8 @@ mod tests {
             port: 2181,
         };
         for (member, (line, expected)) in ensemble.membership.members.values().zip(lines) {
-            let found =
-                address_of(&ensemble, member, &listening).map(|address| address.to_string());
+            let found = address_of(&ensemble.membership, member, &listening)
+                .map(|address| address.to_string());
             assert_eq!(found.as_deref(), expected, "{line}");
         }
     }

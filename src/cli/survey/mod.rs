@@ -7,12 +7,14 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
-pub use self::members::{Row, lags};
+pub use self::members::{Row, address_of, lags};
 pub use self::srvr::{Answer, Endpoint};
 use super::EXIT_CONFIG;
 use super::disk::Disk;
-use super::tool::{self, Failure};
+use super::tool::{self, EXIT_UNREACHABLE, Failure, Place};
+use crate::client::Options;
 use crate::config::{self, ClientAddress, Ensemble};
+use crate::runtime::token::Token;
 use crate::tls::Context;
 
 /// The server that a zoo.cfg is for.
@@ -34,6 +36,18 @@ impl Home {
         })
     }
 
+    /// For a session with this server.
+    pub fn into_options(self) -> Options {
+        Options {
+            servers: vec![reachable(&self.listening)],
+            chroot: String::new(),
+            tls: self.tls,
+            auth: Vec::new(),
+            sasl: None,
+            timeout: self.patience,
+        }
+    }
+
     pub fn endpoint(&self) -> Endpoint<'_> {
         Endpoint {
             address: reachable(&self.listening),
@@ -41,6 +55,22 @@ impl Home {
             patience: self.patience,
         }
     }
+}
+
+/// For a session as the super user with the server that runs on this zoo.cfg, which only its own user can have.
+pub fn server_login(config: &Path, patience: Duration) -> Result<Options, Failure> {
+    let path = Token::path(&Place::of(&tool::load(config)?).ours);
+    let why = match Token::read(&path) {
+        Ok(Some(token)) => {
+            let mut options = Home::of(config, false, patience)?.into_options();
+            let secret = token.authorization.trim_start_matches("token ");
+            options.auth.push(("token".into(), secret.into()));
+            return Ok(options);
+        }
+        Ok(None) => "no server runs on this zoo.cfg; start it, or use another member".into(),
+        Err(error) => format!("cannot read {path:?}: {error}; run this as the server's user"),
+    };
+    Err(Failure::new(why, EXIT_UNREACHABLE))
 }
 
 /// Asks all at once, so that the answers are of nearly one moment, and those that are down cost

@@ -1,13 +1,13 @@
 //! Asks one server, ringkeeper or ZooKeeper, how it is.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use crate::cli::tool::parse_zxid;
+use crate::client::dial;
 use crate::config::ClientAddress;
 use crate::id::Zxid;
-use crate::tls::{Context, Stream};
+use crate::tls::Context;
 
 /// Far more than any answer that is asked for here; anything longer is another program's.
 const REPLY_BYTES_MAX: usize = 1 << 20;
@@ -92,17 +92,6 @@ impl Answer {
     }
 }
 
-fn connect(address: &ClientAddress, patience: Duration) -> io::Result<TcpStream> {
-    let mut failure = io::Error::other("the name has no address");
-    for candidate in address.to_string().to_socket_addrs()? {
-        match TcpStream::connect_timeout(&candidate, patience) {
-            Ok(stream) => return Ok(stream),
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
-}
-
 impl Endpoint<'_> {
     pub fn ask(&self, word: &str) -> io::Result<String> {
         let Endpoint {
@@ -110,15 +99,8 @@ impl Endpoint<'_> {
             tls,
             patience,
         } = self;
-        let (socket, deadline) = (connect(address, *patience)?, Instant::now() + *patience);
-        let mut stream = match tls {
-            Some(tls) => tls.connect(
-                socket,
-                address.host.as_deref().unwrap_or_default(),
-                deadline,
-            )?,
-            None => Stream::from(socket),
-        };
+        let mut stream = dial(address, *tls, *patience)?;
+        let deadline = Instant::now() + *patience;
         stream.write_all(word.as_bytes())?;
         let (mut reply, mut chunk) = (Vec::new(), [0; 1024]);
         while reply.len() < REPLY_BYTES_MAX && Instant::now() < deadline {

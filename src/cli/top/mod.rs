@@ -5,7 +5,8 @@ mod screen;
 mod table;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
@@ -13,8 +14,10 @@ use console::{Key, Term};
 
 use self::reading::Reading;
 use super::default_config;
-use super::survey::{Endpoint, Home, at_once};
+use super::inspect::print::Printer;
+use super::survey::{Endpoint, Home, at_once, lags, server_login};
 use super::tool::{EXIT_OTHER, Failure, Outcome};
+use crate::client::Client;
 use crate::config::{Address, ClientAddress};
 
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -27,7 +30,7 @@ const ERASE_BELOW: &str = "\x1b[J";
 #[derive(clap::Args)]
 #[command(
     after_help = "Press q to quit. Latencies and the busiest paths, clients and watched nodes come from ringkeeper \
-members that have `busy` in 4lw.commands.whitelist."
+members that have `busy` in 4lw.commands.whitelist, and from the member on zoo.cfg if you are its user."
 )]
 pub struct Args {
     /// The configuration file of any member
@@ -42,6 +45,9 @@ pub struct Args {
     /// Print one page and exit, as is done when the output is no terminal
     #[arg(long)]
     once: bool,
+    /// Print a JSON object for each member, after each interval
+    #[arg(long)]
+    json: bool,
 }
 
 fn parse_server(text: &str) -> Result<ClientAddress, &'static str> {
@@ -57,22 +63,41 @@ pub fn run(args: &Args) -> Outcome {
         .then(|| Home::of(&args.config, true, PATIENCE));
     let home = home.transpose()?;
     let endpoints = endpoints(home.as_ref(), &args.servers);
+    let (own, session) = (
+        home.as_ref().map(|it| it.endpoint().address),
+        Mutex::new(None),
+    );
     let read = || {
         at_once(&endpoints, |(name, endpoint)| {
-            Reading::take(name, endpoint.as_ref())
+            let is_own = endpoint.as_ref().map(|it| &it.address) == own.as_ref();
+            Reading::take(name, endpoint.as_ref(), || {
+                is_own.then(|| ask_as_server(&args.config, &session))?
+            })
         })
     };
     let (term, interval) = (Term::stdout(), Duration::from_secs(args.interval));
     let mut earlier = read();
+    if args.json {
+        loop {
+            std::thread::sleep(interval);
+            let (readings, mut out) = (read(), Printer::new(true));
+            let lags = lags(&Vec::from_iter(readings.iter().map(|it| Some(&it.answer))));
+            for ((now, then), lag) in readings.iter().zip(&earlier).zip(lags) {
+                out.print(&now.record(then, lag))?;
+            }
+            out.flush()?;
+            if args.once {
+                return require_one_serving(&readings);
+            }
+            earlier = readings;
+        }
+    }
     if args.once || !term.is_term() {
         std::thread::sleep(interval);
         let (readings, width) = (read(), term.size_checked().unwrap_or(PAGE).1);
         let lines = screen::draw(&readings, &earlier, (PAGE.0, width));
         writeln!(io::stdout(), "{}", lines.join("\n"))?;
-        return match readings.iter().any(Reading::is_serving) {
-            true => Ok(()),
-            false => Err(Failure::new("no server is serving", EXIT_OTHER)),
-        };
+        return require_one_serving(&readings);
     }
     let (quit, mut readings) = (quit_key(), earlier.clone());
     loop {
@@ -86,6 +111,25 @@ pub fn run(args: &Args) -> Outcome {
         }
         earlier = std::mem::replace(&mut readings, read());
     }
+}
+
+fn require_one_serving(readings: &[Reading]) -> Outcome {
+    match readings.iter().any(Reading::is_serving) {
+        true => Ok(()),
+        false => Err(Failure::new("no server is serving", EXIT_OTHER)),
+    }
+}
+
+/// The session is kept, since opening one is a write.
+fn ask_as_server(config: &Path, session: &Mutex<Option<Client>>) -> Option<String> {
+    let mut session = session.lock().expect("asking does not panic");
+    session
+        .as_mut()
+        .and_then(|it| it.word("busy").ok())
+        .or_else(|| {
+            let client = Client::connect(server_login(config, PATIENCE).ok()?).ok()?;
+            session.insert(client).word("busy").ok()
+        })
 }
 
 fn endpoints<'a>(

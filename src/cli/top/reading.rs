@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::cli::survey::{Answer, Endpoint};
 
@@ -29,12 +30,16 @@ pub struct Busy {
 }
 
 /// Each figure is per second.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Entry {
     #[serde(alias = "path", alias = "address")]
     pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub session: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub identities: Vec<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     #[serde(alias = "events")]
     pub reads: f64,
@@ -46,15 +51,22 @@ pub struct Entry {
 pub struct Times(BTreeMap<u64, u64>);
 
 impl Reading {
-    pub fn take(name: &str, endpoint: Option<&Endpoint<'_>>) -> Reading {
+    /// `ask_inside` gets the answer to `busy` in another way, where that word is refused.
+    pub fn take(
+        name: &str,
+        endpoint: Option<&Endpoint<'_>>,
+        ask_inside: impl FnOnce() -> Option<String>,
+    ) -> Reading {
+        let parse = |text: Option<String>| serde_json::from_str(&text?).ok();
         let unknown = || Answer::Missing("its server line has no client port".into());
         let answer = endpoint.map_or_else(unknown, Answer::from);
         let serving = endpoint.filter(|_| answer.mode().is_some());
         Reading {
             name: name.into(),
             at: Instant::now(),
-            busy: serving
-                .and_then(|endpoint| serde_json::from_str(&endpoint.ask("busy").ok()?).ok()),
+            busy: serving.and_then(|endpoint| {
+                parse(endpoint.ask("busy").ok()).or_else(|| parse(ask_inside()))
+            }),
             answer,
         }
     }
@@ -73,6 +85,38 @@ impl Reading {
             _ => None,
         };
         self.per_second(earlier, received(self)?.checked_sub(received(earlier)?)?)
+    }
+
+    pub fn record(&self, earlier: &Reading, lag: Option<u32>) -> Value {
+        let mut record = json!({
+            "member": self.name,
+            "role": self.answer.mode().unwrap_or(self.answer.state()),
+            "zxid": self.answer.zxid().map(|it| it.to_string()),
+            "lag": lag,
+            "requests": self.request_rate(earlier),
+        });
+        if let Answer::Serving { connections, .. } = self.answer {
+            record["connections"] = connections.into();
+        }
+        for (name, times) in ["reads", "writes", "syncs"]
+            .into_iter()
+            .zip(self.times(earlier).into_iter().flatten())
+        {
+            let rate = self.per_second(earlier, times.count());
+            record[name] = json!({"rate": rate, "p50_us": times.percentile(50.0), "p99_us": times.percentile(99.0)});
+        }
+        if let Some(Busy {
+            paths,
+            clients,
+            watched,
+            held,
+            ..
+        }) = &self.busy
+        {
+            record["busiest"] =
+                json!({"paths": paths, "clients": clients, "watched": watched, "held": held});
+        }
+        record
     }
 
     /// Of reads, writes and log syncs, since `earlier`.

@@ -11,6 +11,7 @@ use crate::cli::survey::{Answer, lags};
 /// From here on the three lists stand side by side.
 const WIDE: usize = 150;
 const BETWEEN_LISTS: usize = 3;
+const IDENTITY_WIDTH_MAX: usize = 24;
 const NO_BUSY: &str =
     "for latencies and lists, add busy to 4lw.commands.whitelist (not in ZooKeeper)";
 
@@ -91,13 +92,25 @@ fn held_back(readings: &[Reading]) -> Table {
     let rows = readings.iter().flat_map(|reading| {
         let held = reading.busy.iter().flat_map(|busy| &busy.held);
         held.map(|it| {
-            [&it.name, &it.session, &reading.name, &it.reason]
-                .map(String::clone)
-                .into()
+            [
+                &it.name,
+                &identity(it),
+                &it.session,
+                &reading.name,
+                &it.reason,
+            ]
+            .map(String::clone)
+            .into()
         })
     });
     Table {
-        columns: &[("HELD BACK", 0), ("SESSION", 3), ("MEMBER", 2), ("WHY", 1)],
+        columns: &[
+            ("HELD BACK", 0),
+            ("IDENTITY", 3),
+            ("SESSION", 4),
+            ("MEMBER", 2),
+            ("WHY", 1),
+        ],
         rows: rows.collect(),
     }
 }
@@ -134,7 +147,8 @@ fn lists(readings: &[Reading]) -> [Table; 3] {
         Table {
             columns: &[
                 ("CLIENT", 0),
-                ("SESSION", 4),
+                ("IDENTITY", 4),
+                ("SESSION", 5),
                 ("MEMBER", 3),
                 ("READ/s", 2),
                 ("WRITE/s", 1),
@@ -144,6 +158,7 @@ fn lists(readings: &[Reading]) -> [Table; 3] {
                 |it, member| {
                     vec![
                         it.name.clone(),
+                        identity(it),
                         it.session.clone(),
                         member.into(),
                         figure(it.reads),
@@ -193,6 +208,12 @@ fn stacked(lists: &[Table; 3], width: usize, height: usize) -> Vec<String> {
         .map(|list| list.lines(width, rows.unwrap_or(1)));
     each.flat_map(|lines| [String::new()].into_iter().chain(lines))
         .collect()
+}
+
+fn identity(entry: &Entry) -> String {
+    (entry.identities.first()).map_or("-".into(), |it| {
+        it.chars().take(IDENTITY_WIDTH_MAX).collect()
+    })
 }
 
 fn figure(rate: f64) -> String {

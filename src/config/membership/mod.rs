@@ -139,7 +139,7 @@ impl Membership {
     }
 
     /// Every line but the version.
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<String> {
         let servers = self.members.iter();
         let servers = servers.map(|(id, member)| format!("server.{id}={member}"));
         let groups = self.rule.groups().iter().map(|(number, group)| {

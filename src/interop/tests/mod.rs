@@ -49,7 +49,7 @@ fn exported() -> Rig {
 }
 
 fn export(disk: &SimDisk, from: &Layout, to: &Dirs) -> Result<Exported, InteropError> {
-    export::export(&Stored::open(disk, from)?, to)
+    export::export(&Stored::open(disk, from)?, to, export::Guard::Refuse)
 }
 
 fn import_with(disk: &SimDisk, config: &Config) -> Result<(), InteropError> {

@@ -31,7 +31,7 @@ pub fn import_if_due(config: &Config, layout: &Layout) -> Result<(), ServeError>
         drop(disk);
         tracing::info!(
             "imported through txn {last}; ZooKeeper's files are unchanged and from now on out of date: \
-             to go back to ZooKeeper, use `ringkeeper export`"
+             to go back to ZooKeeper, use `ringkeeper go-back`"
         );
     }
     if import::is_done(&Files, layout) {

@@ -1,4 +1,4 @@
-//! The file that lets the server's own user call the AdminServer with no set-up.
+//! The file that lets the server's own user call the AdminServer, and be the super user, with no set-up.
 //!
 //! Its lines are HTTP headers, so that `curl -H @admin.token` works too. Each start writes a new
 //! token, and locks the file for as long as the server runs.
@@ -18,7 +18,7 @@ const URL: &str = "Admin-Url: ";
 pub struct Token {
     /// The value of the header.
     pub authorization: String,
-    /// Where the commands are. Flags that only the server saw may have moved them.
+    /// Where the commands are. Flags that only the server saw may have moved them. Empty with no AdminServer.
     pub url: String,
 }
 

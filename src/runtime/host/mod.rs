@@ -42,7 +42,8 @@ impl Busy {
 pub struct ThisHost {
     directories: Survey<[Directory; 2]>,
     last_snapshot: Survey<Option<(Zxid, i64)>>,
-    history_start_ms: Survey<Option<i64>>,
+    history_start: Survey<Option<(Zxid, i64)>>,
+    last_backup_ms: Survey<Option<i64>>,
     stores: Vec<(&'static str, Certificates)>,
     placement: Placement,
     /// By executor.
@@ -61,9 +62,11 @@ impl ThisHost {
         driver: String,
     ) -> ThisHost {
         let dirs = [layout.snapshot_dir.clone(), layout.log_dir.clone()];
+        let last_backup = layout.last_backup();
         ThisHost {
             directories: Survey::new(move || dirs.each_ref().map(|dir| directory(dir))),
-            history_start_ms: Survey::new(history_start_ms(layout.clone())),
+            history_start: Survey::new(history_start(layout.clone())),
+            last_backup_ms: Survey::new(move || Files.written_ms(&last_backup)),
             stores,
             last_snapshot: Survey::new(move || last_snapshot(&layout)),
             placement,
@@ -130,8 +133,12 @@ impl Host for ThisHost {
         self.client_port
     }
 
-    fn history_start_ms(&self) -> Option<i64> {
-        self.history_start_ms.latest()
+    fn history_start(&self) -> Option<(Zxid, i64)> {
+        self.history_start.latest()
+    }
+
+    fn last_backup_ms(&self) -> Option<i64> {
+        self.last_backup_ms.latest()
     }
 
     fn certificate_expiries(&self) -> Vec<(String, i64)> {
@@ -166,15 +173,18 @@ fn last_snapshot(layout: &Layout) -> Option<(Zxid, i64)> {
     Some((zxid, Files.written_ms(&layout.snapshot(zxid))?))
 }
 
-fn history_start_ms(layout: Layout) -> impl Fn() -> Option<i64> {
-    let last = Mutex::new(None::<(Instant, i64)>);
+fn history_start(layout: Layout) -> impl Fn() -> Option<(Zxid, i64)> {
+    let last = Mutex::new(None::<(Instant, (Zxid, i64))>);
     move || {
         let mut last = last.lock().expect("a panic aborts");
         if last.is_none_or(|(at, _)| at.elapsed() > HISTORY_LOOK_GAP) {
-            let start_ms = Stored::open(&Files, &layout).ok()?.first_moment_ms()?;
-            *last = Some((Instant::now(), start_ms));
+            let stored = Stored::open(&Files, &layout).ok()?;
+            *last = Some((
+                Instant::now(),
+                (stored.first_moment(), stored.first_moment_ms()?),
+            ));
         }
-        last.map(|(_, start_ms)| start_ms)
+        last.map(|(_, start)| start)
     }
 }
 

@@ -188,7 +188,7 @@ impl Shard {
         outbox: &impl Outbox,
         now: Now,
     ) -> Option<usize> {
-        let socket = self.sockets.get_mut(&conn)?;
+        let socket = (self.sockets.get_mut(&conn)).filter(|it| it.state.allows_direct_write())?;
         socket.state.note_direct_write(credit);
         // After an error the bytes take the ordinary way, which meets it again and closes the socket.
         let written = match bytes {

@@ -40,6 +40,8 @@ pub enum Event {
 
 pub struct Agenda {
     pub now: Duration,
+    /// Whether clients and operators also use what Keeper adds.
+    pub speaks_keeper: bool,
     pub rng: SmallRng,
     pub tally: Tally,
     due: BinaryHeap<Reverse<(Duration, u64, Event)>>,
@@ -50,6 +52,7 @@ impl Agenda {
     pub fn new(seed: u64) -> Agenda {
         Agenda {
             now: Duration::ZERO,
+            speaks_keeper: seed % 4 == 3,
             rng: SmallRng::seed_from_u64(seed),
             tally: Tally::default(),
             due: BinaryHeap::new(),

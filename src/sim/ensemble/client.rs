@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::agenda::{Agenda, Event, ms};
 use super::history::Write;
+use super::model::Model;
 use super::network::{Host, Packet, SocketId};
 use super::plan::{self, Plan, SERVERS_MAX, SESSION_TIMEOUT, TICK};
-use super::request::{Edit, Key, PATHS, Request, Scope, Value};
+use super::request::{Edit, KeeperEdit, Key, PATHS, Request, Scope, Value};
 use super::tally::Path;
 use super::watches::Watches;
 use super::world::Shared;
@@ -16,6 +17,7 @@ use crate::path;
 use crate::session::password;
 use crate::wire::codes::{Code, EventKind, op, xid};
 use crate::wire::jute::{Reader, Writer};
+use crate::wire::keeper::has_flag;
 
 type Password = [u8; 16];
 
@@ -49,6 +51,8 @@ struct Link {
     /// Any packet renews a client's patience, so only the server can end a hold.
     heard_at: Duration,
     is_open: bool,
+    /// Set once Keeper's flags have come: whether they promise its writes.
+    has_keeper_writes: Option<bool>,
     input: Vec<u8>,
     pending: VecDeque<Sent>,
     last_write: Option<i32>,
@@ -246,7 +250,16 @@ impl Client {
         let agenda = &mut world.agenda;
         // A client with a write stuck in its pipeline would never be answered by a deposed leader.
         let is_reader = self.index < world.plan.readers;
+        let has_keeper_writes = self.link.as_ref().and_then(|it| it.has_keeper_writes);
         match agenda.below(40) {
+            25 if has_keeper_writes.is_some() => Request::ListWithData,
+            26 if has_keeper_writes.is_some() => Request::ListAll,
+            0..8 if has_keeper_writes == Some(true) && !is_reader => {
+                let is_multi = agenda.one_in(2);
+                let mut edits = vec![self.draw_keeper_edit(is_multi, world)];
+                edits.extend(is_multi.then(|| self.draw_edit(world)));
+                Request::Edit(edits)
+            }
             0..18 | 24 if is_reader => Request::Sync,
             0..14 => Request::Edit(vec![self.draw_edit(world)]),
             39 => Request::Ping,
@@ -284,6 +297,23 @@ impl Client {
         }
     }
 
+    /// A check is a write only in a multi.
+    fn draw_keeper_edit(&self, may_check: bool, world: &mut Shared) -> (Key, Edit) {
+        let (key, plain) = self.draw_edit(world);
+        let version = world.agenda.below(3) as i32 - 1;
+        let edit = match (world.agenda.below(if may_check { 6 } else { 4 }), plain) {
+            (0 | 1, Edit::Create { value, .. } | Edit::Set { value, .. }) => {
+                let ephemeral = world.agenda.one_in(3);
+                KeeperEdit::CreateIfAbsent { value, ephemeral }
+            }
+            (0..3, _) => KeeperEdit::TryDelete { version },
+            (3, _) => KeeperEdit::DeleteAll,
+            (4, _) => KeeperEdit::CheckAbsent,
+            _ => KeeperEdit::CheckStat { version },
+        };
+        (key, Edit::Keeper(edit))
+    }
+
     fn dial(&mut self, world: &mut Shared) {
         let (agenda, host) = (&mut world.agenda, Host::Client(self.index));
         let server = agenda.below(world.plan.servers);
@@ -295,6 +325,7 @@ impl Client {
             sent_at: agenda.now,
             heard_at: agenda.now,
             is_open: false,
+            has_keeper_writes: None,
             input: Vec::new(),
             pending: VecDeque::new(),
             last_write: None,
@@ -401,6 +432,9 @@ impl Client {
             !self.has_public_password() || !world.plan.zookeepers.is_empty(),
             "ringkeeper's members hand out a public password"
         );
+        if world.agenda.speaks_keeper && world.agenda.one_in(2) {
+            self.send(Request::GetFlags, world);
+        }
         if let Some(request) = self.watches.restore(self.seen) {
             self.send(request, world);
         }
@@ -479,6 +513,19 @@ impl Client {
                     self.watches.add_children(zxid);
                 }
             }
+            Request::GetFlags => {
+                link.has_keeper_writes = Some(has_flag(frame.bytes().unwrap(), "try_remove"))
+            }
+            Request::ListWithData | Request::ListAll => {
+                agenda.tally.note(Path::KeeperRead);
+                assert_eq!(code, Code::OK, "a read at {zxid}");
+                check_listing(
+                    frame,
+                    matches!(sent.request, Request::ListWithData),
+                    &history.model,
+                    zxid,
+                );
+            }
             Request::AddWatch(scope) => {
                 assert_eq!(code, Code::OK);
                 self.watches.add_persistent(scope, zxid, &history.model);
@@ -494,6 +541,10 @@ impl Client {
             Request::Close => self.start_afresh(world),
             Request::Edit(_) | Request::Reconfig(_) => {
                 agenda.tally.note(Path::Write);
+                if matches!(&sent.request, Request::Edit(edits) if matches!(edits[0].1, Edit::Keeper(_)))
+                {
+                    agenda.tally.note(Path::KeeperWrite);
+                }
                 let is_multi = matches!(&sent.request, Request::Edit(edits) if edits.len() > 1);
                 let code = if is_multi { multi_code(frame) } else { code };
                 let outcome = session.writes[&xid].outcome;
@@ -540,6 +591,24 @@ fn handshake(seen: Zxid, session: SessionId, password: Password) -> Packet {
         out.bytes(&password).bool(false);
     });
     Packet::Data(frame.into())
+}
+
+/// It has names and data, or else whole paths.
+fn check_listing(mut body: Reader<'_>, has_data: bool, model: &Model, zxid: Zxid) {
+    let names = Vec::from_iter(Reader::new(body.list(Reader::bytes).unwrap()).items(Reader::bytes));
+    // The parent's Stat, and a list of no Stats.
+    let data =
+        has_data.then(|| Vec::from_iter(Reader::new(&body.rest()[72..]).items(Reader::nullable)));
+    for (key, path) in PATHS.iter().enumerate() {
+        let at = names
+            .iter()
+            .position(|it| *it == &path.as_bytes()[usize::from(has_data)..]);
+        let node = model.at(key, zxid).1;
+        assert_eq!(at.is_some(), node.is_some(), "{path} at {zxid}");
+        if let Some(((at, node), data)) = at.zip(node).zip(data.as_ref()) {
+            assert!(data[at] == Some(&node.value.bytes()[..]), "{zxid}'s data");
+        }
+    }
 }
 
 /// A failed multi lists an error for each of its operations.

@@ -147,7 +147,11 @@ impl Fault {
                     agenda,
                 );
             }
-            Fault::HandOver => servers[victim].ask(Query::HandOver, agenda),
+            Fault::HandOver if agenda.speaks_keeper => {
+                let successor = agenda.below(servers.len());
+                servers[successor].ask(Query::Look(Need::Lead), agenda)
+            }
+            Fault::HandOver => servers[victim].ask(Query::Look(Need::HandOver), agenda),
             Fault::Refetch => servers[victim].ask(Query::Repair, agenda),
             Fault::ResetStatistics => {
                 servers[victim].ask(Query::Look(Need::ResetConnections), agenda)

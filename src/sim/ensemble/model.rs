@@ -1,7 +1,7 @@
 //! What one server with no faults would hold, at every point in history. It works from the
 //! clients' requests, and shares no code with the server.
 
-use super::request::{Edit, Key, PATHS, Value};
+use super::request::{Edit, KeeperEdit, Key, PATHS, Value};
 use crate::id::{SessionId, Zxid};
 use crate::wire::codes::{Code, EventKind};
 
@@ -10,6 +10,12 @@ pub struct Node {
     pub value: Value,
     pub version: i32,
     owner: Option<SessionId>,
+}
+
+impl Node {
+    fn has_version(self, version: i32) -> bool {
+        version == -1 || version == self.version
+    }
 }
 
 /// Each key's changes, oldest first.
@@ -53,25 +59,19 @@ impl Model {
     /// All or nothing.
     pub fn edit(&mut self, edits: &[(Key, Edit)], by: SessionId, zxid: Zxid) -> Code {
         let refusal = edits.iter().find_map(|&(key, edit)| {
-            let fits = |node: Node, version| version == -1 || version == node.version;
-            let node = match (edit, self.at(key, zxid).1) {
-                (Edit::Create { .. }, Some(_)) => return Some(Code::NODE_EXISTS),
-                (Edit::Create { value, ephemeral }, None) => Some(Node {
-                    value,
-                    version: 0,
-                    owner: ephemeral.then_some(by),
-                }),
-                (_, None) => return Some(Code::NO_NODE),
-                (Edit::Set { value, version }, Some(node)) if fits(node, version) => Some(Node {
-                    value,
-                    version: node.version + 1,
-                    ..node
-                }),
-                (Edit::Delete { version }, Some(node)) if fits(node, version) => None,
-                _ => return Some(Code::BAD_VERSION),
-            };
-            self.0[key].push((zxid, node));
-            None
+            let node = self.at(key, zxid).1;
+            let refusal = edit
+                .plain()
+                .and_then(|plain| self.apply(key, plain, by, zxid));
+            match (edit, node) {
+                (Edit::Keeper(KeeperEdit::CheckAbsent), Some(_)) => Some(Code::NODE_EXISTS),
+                (Edit::Keeper(KeeperEdit::CheckStat { .. }), None) => Some(Code::NO_NODE),
+                (Edit::Keeper(KeeperEdit::CheckStat { version }), Some(node)) => {
+                    (!node.has_version(version)).then_some(Code::BAD_VERSION)
+                }
+                (Edit::Keeper(_), _) => None,
+                _ => refusal,
+            }
         });
         if refusal.is_some() {
             for changes in &mut self.0 {
@@ -79,6 +79,28 @@ impl Model {
             }
         }
         refusal.unwrap_or(Code::OK)
+    }
+
+    /// Returns the error, if the plain edit is refused.
+    fn apply(&mut self, key: Key, edit: Edit, by: SessionId, zxid: Zxid) -> Option<Code> {
+        let node = match (edit, self.at(key, zxid).1) {
+            (Edit::Create { .. }, Some(_)) => return Some(Code::NODE_EXISTS),
+            (Edit::Create { value, ephemeral }, None) => Some(Node {
+                value,
+                version: 0,
+                owner: ephemeral.then_some(by),
+            }),
+            (_, None) => return Some(Code::NO_NODE),
+            (Edit::Set { value, version }, Some(node)) if node.has_version(version) => Some(Node {
+                value,
+                version: node.version + 1,
+                ..node
+            }),
+            (Edit::Delete { version }, Some(node)) if node.has_version(version) => None,
+            _ => return Some(Code::BAD_VERSION),
+        };
+        self.0[key].push((zxid, node));
+        None
     }
 
     pub fn close(&mut self, session: SessionId, zxid: Zxid) {

@@ -4,6 +4,7 @@ use crate::id::Zxid;
 use crate::txn::Change;
 use crate::wire::codes::op;
 use crate::wire::jute::Writer;
+use crate::wire::keeper::FLAGS_PATH;
 use crate::wire::records::AclList;
 
 /// Few, so that clients contend.
@@ -24,6 +25,24 @@ pub enum Edit {
     Create { value: Value, ephemeral: bool },
     Set { value: Value, version: i32 },
     Delete { version: i32 },
+    Keeper(KeeperEdit),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum KeeperEdit {
+    CreateIfAbsent {
+        value: Value,
+        ephemeral: bool,
+    },
+    TryDelete {
+        version: i32,
+    },
+    DeleteAll,
+    CheckAbsent,
+    /// Of a Stat, only the version is given.
+    CheckStat {
+        version: i32,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +60,11 @@ pub enum Request {
     GetChildren {
         watch: bool,
     },
+    /// Keeper's, as the first request of a connection.
+    GetFlags,
+    /// Of the root, with their data.
+    ListWithData,
+    ListAll,
     AddWatch(Scope),
     SetWatches(Zxid, WatchLists),
     Sync,
@@ -99,18 +123,44 @@ impl Edit {
             Edit::Create { .. } => op::CREATE,
             Edit::Set { .. } => op::SET_DATA,
             Edit::Delete { .. } => op::DELETE,
+            Edit::Keeper(KeeperEdit::CreateIfAbsent { .. }) => op::CREATE_IF_NOT_EXISTS,
+            Edit::Keeper(KeeperEdit::TryDelete { .. }) => op::TRY_REMOVE,
+            Edit::Keeper(KeeperEdit::DeleteAll) => op::REMOVE_RECURSIVE,
+            Edit::Keeper(KeeperEdit::CheckAbsent) => op::CHECK_NOT_EXISTS,
+            Edit::Keeper(KeeperEdit::CheckStat { .. }) => op::CHECK_STAT,
         }
+    }
+
+    /// The plain edit that it comes to, if it changes anything.
+    pub fn plain(self) -> Option<Edit> {
+        Some(match self {
+            Edit::Keeper(KeeperEdit::CreateIfAbsent { value, ephemeral }) => {
+                Edit::Create { value, ephemeral }
+            }
+            Edit::Keeper(KeeperEdit::TryDelete { version }) => Edit::Delete { version },
+            Edit::Keeper(KeeperEdit::DeleteAll) => Edit::Delete { version: -1 },
+            Edit::Keeper(_) => return None,
+            plain => plain,
+        })
     }
 
     fn encode(self, key: Key, out: &mut Vec<u8>) {
         out.bytes(PATHS[key].as_bytes());
         match self {
-            Edit::Create { value, ephemeral } => {
+            Edit::Keeper(KeeperEdit::DeleteAll) => out.u32(1),
+            Edit::Keeper(KeeperEdit::CheckAbsent) => out.int(-1),
+            Edit::Keeper(KeeperEdit::CheckStat { version }) => {
+                out.int(-1).raw(&[0xff; 32]).int(version).raw(&[0xff; 32])
+            }
+            Edit::Create { value, ephemeral }
+            | Edit::Keeper(KeeperEdit::CreateIfAbsent { value, ephemeral }) => {
                 out.bytes(&value.bytes()).raw(AclList::OPEN.0);
                 out.int(ephemeral.into())
             }
             Edit::Set { value, version } => out.bytes(&value.bytes()).int(version),
-            Edit::Delete { version } => out.int(version),
+            Edit::Delete { version } | Edit::Keeper(KeeperEdit::TryDelete { version }) => {
+                out.int(version)
+            }
         };
     }
 }
@@ -126,7 +176,10 @@ impl Request {
     /// Whether a txn can be this write's. An error says too little to tell.
     pub fn may_become(&self, change: Change<'_>) -> bool {
         let is_made_by = |change: Change<'_>, &(key, edit): &(Key, Edit)| {
-            let (path, data, value) = match (change, edit) {
+            let (path, data, value) = match (change, edit.plain().unwrap_or(edit)) {
+                (Change::Check { path, .. }, _) if matches!(edit, Edit::Keeper(_)) => {
+                    (path, None, None)
+                }
                 (Change::Create { path, data, .. }, Edit::Create { value, .. })
                 | (Change::SetData { path, data, .. }, Edit::Set { value, .. }) => {
                     (path, data, Some(value.bytes()))
@@ -181,6 +234,19 @@ impl Request {
             Request::GetChildren { watch } => {
                 _ = out.int(op::GET_CHILDREN).bytes(b"/").bool(*watch)
             }
+            Request::GetFlags => {
+                _ = out
+                    .int(op::GET_DATA)
+                    .bytes(FLAGS_PATH.as_bytes())
+                    .bool(false)
+            }
+            Request::ListWithData => {
+                _ = out
+                    .int(op::LIST_WITH_STATS_AND_DATA)
+                    .bytes(b"/")
+                    .raw(&[0, 0, 0, 1])
+            }
+            Request::ListAll => _ = out.int(op::LIST_RECURSIVE).bytes(b"/").u32(100),
             Request::AddWatch(Scope::One(key)) => {
                 _ = out.int(op::ADD_WATCH).bytes(PATHS[*key].as_bytes()).int(0)
             }

@@ -17,6 +17,8 @@ macro_rules! paths {
 paths! {
     Write: "writes acknowledged",
     Read: "reads checked",
+    KeeperWrite: "of the writes, Keeper's",
+    KeeperRead: "Keeper's listings checked",
     Sync: "syncs checked",
     Event: "watch events checked",
     ChildEvent: "of those, for a child watch",

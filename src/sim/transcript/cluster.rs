@@ -8,7 +8,7 @@ use super::network::{Host, Network, Packet};
 use super::output::{Output, Topic};
 use super::packets::voters;
 use super::process::{Machine, Process, Stall};
-use crate::commands::{Query, Ticket};
+use crate::commands::{Need, Query, Ticket};
 use crate::config::{Address, Config, Ensemble, Membership};
 use crate::id::ServerId;
 use crate::mode::Mode;
@@ -104,9 +104,10 @@ impl Cluster {
             ("stall-log", _) => machine.stall = Some(Stall::Log),
             ("unstall", _) => machine.stall = None,
             ("stop", Some(process)) => process.tell(Input::Stop),
-            ("handover", Some(process)) => {
-                process.tell(Input::Query(Ticket(0), Box::new(Query::HandOver)))
-            }
+            ("handover", Some(process)) => process.tell(Input::Query(
+                Ticket(0),
+                Box::new(Query::Look(Need::HandOver)),
+            )),
             ("kill", Some(_)) => {
                 process.take().unwrap().end(&mut self.network);
                 machine.disk.kill();

@@ -119,6 +119,7 @@ fn notification(
 
 fn to_leader(packet: ToLeader<'_>) -> Option<String> {
     Some(match packet {
+        ToLeader::AskToLead => "ASKTOLEAD".into(),
         ToLeader::Info {
             observer, accepted, ..
         } => {
@@ -160,6 +161,7 @@ fn to_learner(packet: ToLearner<'_>) -> Option<String> {
     };
     Some(match packet {
         ToLearner::LeaderInfo(epoch, _) => format!("LEADERINFO epoch {}", epoch.0),
+        ToLearner::StandAside => "STANDASIDE".into(),
         ToLearner::Claim(_) => "CLAIM".into(),
         ToLearner::Diff(zxid) => format!("DIFF through {zxid}"),
         ToLearner::Trunc(zxid) => format!("TRUNC to {zxid}"),

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Config, History, Purge};
+use crate::config::{Config, History};
 use crate::id::Zxid;
 use crate::store::manifest::{Base, Manifest};
 use crate::store::snapshot::Verdict;
@@ -62,9 +62,8 @@ struct Point {
 }
 
 impl Policy {
-    /// `autopurge.purgeInterval` asks for ZooKeeper's behaviour, which keeps no history.
     pub fn of(config: &Config) -> Policy {
-        let is_on = config.purge == Purge::AfterSnapshot && !config.history.window.is_zero();
+        let is_on = !config.history.window.is_zero();
         Policy {
             keep: config.snapshots_kept,
             history: is_on.then_some(config.history),

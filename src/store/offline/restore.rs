@@ -86,7 +86,7 @@ pub(super) fn build(
     })
 }
 
-fn state_at(source: &Stored<'_>, moment: Moment) -> Result<State, StoreError> {
+pub fn state_at(source: &Stored<'_>, moment: Moment) -> Result<State, StoreError> {
     let through = match moment {
         Moment::End => Zxid::UNKNOWN,
         Moment::Txn(zxid) => zxid,

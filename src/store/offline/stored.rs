@@ -147,7 +147,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The earliest state that the files hold, if they are whole.
-    pub(super) fn first_moment(&self) -> Zxid {
+    pub fn first_moment(&self) -> Zxid {
         let oldest = self
             .snapshots
             .keys()

@@ -333,6 +333,10 @@ impl Leader {
             (Stage::Serving, ToLeader::Request(request)) => {
                 peer.requests_mut().push(PeerRequest::write(request))
             }
+            (Stage::Serving, ToLeader::AskToLead) => {
+                let successor = peer.id();
+                self.hand_over_to(successor, member)
+            }
             (stage, _) => {
                 return Err(format!(
                     "it sent a packet that has no place at stage {stage:?}"
@@ -519,6 +523,20 @@ impl Leader {
             self.rounds.make_due();
             self.rounds.ping(self.numbered, &mut self.peers, member);
         }
+    }
+
+    /// The election that follows is an ordinary one, in which the others are slow to stand.
+    fn hand_over_to(&mut self, successor: ServerId, member: &mut Member) {
+        if self.handover.is_some() || !self.peers.successors(member).any(|it| it.id() == successor)
+        {
+            return;
+        }
+        for peer in self.peers.reached_mut(Stage::Serving) {
+            if peer.id() != successor && !peer.is_zookeeper() {
+                peer.ask_to_stand_aside(member);
+            }
+        }
+        self.begin_handover("an operator wants another member to lead", member);
     }
 
     fn finish_handover(&mut self, member: &mut Member) -> Result<(), Leave> {

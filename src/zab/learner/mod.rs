@@ -426,6 +426,7 @@ impl Learner {
                 self.plan.hear_announcement(bytes, is_before_sync, member)?;
                 self.is_saving_announcement = true;
             }
+            (_, ToLearner::StandAside) => member.candidacy.note_handover(),
             (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
                 self.stage = Stage::ReadingSnapshot(Box::new(Decoder::fuzzy()), zxid);
                 self.method = "SNAP";

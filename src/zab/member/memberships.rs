@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::{self, Address, Config, Ensemble, Membership};
-use crate::id::ServerId;
+use crate::id::{ServerId, Zxid};
 
 /// The id in a standalone server's session ids, as in ZooKeeper.
 const STANDALONE_ID: ServerId = ServerId(1);
@@ -12,6 +12,8 @@ const STANDALONE_ID: ServerId = ServerId(1);
 pub struct Memberships {
     /// Its `membership` and `next` are kept up to date. The rest is as configured.
     ensemble: Ensemble,
+    /// Whether a membership with a version has listed this server.
+    has_joined: bool,
 }
 
 impl Memberships {
@@ -20,7 +22,17 @@ impl Memberships {
         let mut ensemble = config.ensemble.clone().unwrap_or_else(solo);
         let version = ensemble.membership.version;
         ensemble.next.take_if(|next| next.version <= version);
-        Memberships { ensemble }
+        let has_joined = version != Zxid::ZERO;
+        Memberships {
+            ensemble,
+            has_joined,
+        }
+    }
+
+    /// A newcomer keeps the list that it was started with until a reconfig adds it. It has no vote
+    /// in any other, and could not start on one.
+    pub(super) fn must_save(&self, membership: &Membership) -> bool {
+        self.has_joined || membership.members.contains_key(&self.my_id())
     }
 
     pub fn ensemble(&self) -> &Ensemble {
@@ -113,6 +125,7 @@ impl Memberships {
 
     pub(super) fn activate(&mut self, membership: Membership) {
         assert!(self.may_activate(&membership), "versions only rise");
+        self.has_joined = self.must_save(&membership);
         let next = &mut self.ensemble.next;
         next.take_if(|next| next.version <= membership.version);
         self.ensemble.membership = membership;

@@ -202,9 +202,15 @@ impl Member {
     /// Notes, and saves, the latest membership that a leader has proposed.
     pub fn expect_membership(&mut self, membership: Membership) {
         if self.memberships.expect(&membership) {
+            self.save_membership(membership, false);
+        }
+    }
+
+    fn save_membership(&mut self, membership: Membership, committed: bool) {
+        if self.memberships.must_save(&membership) {
             self.change_store(Effect::SaveMembership {
                 membership,
-                committed: false,
+                committed,
             });
         }
     }
@@ -225,10 +231,7 @@ impl Member {
             self.outbox.send(Effect::Listen(line.clone()));
         }
         self.memberships.activate(membership.clone());
-        self.change_store(Effect::SaveMembership {
-            membership,
-            committed: true,
-        });
+        self.save_membership(membership, true);
         if self.history.record_reconfig(&self.memberships) {
             self.save();
         }

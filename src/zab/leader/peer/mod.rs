@@ -400,6 +400,10 @@ impl Peer {
         ToLearner::Claim(bytes).encode(self.output(&mut member.links));
     }
 
+    pub fn ask_to_stand_aside(&mut self, member: &mut Member) {
+        ToLearner::StandAside.encode(self.output(&mut member.links));
+    }
+
     /// `receipt` is the zxid that the ping carries if it is one.
     pub fn ping(&mut self, round: Round, confirmed: Round, receipt: Zxid, member: &mut Member) {
         let is_receipt = self.pings.send(round, confirmed, member.now.elapsed);

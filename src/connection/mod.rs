@@ -1,11 +1,15 @@
 //! A connection as its network shard sees it: bytes in become whole frames, replies queue to go
 //! out, and credit from the processor decides whether the socket is read.
 
+pub mod blocks;
+mod variant;
+
 use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes};
 
+use self::variant::Variant;
 use crate::limits::BACKLOG_BYTES_MAX;
 use crate::transport::Inbound;
 
@@ -22,7 +26,9 @@ pub struct Connection {
     reading_ended: bool,
     /// Bytes of frames that the processor still holds.
     backlog: usize,
-    unsent: VecDeque<Bytes>,
+    /// Each with the number of the processor's bytes that it stands for, if it is translated.
+    unsent: VecDeque<(Bytes, usize)>,
+    variant: Option<Box<Variant>>,
 }
 
 impl Connection {
@@ -32,6 +38,12 @@ impl Connection {
 
     pub fn wants_write(&self) -> bool {
         !self.unsent.is_empty()
+    }
+
+    /// Whether what the processor sends must go through [`Connection::queue`].
+    #[inline]
+    pub fn translates(&self) -> bool {
+        self.variant.is_some()
     }
 
     pub fn received(
@@ -45,14 +57,15 @@ impl Connection {
             joined.extend_from_slice(fresh);
         }
         let bytes = if joined.is_empty() { fresh } else { &joined };
+        if !self.seen_frame && !self.translates() {
+            self.variant = Variant::of(bytes).map(Box::new);
+        }
+        if self.translates() {
+            return self.translate(bytes, frame_bytes_max, emit);
+        }
         let (whole, bad_length) = whole_frames(bytes, frame_bytes_max);
         if whole > 0 {
-            if std::mem::take(&mut self.partial_reported) > 0 {
-                emit(Inbound::Unfinished(0));
-            }
-            self.seen_frame = true;
-            self.backlog += whole;
-            emit(Inbound::Frames(Bytes::copy_from_slice(&bytes[..whole])));
+            self.pass_on(Bytes::copy_from_slice(&bytes[..whole]), &mut emit);
         }
         if let (Some(mask), false) = (bytes.strip_prefix(b"stmk"), self.seen_frame) {
             match mask.first_chunk() {
@@ -75,7 +88,41 @@ impl Connection {
         } else {
             self.partial = bytes[whole..].to_vec();
         }
-        let held = self.partial.capacity() / PARTIAL_STEP_BYTES * PARTIAL_STEP_BYTES;
+        self.report_held(self.partial.capacity(), emit);
+    }
+
+    fn translate(&mut self, fresh: &[u8], frame_bytes_max: usize, mut emit: impl FnMut(Inbound)) {
+        let (variant, mut frames) = (
+            self.variant.as_mut().expect("the caller has seen it"),
+            Vec::new(),
+        );
+        let (result, held) = (
+            variant.decode(fresh, frame_bytes_max, &mut frames),
+            variant.held(),
+        );
+        if !frames.is_empty() {
+            self.pass_on(frames.into(), &mut emit);
+        }
+        if let Err(why) = result {
+            self.reading_ended = true;
+            emit(Inbound::Garbled(why));
+        }
+        self.report_held(held, emit);
+    }
+
+    #[inline]
+    fn pass_on(&mut self, frames: Bytes, emit: &mut impl FnMut(Inbound)) {
+        if std::mem::take(&mut self.partial_reported) > 0 {
+            emit(Inbound::Unfinished(0));
+        }
+        self.seen_frame = true;
+        self.backlog += frames.len();
+        emit(Inbound::Frames(frames));
+    }
+
+    #[inline]
+    fn report_held(&mut self, bytes: usize, mut emit: impl FnMut(Inbound)) {
+        let held = bytes / PARTIAL_STEP_BYTES * PARTIAL_STEP_BYTES;
         if std::mem::replace(&mut self.partial_reported, held) != held {
             emit(Inbound::Unfinished(held));
         }
@@ -88,8 +135,12 @@ impl Connection {
 
     pub fn queue(&mut self, bytes: Bytes, credit: usize) {
         self.backlog -= credit;
-        if !bytes.is_empty() {
-            self.unsent.push_back(bytes);
+        match &mut self.variant {
+            _ if bytes.is_empty() => {}
+            Some(variant) => self
+                .unsent
+                .push_back((variant.encode(&bytes).into(), bytes.len())),
+            None => self.unsent.push_back((bytes, 0)),
         }
     }
 
@@ -99,17 +150,20 @@ impl Connection {
         slices
             .iter_mut()
             .zip(&self.unsent)
-            .for_each(|(slice, bytes)| *slice = IoSlice::new(bytes));
+            .for_each(|(slice, (bytes, _))| *slice = IoSlice::new(bytes));
         &slices[..used]
     }
 
-    pub fn sent(&mut self, mut len: usize) {
-        while let Some(bytes) = self.unsent.pop_front_if(|bytes| bytes.len() <= len) {
-            len -= bytes.len();
+    /// The socket has taken `len` bytes. Returns how many of the processor's that makes.
+    pub fn sent(&mut self, mut len: usize) -> usize {
+        let mut sent = if self.translates() { 0 } else { len };
+        while let Some((bytes, stands_for)) = self.unsent.pop_front_if(|it| it.0.len() <= len) {
+            (len, sent) = (len - bytes.len(), sent + stands_for);
         }
-        if let Some(bytes) = self.unsent.front_mut() {
+        if let Some((bytes, _)) = self.unsent.front_mut() {
             bytes.advance(len);
         }
+        sent
     }
 }
 

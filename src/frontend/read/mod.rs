@@ -1,5 +1,7 @@
 //! Answers from the committed tree, and the watches that they set.
 
+mod keeper;
+
 use std::collections::VecDeque;
 
 use super::long_reply::{Gap, LongReply};
@@ -8,8 +10,9 @@ use crate::id::{ConnId, SessionId, Zxid};
 use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES};
 use crate::tree::{Node, NodeId, Tree};
 use crate::watch::{Modes, Watches};
-use crate::wire::codes::{Code, EventKind, op};
+use crate::wire::codes::{Code, EventKind};
 use crate::wire::jute::Writer;
+use crate::wire::keeper::Offer;
 use crate::wire::records::PathList;
 use crate::wire::reply;
 use crate::wire::request::{self, Read, SetWatches};
@@ -24,6 +27,7 @@ pub struct Reading<'a> {
     conn: ConnId,
     session: SessionId,
     identities: &'a Identities,
+    offer: Option<Offer>,
     /// Nodes visited, beyond what the size of the reply shows.
     work: usize,
     /// Set when a multiRead would pass one of its limits.
@@ -52,6 +56,7 @@ impl<'a> Reading<'a> {
         conn: ConnId,
         session: SessionId,
         identities: &'a Identities,
+        offer: Option<Offer>,
     ) -> Reading<'a> {
         Reading {
             tree,
@@ -59,6 +64,7 @@ impl<'a> Reading<'a> {
             conn,
             session,
             identities,
+            offer,
             work: 0,
             too_large: false,
             start: 0,
@@ -88,7 +94,8 @@ impl<'a> Reading<'a> {
             Outcome::Answered(self.work)
         } else {
             let (outline, gaps) = (out.split_off(self.start), std::mem::take(&mut self.gaps));
-            Outcome::Long(Box::new(LongReply::new(self.tree.freeze(), outline, gaps)))
+            let (view, who) = (self.tree.freeze(), self.identities.clone());
+            Outcome::Long(Box::new(LongReply::new(view, who, outline, gaps)))
         }
     }
 
@@ -118,7 +125,10 @@ impl<'a> Reading<'a> {
                 tree[node?].stat().encode(out);
             }
             Read::GetData { path, watch } => {
-                let id = self.readable(path, perm::READ)?;
+                let id = match self.readable(path, perm::READ) {
+                    Err(Code::NO_NODE) => return self.offered_znode(path, out),
+                    found => found?,
+                };
                 let node = &tree[id];
                 self.watch(watch, path, Modes::DATA);
                 match self.has_time_for(0, out) {
@@ -162,7 +172,11 @@ impl<'a> Reading<'a> {
                     .unwrap_or_default();
                 self.ephemerals(prefix, out);
             }
-            Read::Multi(body) => self.multi(body, out)?,
+            Read::Multi(body) => {
+                let reads = request::decode_multi_read(body).map_err(|_| Code::MARSHALLING)?;
+                self.multi(reads, |out, _, code| reply::multi_error(out, code), out)
+            }
+            Read::Keeper(read) => self.keeper(read, out)?,
             Read::Sync { path } => {
                 _ = out.nullable(
                     path.map(String::from_utf8_lossy)
@@ -210,18 +224,19 @@ impl<'a> Reading<'a> {
         out[first - size_of::<u32>()..first].copy_from_slice(&count.to_be_bytes());
     }
 
-    fn multi(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<(), Code> {
+    /// Each read comes with its opcode, which `write_error` is given too.
+    fn multi(
+        &mut self,
+        reads: Vec<(i32, Read<'_>)>,
+        write_error: fn(&mut Vec<u8>, i32, Code),
+        out: &mut Vec<u8>,
+    ) {
         let (start, searched) = (out.len(), self.identities.bytes_searched());
-        for read in request::decode_multi_read(body).map_err(|_| Code::MARSHALLING)? {
+        for (code, read) in reads {
             let at = out.len();
-            let code = if matches!(read, Read::GetData { .. }) {
-                op::GET_DATA
-            } else {
-                op::GET_CHILDREN
-            };
             if let Err(error) = self.body(read, reply::multi_result(out, code)) {
                 out.truncate(at);
-                reply::multi_error(out, error);
+                write_error(out, code, error);
             }
             self.too_large = out.len() - start + self.gap_bytes > MULTI_READ_BYTES_MAX
                 || self.identities.searched_too_much(searched);
@@ -230,7 +245,6 @@ impl<'a> Reading<'a> {
             }
         }
         reply::multi_end(out);
-        Ok(())
     }
 
     /// Fires what the client missed while it was away, and sets the rest again.

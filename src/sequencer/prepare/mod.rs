@@ -3,9 +3,12 @@
 //! A failed write becomes an error txn: its reply then waits its turn like any other, and cannot
 //! reveal a change that is still in flight.
 
+mod keeper;
+
 use std::borrow::Cow;
 use std::io::Write as _;
 
+use super::authors;
 use super::memory::Pressure;
 use super::pending::{Pending, Shadow};
 use crate::acl::{Identities, perm};
@@ -31,6 +34,7 @@ pub struct Prepare<'a> {
     header: TxnHeader,
     /// Where the txn goes, after its length.
     out: &'a mut Vec<u8>,
+    start: usize,
     remarks: Remarks,
 }
 
@@ -67,6 +71,7 @@ impl<'a> Prepare<'a> {
             pending,
             config,
             header,
+            start: out.len(),
             out,
             remarks: Remarks::default(),
         }
@@ -80,6 +85,10 @@ impl<'a> Prepare<'a> {
     #[inline]
     pub fn update(&mut self, update: &Update<'_>, author: Author<'_>) {
         let result = match update {
+            // ZooKeeper reads a check, which stands for no change, only inside a multi.
+            Update::One(write @ Write::Keeper(_)) => {
+                self.all_or_none(&[*write], author).map_err(|it| it.1)
+            }
             Update::One(write) => self.operation(*write, author, Self::emit),
             Update::Multi(writes) => self.multi(writes, author),
             Update::Malformed => Err(Code::MARSHALLING),
@@ -87,6 +96,18 @@ impl<'a> Prepare<'a> {
         };
         if let Err(code) = result {
             self.emit(Change::Error(code));
+        }
+        self.name_author(author.identities);
+    }
+
+    /// Adds to the txn that is made who asked for it, if that is due and the txn can carry it.
+    #[inline]
+    fn name_author(&mut self, who: &Identities) {
+        let TxnHeader { session, time, .. } = self.header;
+        if let Some(note) = self.pending.authors.due(session, who, time)
+            && authors::append(self.out, self.start, who, self.config.frame_bytes_max)
+        {
+            self.pending.authors.keep(note);
         }
     }
 
@@ -142,19 +163,11 @@ impl<'a> Prepare<'a> {
 
     /// Deletes childless nodes that are known to exist.
     pub fn delete_all(&mut self, paths: &[Vec<u8>]) {
-        let mut list = Vec::new();
-        list.count(paths.len());
-        for path in paths {
-            self.remove(path);
-            Multi::encode_entry(
-                &Change::Delete {
-                    path,
-                    reaped: false,
-                },
-                &mut list,
-            );
-        }
-        self.emit(Change::Multi(Multi(&list)));
+        let mut list = ChangeList::new();
+        paths
+            .iter()
+            .for_each(|path| self.remove_into(path, &mut list));
+        self.emit(list.finish());
     }
 
     /// Deletes a childless container or TTL node that is known to exist.
@@ -179,6 +192,27 @@ impl<'a> Prepare<'a> {
     }
 
     fn multi(&mut self, writes: &[Write<'_>], author: Author<'_>) -> Result<(), Code> {
+        let Err((failed, code)) = self.all_or_none(writes, author) else {
+            return Ok(());
+        };
+        require(code != Code::MARSHALLING, code)?;
+        let (before, after) = (
+            std::iter::repeat_n(Code::OK, failed),
+            std::iter::repeat(Code::RUNTIME_INCONSISTENCY),
+        );
+        let mut list = ChangeList::new();
+        let codes = before.chain([code]).chain(after).take(writes.len());
+        codes.for_each(|code| list.push(&Change::Error(code)));
+        self.emit(list.finish());
+        Ok(())
+    }
+
+    /// Makes the txn of a multi, or else returns the place and the error of the write that fails.
+    fn all_or_none(
+        &mut self,
+        writes: &[Write<'_>],
+        author: Author<'_>,
+    ) -> Result<(), (usize, Code)> {
         if Prefetch::is_useful(self.tree) {
             let mut prefetch = Prefetch::default();
             for write in writes {
@@ -190,8 +224,7 @@ impl<'a> Prepare<'a> {
             }
             prefetch.run(self.tree);
         }
-        let mut list = Vec::with_capacity(MULTI_BYTES_USUAL);
-        list.count(writes.len());
+        let (mut list, mut searches_left) = (ChangeList::new(), keeper::SEARCH_STEPS_MAX);
         let digest = self.pending.digest();
         let searched = author.identities.bytes_searched();
         let failure = writes.iter().enumerate().find_map(|(at, &write)| {
@@ -207,28 +240,22 @@ impl<'a> Prepare<'a> {
                 }),
                 other => other,
             };
-            let result = self.operation(write, author, |_, change| {
-                Multi::encode_entry(&change, &mut list)
-            });
-            let fits = list.len() <= self.body_bytes_max()
+            let result = match write {
+                Write::Keeper(write) => {
+                    self.keeper_write(write, author, &mut list, &mut searches_left)
+                }
+                _ => self.operation(write, author, |_, change| list.push(&change)),
+            };
+            let fits = list.bytes.len() <= self.body_bytes_max()
                 && !author.identities.searched_too_much(searched);
             let result = result.and_then(|()| require(fits, Code::BAD_ARGUMENTS));
             result.err().map(|code| (at, code))
         });
-        if let Some((failed, code)) = failure {
-            self.pending.roll_back(self.header.zxid, digest);
-            require(code != Code::MARSHALLING, code)?;
-            list.truncate(4);
-            let before = std::iter::repeat_n(Code::OK, failed);
-            let codes = before
-                .chain([code])
-                .chain(std::iter::repeat(Code::RUNTIME_INCONSISTENCY));
-            codes
-                .take(writes.len())
-                .for_each(|code| Multi::encode_entry(&Change::Error(code), &mut list));
+        match failure {
+            Some(_) => self.pending.roll_back(self.header.zxid, digest),
+            None => self.emit(list.finish()),
         }
-        self.emit(Change::Multi(Multi(&list)));
-        Ok(())
+        failure.map_or(Ok(()), Err)
     }
 
     /// Checks one operation. If it passes, records its effect and hands its change to `done`.
@@ -243,6 +270,7 @@ impl<'a> Prepare<'a> {
         let zxid = self.header.zxid;
         match write {
             Write::Create(create) => return self.create(create, author, done),
+            Write::Keeper(_) => unreachable!("it may make any number of changes"),
             Write::Delete { path, version } => {
                 author.session?;
                 let (path, parent) = with_parent(path)?;
@@ -381,7 +409,10 @@ impl<'a> Prepare<'a> {
                 with_stat: code == op::CREATE2,
             },
         };
-        let (zxid, parent_cversion) = (self.header.zxid, cversion.wrapping_add(1));
+        let (zxid, mut parent_cversion) = (self.header.zxid, cversion.wrapping_add(1));
+        if author.identities.is_super() {
+            parent_cversion = parent_cversion.max(path::counter_in(path).unwrap_or(i32::MIN));
+        }
         let meta = parent.meta.with_child_created(parent_cversion, zxid);
         self.pending.put(
             zxid,
@@ -403,6 +434,12 @@ impl<'a> Prepare<'a> {
             },
         );
         Ok(())
+    }
+
+    fn remove_into(&mut self, path: &[u8], list: &mut ChangeList) {
+        self.remove(path);
+        let reaped = false;
+        list.push(&Change::Delete { path, reaped });
     }
 
     fn remove(&mut self, path: &[u8]) {
@@ -456,6 +493,31 @@ impl<'a> Prepare<'a> {
             );
         }
         Ok(())
+    }
+}
+
+/// The changes of a multi, encoded.
+struct ChangeList {
+    bytes: Vec<u8>,
+    count: u32,
+}
+
+impl ChangeList {
+    fn new() -> ChangeList {
+        let mut bytes = Vec::with_capacity(MULTI_BYTES_USUAL);
+        bytes.u32(0);
+        ChangeList { bytes, count: 0 }
+    }
+
+    #[inline]
+    fn push(&mut self, change: &Change<'_>) {
+        Multi::encode_entry(change, &mut self.bytes);
+        self.count += 1;
+    }
+
+    fn finish(&mut self) -> Change<'_> {
+        self.bytes[..size_of::<u32>()].copy_from_slice(&self.count.to_be_bytes());
+        Change::Multi(Multi(&self.bytes))
     }
 }
 
