@@ -12,13 +12,14 @@ use jiff::civil::DateTime;
 
 use super::tool::{EXIT_DATA, Failure, Outcome, Source, rng, say};
 use super::{EXIT_CONFIG, archive};
+use crate::id::StoreId;
 use crate::runtime::{Progress, directories};
 use crate::store::Layout;
 use crate::store::offline::backup::{self, Backup, Extent};
 use crate::store::offline::stored::retrying;
 
-/// Of the files that `--keep` makes and removes, in UTC.
-const SERIES_NAME: &str = "backup-%Y%m%dT%H%M%S%.3fZ.tar";
+/// Starts the name of a file that `--keep` makes, in UTC. The store's id follows.
+const SERIES_TIME: &str = "backup-%Y%m%dT%H%M%S%.3fZ";
 const UNFINISHED: &str = ".unfinished-backup-";
 
 #[derive(clap::Args)]
@@ -46,9 +47,9 @@ pub fn run(args: &Args) -> Outcome {
             EXIT_CONFIG,
         ));
     }
-    retrying(&Progress::hidden(), source, |_| Ok(()))?;
+    let store = retrying(&Progress::hidden(), source, |it| Ok(it.id()))?;
     match args.keep {
-        Some(keep) => add_to_series(source, keep.get(), args)?,
+        Some(keep) => add_to_series(source, store, keep.get(), args)?,
         None if to == archive::STDIO => to_stdout(source, args)?,
         None if is_file => to_file(source, to, args)?,
         None => say(describe(&to_dir(source, to, args)?, to)),
@@ -151,29 +152,33 @@ fn make_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
-/// Nothing is removed unless the new backup is whole, and the new one always stays.
-fn add_to_series(source: &Layout, keep: usize, args: &Args) -> Outcome {
+/// Nothing is removed unless the new backup is whole, and then only earlier ones of the same store.
+fn add_to_series(source: &Layout, store: StoreId, keep: usize, args: &Args) -> Outcome {
     let (dir, failed) = (&args.to, cannot_write(&args.to));
     let lock = make_dir(dir)
-        .and_then(|()| File::create(dir.join(".lock")))
+        .and_then(|()| File::open(dir))
         .map_err(&failed)?;
-    lock.try_lock()
-        .map_err(|_| failed(io::Error::other("another backup is under way there")))?;
+    // NFS locks no directory, and another backup may then be under way.
+    let is_alone = lock.lock().is_ok();
+    let (time, ending) = (
+        Timestamp::now().strftime(SERIES_TIME).to_string(),
+        format!("-{:016x}.tar", store.0),
+    );
     let mut earlier = Vec::new();
     for entry in fs::read_dir(dir).map_err(&failed)? {
         let path = entry.map_err(&failed)?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name.starts_with(UNFINISHED) {
-            fs::remove_dir_all(&path).map_err(&failed)?;
-        } else if DateTime::strptime(SERIES_NAME, &*name).is_ok() {
-            earlier.push(path);
+        let made = name
+            .strip_suffix(&ending)
+            .filter(|it| DateTime::strptime(SERIES_TIME, it).is_ok());
+        match made {
+            Some(made) if *made < *time => earlier.push(path),
+            Some(_) => tracing::warn!("{path:?} is dated in the future; remove it yourself"),
+            None if is_alone && name.starts_with(UNFINISHED) => _ = fs::remove_dir_all(&path),
+            None => {}
         }
     }
-    to_file(
-        source,
-        &dir.join(Timestamp::now().strftime(SERIES_NAME).to_string()),
-        args,
-    )?;
+    to_file(source, &dir.join(time + &ending), args)?;
     earlier.sort_unstable();
     for old in earlier.iter().rev().skip(keep - 1) {
         fs::remove_file(old)

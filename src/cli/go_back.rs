@@ -10,7 +10,7 @@ use super::tool::{self, EXIT_DATA, Failure, Outcome, Place, say};
 use super::{default_config, export};
 use crate::interop::export::Guard;
 use crate::interop::{Dirs, guard};
-use crate::runtime::Progress;
+use crate::runtime::{Progress, directories};
 use crate::store::Disk;
 
 #[derive(clap::Args)]
@@ -23,6 +23,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let (Place { ours, theirs, .. }, disk) =
         (Place::of(&tool::load(&args.config)?), Progress::hidden());
+    // Files that root made would be closed to ZooKeeper.
+    directories::check_owner(&ours)?;
     let _stopped = export::lock_stopped(&ours)?;
     check_zookeeper_has_not_run(&disk, &theirs)?;
     guard::place(&disk, &theirs)?;

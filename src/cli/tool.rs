@@ -234,6 +234,14 @@ pub fn parse_path(text: &str) -> Result<String, &'static str> {
     (text.starts_with('/').then_some(path)).ok_or("a path starts with /")
 }
 
+/// For a path that is to be changed. A script whose variable is empty must not reach the parent.
+pub fn check_complete(path: &str) -> Result<&str, &'static str> {
+    let lacks_name = path.is_empty() || path.contains("//") || (path.ends_with('/') && path != "/");
+    (!lacks_name)
+        .then_some(path)
+        .ok_or("a name is missing from the path; write it with no / at its end")
+}
+
 /// Such as `90s`, `10m` or `1d 2h`. In ms.
 pub fn parse_duration(text: &str) -> Result<i64, &'static str> {
     let span = text.parse::<Span>().ok();

@@ -41,6 +41,8 @@ pub enum Request<'a, P = &'a str> {
     Set(P, Option<&'a [u8]>, i32),
     SetAcl(P, &'a [u8], i32),
     Check(P, i32),
+    /// Keeper's, with the txn that must have made the znode.
+    CheckCreated(P, Zxid),
     Multi(Vec<Request<'a, P>>),
     Exists(P, bool),
     Get(P, bool),
@@ -102,7 +104,8 @@ impl<P: AsRef<[u8]> + Copy> Request<'_, P> {
             | DeleteAll(path, _)
             | Set(path, ..)
             | SetAcl(path, ..)
-            | Check(path, _) => path,
+            | Check(path, _)
+            | CheckCreated(path, _) => path,
             Exists(path, _) | Get(path, _) | List(path, _) | Names(path, _) | ListAll(path, _) => {
                 path
             }
@@ -156,6 +159,7 @@ impl<P: AsRef<[u8]> + Copy> Request<'_, P> {
             Request::Delete(..) => op::DELETE,
             Request::DeleteAll(..) => op::REMOVE_RECURSIVE,
             Request::Check(..) => op::CHECK,
+            Request::CheckCreated(..) => op::CHECK_STAT,
             Request::Describe(_) => op::DESCRIBE,
             Request::Names(..) => op::GET_CHILDREN,
             Request::ListAll(..) => op::LIST_RECURSIVE,
@@ -201,6 +205,8 @@ impl<P: AsRef<[u8]> + Copy> Request<'_, P> {
             }
             Delete(_, version) | Check(_, version) => out.int(*version),
             DeleteAll(_, limit) | ListAll(_, limit) => out.u32(*limit),
+            // The rest of the Stat matches any.
+            CheckCreated(_, czxid) => out.int(ANY_VERSION).u64(czxid.0).raw(&[0xff; 60]),
             Word(word) => out.raw(word.as_bytes()),
             Set(_, data, version) => out.nullable(*data).int(*version),
             SetAcl(_, acl, version) => out.raw(acl).int(*version),

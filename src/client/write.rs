@@ -1,8 +1,11 @@
 //! Makes many changes, in order, a few hundred to a txn.
 
+use std::collections::HashSet;
+
 use super::request::{ANY_VERSION, Create, Kind};
 use super::walk::{Znode, join};
 use super::{Client, ClientError, Request};
+use crate::id::Zxid;
 use crate::path::COUNTER_PREFIX;
 use crate::wire::codes::Code;
 use crate::wire::records::AclList;
@@ -31,6 +34,14 @@ pub enum Action {
 }
 
 impl Step {
+    fn czxid(&self) -> Option<Zxid> {
+        let is_for_old = matches!(
+            self.action,
+            Action::Set(_) | Action::SetAcl(_) | Action::Delete(_)
+        );
+        is_for_old.then_some(self.znode.stat.czxid)
+    }
+
     fn counter(&self) -> Option<i32> {
         match self.action {
             Action::Create(least @ 1..) | Action::RaiseCounter(least) => Some(least),
@@ -54,7 +65,11 @@ impl Step {
         paths * (path.len() + STEP_OVERHEAD_BYTES) + data.as_ref().map_or(0, Vec::len) + acl.len()
     }
 
-    fn requests<'a>(&'a self, marker: Option<&'a str>) -> impl Iterator<Item = Request<'a>> {
+    fn requests<'a>(
+        &'a self,
+        marker: Option<&'a str>,
+        may_check: bool,
+    ) -> impl Iterator<Item = Request<'a>> {
         let (path, data, acl) = (
             &*self.znode.path,
             self.znode.data.as_deref(),
@@ -73,7 +88,13 @@ impl Step {
             Action::SetAcl(version) => Some(Request::SetAcl(path, acl, version)),
             Action::Delete(version) => Some(Request::Delete(path, version)),
         };
-        own.into_iter()
+        let check = self
+            .czxid()
+            .filter(|_| may_check)
+            .map(|it| Request::CheckCreated(path, it));
+        check
+            .into_iter()
+            .chain(own)
             .chain(marker.into_iter().flat_map(make_and_delete))
     }
 }
@@ -94,11 +115,42 @@ fn make_and_delete(path: &str) -> [Request<'_>; 2] {
 pub struct Writer {
     batch: Vec<Step>,
     bytes: usize,
+    is_guarded: bool,
     pub done: usize,
     pub refused: Vec<(Step, Code)>,
 }
 
 impl Writer {
+    /// It refuses to set or delete a znode that has another `czxid` than its step's. A version cannot
+    /// tell a znode from one that has taken its place.
+    pub fn guarded() -> Writer {
+        Writer {
+            is_guarded: true,
+            ..Writer::default()
+        }
+    }
+
+    /// Moves the steps whose znodes have been replaced to the refused ones.
+    fn refuse_replaced(&mut self, client: &mut Client) -> Result<(), ClientError> {
+        let guarded = Vec::from_iter(self.batch.iter().filter(|it| it.czxid().is_some()));
+        let mut replaced = HashSet::new();
+        client.pipeline(
+            &guarded,
+            |it| Request::Exists(&it.znode.path, false),
+            |it, reply| {
+                if reply.code == Code::OK && Some(reply.stat()?.czxid) != it.czxid() {
+                    replaced.insert(it.znode.path.clone());
+                }
+                Ok(())
+            },
+        )?;
+        let steps = self
+            .batch
+            .extract_if(.., |it| replaced.contains(&it.znode.path));
+        self.refused.extend(steps.map(|it| (it, Code::BAD_VERSION)));
+        Ok(())
+    }
+
     /// Whether pushing `step` would flush first.
     pub fn is_full_for(&self, step: &Step) -> bool {
         // ZooKeeper takes no setACL in a multi.
@@ -122,6 +174,11 @@ impl Writer {
     /// After an error it may be called again, once the client has a connection. A step that had
     /// applied by then is refused.
     pub fn flush(&mut self, client: &mut Client) -> Result<(), ClientError> {
+        if self.is_guarded {
+            self.refuse_replaced(client)?;
+        }
+        // This also covers the moment since that look.
+        let may_check = self.is_guarded && client.offers("check_stat");
         let Some(first) = self.batch.first() else {
             return Ok(());
         };
@@ -131,7 +188,7 @@ impl Writer {
         let all = || {
             marked
                 .iter()
-                .flat_map(|(step, marker)| step.requests(marker.as_deref()))
+                .flat_map(|(step, marker)| step.requests(marker.as_deref(), may_check))
         };
         if !is_multi
             || client
@@ -140,14 +197,18 @@ impl Writer {
                 != Code::OK
         {
             codes.clear();
-            client.pipeline(&marked, alone, |_, reply| {
-                codes.push(if is_multi {
-                    reply.multi_code()?
-                } else {
-                    reply.code
-                });
-                Ok(())
-            })?;
+            client.pipeline(
+                &marked,
+                |it| alone(it, may_check),
+                |_, reply| {
+                    codes.push(if is_multi {
+                        reply.multi_code()?
+                    } else {
+                        reply.code
+                    });
+                    Ok(())
+                },
+            )?;
         }
         // A refused create may have found a znode that was made meanwhile, whose counter is as low.
         let raised = marked
@@ -182,10 +243,10 @@ impl Writer {
     }
 }
 
-fn alone<'a>((step, marker): &'a (&Step, Option<String>)) -> Request<'a> {
-    let mut requests = Vec::from_iter(step.requests(marker.as_deref()));
+fn alone<'a>((step, marker): &'a (&Step, Option<String>), may_check: bool) -> Request<'a> {
+    let mut requests = Vec::from_iter(step.requests(marker.as_deref(), may_check));
     match step.action {
-        Action::SetAcl(_) => requests.remove(0),
+        Action::SetAcl(_) => requests.pop().expect("it has one"),
         _ => Request::Multi(requests),
     }
 }

@@ -385,16 +385,6 @@ impl Loader<'_> {
         if let Some(percent) = self.count("ringkeeper.history.volumePercent", 0..=100, "percent")? {
             history.volume_percent = percent;
         }
-        if config.purge != Purge::AfterSnapshot {
-            let set = self
-                .settings
-                .iter()
-                .filter(|(key, _)| key.starts_with("ringkeeper.history."));
-            let advice =
-                "this has no effect while autopurge.purgeInterval is set; remove one of the two";
-            self.warnings
-                .extend(set.map(|(_, setting)| setting.warning(advice)));
-        }
         Ok(())
     }
 

@@ -160,7 +160,7 @@ fn every_key_reaches_its_field() {
         handshake_timeout: ms(11),
         outstanding_max: 12,
         frame_bytes_max: 4 << 20,
-        words: Whitelist(vec!["*".into(), "isro".into()]),
+        words: Whitelist(vec!["ruok".into(), "*".into()]),
         monitoring: config.monitoring.clone(),
         skip_acl: true,
         super_digest: Some("su:aa=".into()),

@@ -148,7 +148,7 @@ impl Listing {
         Ok(())
     }
 
-    fn finish(&mut self, outcome: Result<(), Code>) {
+    pub fn finish(&mut self, outcome: Result<(), Code>) {
         self.outcome = Some(outcome);
         match (outcome, &self.scope) {
             (Err(_), _) => self.parts = Default::default(),

@@ -6,8 +6,9 @@ use std::collections::VecDeque;
 use super::listing::Listing;
 use crate::acl::Identities;
 use crate::id::SessionId;
-use crate::limits::{SEND_STEP_BYTES, WORK_BYTES};
+use crate::limits::{MULTI_READ_BYTES_MAX, SEND_STEP_BYTES, WORK_BYTES};
 use crate::tree::{FrozenTree, NodeId, Walk};
+use crate::wire::codes::Code;
 use crate::wire::jute::Writer;
 
 /// A piece of a reply that has been left out.
@@ -90,6 +91,10 @@ impl LongReply {
                 }
                 Gap::Names(None) => {}
                 Gap::Listing(listing) => {
+                    // The size of a multiRead's listings cannot be told before they are made.
+                    if self.made_bytes > MULTI_READ_BYTES_MAX && listing.outcome().is_none() {
+                        listing.finish(Err(Code::BAD_ARGUMENTS));
+                    }
                     visits += 4 * listing.gather(view, &self.who, SEND_STEP_BYTES / WORK_BYTES);
                     if listing.outcome().is_none() || !listing.write(&mut piece, SEND_STEP_BYTES) {
                         continue;

@@ -57,7 +57,9 @@ def test_each_handshake_rides_through_a_leader_kill(start_ensemble, stack, tmp_p
     for number, settings in enumerate(HANDSHAKES):
         # The last two are first on the member that dies.
         members = [leader, *followers] if number >= 4 else followers
-        settings = {**settings, "zookeeper_load_balancing": "in_order"}
+        # As libraries they have one id, and would otherwise take each other for earlier runs.
+        settings = {**settings, "sessions_path": f"/sessions/{number}"}
+        settings["zookeeper_load_balancing"] = "in_order"
         clients.append(stack.enter_context(ClickHouse(tmp_path / f"c{number}", members, settings)))
     serials = []
 

@@ -1,13 +1,5 @@
 """`ringkeeper client`, against ringkeeper and against ZooKeeper."""
 
-import contextlib
-import fcntl
-import os
-import pty
-import select
-import struct
-import subprocess
-import termios
 import uuid
 
 import pytest
@@ -16,8 +8,8 @@ from kazoo.security import make_acl, make_digest_acl
 import secured
 from harness import client, servers
 from harness.servers import wait_until
-from programs import PATIENCE, QUICK_JVM, in_background, running
-from tools import Tool, client_of
+from programs import QUICK_JVM, in_background, running
+from tools import Tool, client_of, in_terminal
 
 SETTINGS = {"4lw.commands.whitelist": "*", "extendedTypesEnabled": "true"}
 BINARY = bytes(range(256))
@@ -55,6 +47,8 @@ def test_one_znode_is_made_read_changed_and_deleted(rk, zk, root):
     assert "NotEmpty" in rk.error("rm", "/a")
     assert "NoNode" in rk.error("get", "/none", code=4)
     assert "NoNode" in rk.error("rm", "-r", "/none", code=4)
+    for path in ("/a/", "", "/a//b"):
+        assert "a name is missing" in rk.error("rm", "-r", path, code=2)
     assert "everything" in rk.error("rm", "-r", "/", code=2)
     assert rk("rm", "--recursive", "/a") == ["deleted 3 znodes"]
 
@@ -193,36 +187,6 @@ def test_the_words_of_zkcli(binary, server, root):
     assert {"1", "dataVersion = 0", "[a]"} < set(output)
     assert any(f"NodeDataChanged {root}/a" in it for it in output)
     cli.error("stat", f"{root}/a")
-
-
-class Terminal:
-    def __init__(self, descriptor):
-        self._descriptor, self._unread = descriptor, b""
-
-    def type(self, keys, expected):
-        """Returns what was shown before the expected text."""
-        os.write(self._descriptor, keys.encode())
-        while expected.encode() not in self._unread:
-            assert select.select([self._descriptor], [], [], PATIENCE)[0], self._unread
-            self._unread += os.read(self._descriptor, 4096)
-        before, _, self._unread = self._unread.partition(expected.encode())
-        return before
-
-
-@contextlib.contextmanager
-def in_terminal(command, home):
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 200, 0, 0))
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    variables = {**os.environ, "HOME": str(home), "TERM": "xterm"}
-    with subprocess.Popen(["setsid", "--ctty", *command], env=variables, **streams) as process:
-        try:
-            yield Terminal(ours)
-            assert process.wait(PATIENCE) == 0
-        finally:
-            process.kill()
-            os.close(ours)
-            os.close(theirs)
 
 
 @pytest.mark.parametrize("server", ["ringkeeper"], indirect=True)

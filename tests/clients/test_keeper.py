@@ -161,6 +161,12 @@ def test_long_listings_are_whole_and_a_long_remove_is_left_to_the_client(session
         zk.set_acls(f"{root}/{name}", [make_acl("world", "anyone", all=True)])
 
 
+def test_the_listings_of_a_multi_read_are_bounded(session, root):
+    session.run(client.create(f"{root}/{number}", bytes(1_000_000)) for number in range(10))
+    results = ask(session, keeper.multi_read([keeper.list_with(root)] * 100))
+    assert [len(it) for it in results[:7]] + results[7:] == [10] * 7 + [BAD_ARGUMENTS] * 93
+
+
 def test_the_audit_log_history_and_an_export_have_plain_writes(binary, tmp_path):
     with servers.ringkeeper(binary, tmp_path, {"audit.enable": "true"}) as server:
         session, _ = keeper.connect(server)

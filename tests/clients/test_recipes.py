@@ -36,13 +36,16 @@ def test_backups_as_files(binary, tmp_path):
         Session(server.port).call(client.create("/a", b"1"))
         assert "last_backup_age_ms" not in server.word("mntr")
         (series := tmp_path / "series").mkdir()
-        (series / "backup-mine.tar").touch()
+        (series / (anothers := "backup-20200101T000000.000Z-0000000000000001.tar")).touch()
         (series / ".unfinished-backup-x").mkdir()
         said = [rk("backup", server.config, "--to", series, "--keep", 2) for _ in range(3)]
         names = [re.search(r"backup-.*tar", it[0])[0] for it in said]
-        assert sorted(os.listdir(series)) == [".lock", *names[1:], "backup-mine.tar"]
+        assert sorted(os.listdir(series)) == [anothers, *names[1:]]
         assert (series / names[2]).stat().st_mode & 0o077 == 0
         assert server.mntr("last_backup_age_ms") < 60_000
+        (series / names[1]).rename(future := series / names[1].replace("-20", "-29", 1))
+        assert len(rk("backup", server.config, "--to", series, "--keep", 2)) == 1
+        assert future.exists()
         assert "never" in rk.error("backup", server.config, "--to", series / names[2], code=3)
         piped = rk.result("backup", server.config, "--to", "-").stdout
     rk("check", series / names[2])
@@ -68,6 +71,9 @@ def test_going_back_to_zookeeper(binary, tmp_path):
         assert "is running" in go_back.error(code=3)
     # As an interrupted run may leave it.
     (ours.data / "version-2/export.tmp").touch()
+    os.chown(ours.data / "ringkeeper", 1, 1)
+    assert "as that user" in go_back.error(code=3)
+    os.chown(ours.data / "ringkeeper", 0, 0)
     go_back()
     assert sorted(os.listdir(ours.data)) == ["ringkeeper.old", "version-2", "version-2.old"]
     with java:

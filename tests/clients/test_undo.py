@@ -13,7 +13,7 @@ from harness import client, servers
 from harness.client import Session
 from harness.servers import Failure, wait_until
 from programs import PATIENCE, in_background, running
-from tools import Tool, client_of
+from tools import Tool, client_of, in_terminal
 
 # Migrated files have the second, which must not turn history off.
 SETTINGS = {"extendedTypesEnabled": "true", "autopurge.purgeInterval": 1, "snapCount": 2000}
@@ -144,6 +144,46 @@ def test_later_work_stays_unless_the_undo_is_exact(binary, server, connect, zk, 
     assert contents() == {"a": b"good", "b": b"mended", "c": b"good", "new": b"work"}
     back("--yes", "--exact")
     assert contents() == dict.fromkeys("abc", b"good")
+
+
+def test_what_others_wrote_during_the_damage_comes_back_too(binary, server, connect, zk, root):
+    for name in "abc":
+        zk.create(f"{root}/{name}", b"first")
+    back, vandal = undo(binary, server, root, zk.last_zxid), connect()
+    vandal.delete(f"{root}/a")
+    zk.set(f"{root}/b", b"second")
+    zk.create(f"{root}/b/new", b"work")
+    zk.delete(zk.create(f"{root}/done"))
+    vandal.delete(root, recursive=True)
+    back("--yes")
+    found = client_of(binary, server).json("dump", root)[2:-1]
+    expected = [("a", "first"), ("b", "second"), ("b/new", "work"), ("c", "first")]
+    assert [(it["path"].removeprefix(f"{root}/"), it["data"]) for it in found] == expected
+
+
+def test_a_znode_that_is_replaced_during_the_question_stays(binary, server, zk, root, tmp_path):
+    back = undo(binary, server, root, zk.last_zxid)
+    for name in ("leader", "junk"):
+        zk.create(f"{root}/{name}")
+    with in_terminal(back.command, tmp_path) as terminal:
+        terminal.type("", "Go ahead?")
+        zk.delete(f"{root}/leader")
+        zk.create(f"{root}/leader", ephemeral=True)
+        terminal.type("y\r", "made 1 changes and skipped 1")
+    assert zk.get_children(root) == ["leader"]
+
+
+def test_a_backup_of_another_ensemble_is_refused(binary, server, zk, root, tmp_path):
+    zk.create(f"{root}/orders")
+    with servers.ringkeeper(binary, tmp_path / "other") as other:
+        session = Session(other.port)
+        # Behind the live zxid, and then ahead of it.
+        for count in (0, zk.last_zxid + 100):
+            session.run([client.set_data("/", b"")] * (count + 1))
+            Tool(binary, "backup", other.config, "--to", backup := tmp_path / f"{count}.tar")()
+            back = undo(binary, server, root, session.zxid_seen)
+            assert "not in this ensemble's past" in back.error("--from", backup, "--yes", code=3)
+    assert zk.exists(f"{root}/orders")
 
 
 def test_a_backup_is_a_source_and_a_wrong_token_is_no_login(binary, server, zk, root, tmp_path):

@@ -11,7 +11,7 @@ use super::read::print_stat_if;
 use super::{Session, copy};
 use crate::cli::EXIT_CONFIG;
 use crate::cli::inspect::print;
-use crate::cli::tool::{EXIT_OTHER, Failure, Outcome, parse_duration};
+use crate::cli::tool::{EXIT_OTHER, Failure, Outcome, check_complete, parse_duration};
 use crate::cli::znodes::{self, acl};
 use crate::client::request::{ANY_VERSION, Create, Kind};
 use crate::client::walk::{Detail, Walk, Znode, below};
@@ -35,6 +35,7 @@ pub struct Data {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("value").args(["data", "file"]).required(true))]
 pub struct Set {
+    #[arg(value_parser = complete_path)]
     path: String,
     #[command(flatten)]
     data: Data,
@@ -72,6 +73,7 @@ pub struct New {
 
 #[derive(clap::Args)]
 pub struct Rm {
+    #[arg(value_parser = complete_path)]
     path: String,
     /// And everything below it
     #[arg(short, short_alias = 'R', long, conflicts_with = "version")]
@@ -83,6 +85,7 @@ pub struct Rm {
 
 #[derive(clap::Args)]
 pub struct DeleteAll {
+    #[arg(value_parser = complete_path)]
     pub path: String,
     /// zkCli.sh's size of a batch, which is chosen here by itself.
     #[arg(short)]
@@ -91,6 +94,7 @@ pub struct DeleteAll {
 
 #[derive(clap::Args)]
 pub struct Acl {
+    #[arg(value_parser = complete_path)]
     path: String,
     /// The new entries, such as world:anyone:r,sasl:ann:cdrwa
     acl: Option<String>,
@@ -119,6 +123,10 @@ impl Data {
         (read.map(Some))
             .map_err(|it| Failure::new(format!("cannot read {file:?}: {it}"), EXIT_CONFIG))
     }
+}
+
+fn complete_path(text: &str) -> Result<String, &'static str> {
+    check_complete(text).map(String::from)
 }
 
 fn parse_acl(text: &str) -> Result<Vec<u8>, Failure> {

@@ -16,6 +16,7 @@ use super::znodes::{dump, past};
 use super::{EXIT_CONFIG, default_config};
 use crate::id::Zxid;
 use crate::runtime::{Progress, directories};
+use crate::state::State;
 use crate::store::offline::restore::{self, Moment};
 use crate::store::offline::stored::{Stored, retrying};
 use crate::store::{Layout, StoreError};
@@ -92,7 +93,7 @@ fn show_changes(args: &Args, out: &mut Printer) -> Outcome {
         home => home.and_then(Result::ok),
     };
     let committed = || home.as_ref().and_then(past::committed);
-    let mut replay = start(args, &layout)?;
+    let mut replay = start(args, &layout, committed().unwrap_or(Zxid::UNKNOWN))?;
     if !args.follow {
         let mut groups = Groups::default();
         let through = committed().unwrap_or(Zxid::UNKNOWN);
@@ -103,7 +104,7 @@ fn show_changes(args: &Args, out: &mut Printer) -> Outcome {
     }
     loop {
         // A member that does not serve cannot tell what has committed.
-        if let Some(through) = committed().filter(|it| !it.continues_at(replay.zxid())) {
+        if let Some(through) = committed().filter(|it| *it > replay.zxid()) {
             read_on(&layout, &mut replay, through, &mut |change| {
                 out.print(&change.record(out))
             })?;
@@ -113,8 +114,8 @@ fn show_changes(args: &Args, out: &mut Printer) -> Outcome {
     }
 }
 
-/// At the state before the first txn that is asked for.
-fn start(args: &Args, layout: &Layout) -> Result<Replay, Failure> {
+/// At the state before the first txn that is asked for, or an earlier one if that has not committed.
+fn start(args: &Args, layout: &Layout, committed: Zxid) -> Result<Replay, Failure> {
     let (disk, _pin) = (Progress::default(), directories::pin(layout));
     let before = |zxid: Zxid| Moment::Txn(Zxid(zxid.0.saturating_sub(1)));
     let moment = (args.from_zxid.map(before)).or(args.from_time.map(|it| Moment::Time(it - 1)));
@@ -132,17 +133,19 @@ fn start(args: &Args, layout: &Layout) -> Result<Replay, Failure> {
                 state => state,
             },
         };
-        let mut replay = Replay::new(state?, &args.path);
+        let mut state: State = state?;
+        let ignored = args
+            .from_zxid
+            .map_or(state.zxid, |it| Zxid(it.0.saturating_sub(1)));
+        if state.zxid > committed {
+            state = stored.state_at(committed.max(stored.first_moment()))?.0;
+        }
+        let mut replay = Replay::new(state, &args.path).ignoring_through(ignored);
         replay.learn_authors(stored)?;
         Ok(replay)
     });
     disk.clear();
-    let replay = replay
-        .map_err(|it| past::with_other_members(it, &args.source, moment.unwrap_or(Moment::End)))?;
-    Ok(replay.ignoring_through(
-        args.from_zxid
-            .map_or(Zxid::ZERO, |it| Zxid(it.0.saturating_sub(1))),
-    ))
+    replay.map_err(|it| past::with_other_members(it, &args.source, moment.unwrap_or(Moment::End)))
 }
 
 /// A try that a running server spoils goes on from where it was.

@@ -13,7 +13,10 @@ use self::plan::{Plan, Planner};
 use self::since::Since;
 use super::inspect::print::Printer;
 use super::survey;
-use super::tool::{self, EXIT_OTHER, Failure, Outcome, Place, parse_path, parse_time, parse_zxid};
+use super::tool::{
+    self, EXIT_DATA, EXIT_OTHER, Failure, Outcome, Place, check_complete, parse_path, parse_time,
+    parse_zxid,
+};
 use super::znodes::{self, past};
 use super::{EXIT_CONFIG, default_config};
 use crate::client::walk::{Detail, Walk, below};
@@ -44,7 +47,7 @@ pub struct Args {
     #[arg(value_name = "zoo.cfg", default_value = default_config())]
     config: PathBuf,
     /// This znode and those below it
-    #[arg(long, value_parser = parse_path)]
+    #[arg(long, value_parser = |it: &str| check_complete(it).and_then(parse_path))]
     path: String,
     /// As it was just after this txn
     #[arg(long, value_name = "ZXID", value_parser = parse_zxid, group = "moment")]
@@ -83,7 +86,13 @@ pub fn run(args: &Args) -> Outcome {
     let moment = (args.to_zxid.map(Moment::Txn)).or(args.to_time.map(Moment::Time));
     let source = args.from.as_ref().unwrap_or(&args.config);
     let state = past::state_at(source, moment.expect("clap requires one"))?;
-    let since = read_since(&layout, &state, &args.path)?;
+    if args.from.is_some() && !is_in_history(&layout, &state)? {
+        return Err(of_another_history());
+    }
+    let mut since = read_since(&layout, &state, &args.path)?;
+    if args.exact {
+        since.overwritten.clear();
+    }
     let plan = plan(&mut connect(args)?, &state, &since, args)?;
     drop(state);
 
@@ -108,6 +117,27 @@ fn connect(args: &Args) -> Result<Client, Failure> {
     Ok(client)
 }
 
+/// A state from before this member's history passes here, and is held against the live znodes later.
+fn is_in_history(layout: &Layout, state: &State) -> Result<bool, StoreError> {
+    let (disk, _pin) = (Progress::default(), directories::pin(layout));
+    let own = retrying(&disk, layout, |stored| {
+        match state.zxid < stored.first_moment() {
+            true => Ok(None),
+            false => stored
+                .state_at(state.zxid)
+                .map(|(own, _)| Some((own.zxid, own.tree.digest()))),
+        }
+    });
+    disk.clear();
+    Ok(own?.is_none_or(|own| own == (state.zxid, state.tree.digest())))
+}
+
+fn of_another_history() -> Failure {
+    let message = "that moment is not in this ensemble's past: the backup is another's, or a restore has gone back \
+        before it; to copy from it, give `ringkeeper client load` the output of `ringkeeper history BACKUP --at`, with --json";
+    Failure::new(message, EXIT_DATA)
+}
+
 /// A backup may be older than this member's log. All that is new then counts as from after the damage.
 fn read_since(layout: &Layout, state: &State, top: &str) -> Result<Since, StoreError> {
     let (disk, _pin) = (Progress::default(), directories::pin(layout));
@@ -117,10 +147,11 @@ fn read_since(layout: &Layout, state: &State, top: &str) -> Result<Since, StoreE
             since.note(txn, top, &state.tree);
             Ok::<_, StoreError>(())
         })?;
-        if after > state.zxid {
-            (since.damage, since.damaged_acls, since.damaged_by) = Default::default();
-        }
-        Ok(since)
+        Ok(if after > state.zxid {
+            since.forget_damage()
+        } else {
+            since
+        })
     });
     disk.clear();
     since
@@ -135,7 +166,10 @@ fn plan(client: &mut Client, state: &State, since: &Since, args: &Args) -> Resul
             }
         }
     }
-    let (mut was, mut walk) = (past::subtree(tree, top), Walk::new(top, Detail::DataAndAcl));
+    let (mut was, mut walk) = (
+        since.merge(past::subtree(tree, top)),
+        Walk::new(top, Detail::DataAndAcl),
+    );
     let is = || match walk.next(client) {
         Err(error) if error.code() == Some(Code::NO_NODE) => Ok(None),
         next => Ok(next?),
@@ -144,6 +178,14 @@ fn plan(client: &mut Client, state: &State, since: &Since, args: &Args) -> Resul
     znodes::compare((top, || Ok(was.next())), (top, is), |was, is| {
         let path = &was.as_ref().or(is.as_ref()).expect("one side has it").path;
         if !znodes::is_servers_own(path, top) {
+            // A znode that is older than the moment was there at that moment.
+            if let Some(is) = is.as_ref().filter(|it| it.stat.czxid <= since.moment)
+                && was.as_ref().is_none_or(|it| {
+                    (it.stat.czxid, it.stat.ctime) != (is.stat.czxid, is.stat.ctime)
+                })
+            {
+                return Err(of_another_history());
+            }
             planner.add(was, is);
         }
         bar.inc(1);
@@ -217,7 +259,7 @@ fn is_confirmed() -> Result<bool, Failure> {
 /// Also returns the last txn before its own.
 fn carry_out(steps: Vec<Step>, args: &Args) -> Result<(Zxid, Writer), Failure> {
     let mut client = connect(args)?;
-    let (before, mut writer) = (client.ask(&Request::Sync("/"))?.zxid, Writer::default());
+    let (before, mut writer) = (client.ask(&Request::Sync("/"))?.zxid, Writer::guarded());
     let bar = znodes::progress("put back", false);
     for step in steps.into_iter().map(Some).chain([None]) {
         let mut deadline = None;

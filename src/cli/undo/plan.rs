@@ -65,18 +65,23 @@ impl<'a> Planner<'a> {
                 }
                 self.deletes.push(Step {
                     action: Action::Delete(is.stat.version),
-                    znode: named(is.path),
+                    znode: Znode {
+                        stat: is.stat,
+                        ..named(is.path)
+                    },
                 });
             }
             (Some(was), Some(is)) => self.reconcile(was, is),
         }
     }
 
-    fn reconcile(&mut self, was: Znode, is: Znode) {
+    fn reconcile(&mut self, mut was: Znode, is: Znode) {
         let counter = self.counter(&was);
         if is.stat.czxid != was.stat.czxid && is.stat.next_sequence() < counter {
             self.push(named(is.path.clone()), Action::RaiseCounter(counter));
         }
+        // The steps are for the znode that is there now.
+        was.stat = is.stat;
         let may_set = self.is_exact || !self.since.is_later(is.stat.mzxid);
         let may_set_acl = self.is_exact || self.since.damaged_acls.contains(&is.path);
         let (has_other_data, has_other_acl) = (was.data != is.data, was.acl != is.acl);

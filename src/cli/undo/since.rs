@@ -6,7 +6,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::cli::history::changes::each_change;
-use crate::client::walk::below;
+use crate::cli::znodes::past;
+use crate::client::request::Kind;
+use crate::client::walk::{self, Znode, below};
 use crate::id::{SessionId, Zxid};
 use crate::path;
 use crate::tree::Tree;
@@ -26,6 +28,10 @@ pub struct Since {
     ephemerals: HashSet<String>,
     /// The znodes whose last new ACL is part of the damage.
     pub damaged_acls: HashSet<String>,
+    /// What other sessions have made of a znode since the moment, until the damage came to it.
+    pub overwritten: Vec<Znode>,
+    /// The same, where it has not come yet.
+    others_work: HashMap<String, Znode>,
     /// The highest that each parent's counter of sequential children has been.
     pub counters: HashMap<String, i32>,
 }
@@ -94,6 +100,9 @@ impl Since {
             if is_damage {
                 self.damage.insert(header.zxid);
                 self.damaged_by = Some((header.session, header.time));
+                self.overwritten.extend(self.others_work.remove(&*path));
+            } else {
+                self.note_others_work(&path, change, old);
             }
             if let Change::SetAcl { .. } | Change::Create { .. } = change {
                 match is_damage {
@@ -101,6 +110,69 @@ impl Since {
                     false => self.damaged_acls.remove(&*path),
                 };
             }
+        }
+    }
+
+    fn note_others_work(&mut self, path: &str, change: Change<'_>, old: &Tree) {
+        let at_moment = || {
+            Some(past::znode(
+                old,
+                &old[old.find(path.as_bytes())?],
+                path.into(),
+            ))
+        };
+        let before = self.others_work.remove(path).or_else(at_moment);
+        let after = match change {
+            Change::Create {
+                data, acl, kind, ..
+            } => Some(Znode {
+                path: path.into(),
+                data: data.map(Vec::from),
+                acl: acl.0.into(),
+                kind: match kind {
+                    CreateKind::Plain { .. } => Kind::Persistent,
+                    CreateKind::Container => Kind::Container,
+                    CreateKind::Ttl(ms) => Kind::Ttl(ms),
+                },
+                stat: before.map(|it| it.stat).unwrap_or_default(),
+            }),
+            Change::SetData { data, .. } => before.map(|it| Znode {
+                data: data.map(Vec::from),
+                ..it
+            }),
+            Change::SetAcl { acl, .. } => before.map(|it| Znode {
+                acl: acl.0.into(),
+                ..it
+            }),
+            _ => None,
+        };
+        self.others_work.extend(after.map(|it| (path.into(), it)));
+    }
+
+    /// The subtree at the moment, in the order of a walk, with the newest of what the damage has overwritten.
+    pub fn merge(&self, old: impl Iterator<Item = Znode>) -> impl Iterator<Item = Znode> {
+        let mut newer = Vec::from_iter(self.overwritten.iter().rev());
+        newer.sort_by(|one, other| walk::compare(&one.path, &other.path));
+        newer.dedup_by_key(|it| &it.path);
+        let (mut old, mut newer) = (old.peekable(), newer.into_iter().peekable());
+        std::iter::from_fn(move || {
+            let is_due = |it: &&Znode| {
+                old.peek()
+                    .is_none_or(|old| walk::compare(&it.path, &old.path).is_le())
+            };
+            let Some(next) = newer.next_if(is_due) else {
+                return old.next();
+            };
+            old.next_if(|it| it.path == next.path);
+            Some(next.clone())
+        })
+    }
+
+    /// For a log that does not reach back to the moment, so that its first change need not be the damage.
+    pub fn forget_damage(self) -> Since {
+        Since {
+            counters: self.counters,
+            ..Since::new(self.moment)
         }
     }
 }

@@ -464,7 +464,10 @@ impl Client {
         if code == Code::SESSION_EXPIRED {
             return self.hang_up(world);
         }
-        self.watches.check_none_is_late(zxid, &history.model);
+        // That request comes before the watches are set again.
+        if !matches!(sent.request, Request::GetFlags) {
+            self.watches.check_none_is_late(zxid, &history.model);
+        }
 
         // On a quiet network a member's report of a session reaches the leader within a tick.
         let session = history.sessions.entry(self.session).or_default();

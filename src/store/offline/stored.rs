@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use crate::id::{Epoch, Zxid};
+use crate::id::{Epoch, StoreId, Zxid};
 use crate::state::{Divergence, State};
 use crate::store::log::{self, LogReader};
 use crate::store::manifest::{Base, Manifest};
@@ -144,6 +144,10 @@ impl<'a> Stored<'a> {
     /// Whether the log alone is enough.
     pub(super) fn starts_empty(&self) -> bool {
         self.manifest.base == Base::Empty
+    }
+
+    pub fn id(&self) -> StoreId {
+        self.manifest.store
     }
 
     /// The earliest state that the files hold, if they are whole.

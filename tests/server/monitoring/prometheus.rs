@@ -124,7 +124,8 @@ fn the_output_is_valid_and_has_all_that_the_rules_and_the_dashboard_read() {
         .lines()
         .filter_map(|line| line.split([' ', '{']).next())
         .chain(QUERY_WORDS.split(' '))
-        .chain([CERTIFICATES])
+        // A server that has never been backed up lacks the second.
+        .chain([CERTIFICATES, "last_backup_age_ms"])
         .collect();
     let unknown: Vec<_> = words
         .filter(|word| !word.is_empty() && !known.contains(word))

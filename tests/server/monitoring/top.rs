@@ -44,6 +44,8 @@ fn paths_stay_hidden_unless_the_word_is_allowed() {
     let server = ringkeeper().key("4lw.commands.whitelist", "srvr").start();
     server.client().create("/secret");
     assert_has(&server.word("busy"), "not in the whitelist");
+    // As another user, who cannot read it.
+    std::fs::remove_file(server.data_dir().join("ringkeeper/admin.token")).unwrap();
     let page = run(&server, "top zoo.cfg --interval 1", 0);
     assert_has(&page, "add busy to 4lw.commands.whitelist");
     assert!(page.contains("standalone") && !page.contains("/secret"));

@@ -107,7 +107,7 @@ fn assert_same(expected: &Tree, found: &Tree) {
     }
 }
 
-/// Every file below `dir`, with its bytes' checksum.
+/// Every file below `dir` but the note that a backup leaves, with its bytes' checksum.
 fn contents(dir: &Path) -> BTreeMap<PathBuf, u32> {
     let mut files = BTreeMap::new();
     for path in fs::read_dir(dir)
@@ -116,7 +116,7 @@ fn contents(dir: &Path) -> BTreeMap<PathBuf, u32> {
     {
         if path.is_dir() {
             files.extend(contents(&path));
-        } else {
+        } else if !path.ends_with("last-backup") {
             files.insert(path.clone(), crc32fast::hash(&fs::read(path).unwrap()));
         }
     }

@@ -79,6 +79,7 @@ fn check_finds_damage_that_a_start_would_not_read() {
 fn purge_works_on_a_running_server_and_on_a_stopped_one() {
     let mut server = ringkeeper()
         .key("autopurge.purgeInterval", 0)
+        .key("ringkeeper.history.hours", 0)
         .key("tickTime", 200)
         .start();
     write_snapshots(&server, 8);

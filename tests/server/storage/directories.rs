@@ -21,7 +21,14 @@ fn a_separate_log_directory_holds_the_log_and_is_missed_when_absent() {
     server.stop();
     assert_eq!(
         names_in(&snapshots),
-        ["lock", "manifest.2", "mark", "reserve", "snapshot.2"]
+        [
+            "admin.token",
+            "lock",
+            "manifest.2",
+            "mark",
+            "reserve",
+            "snapshot.2"
+        ]
     );
     assert!(log.join("ringkeeper/log.1").exists());
 
