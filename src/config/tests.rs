@@ -193,7 +193,7 @@ fn every_key_reaches_its_field() {
         initial_counter: 0xffff_fff0,
     };
     assert_eq!(config, expected);
-    assert_eq!(warnings.len(), 5, "{warnings:?}");
+    assert_eq!(warnings.len(), 2, "{warnings:?}");
 }
 
 #[test]
