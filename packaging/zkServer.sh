@@ -41,14 +41,36 @@ command -v "$program" >/dev/null || die "cannot find ringkeeper; put it on the P
 serve=("$program" serve)
 [[ -z $ZOO_DATADIR_AUTOCREATE_DISABLE ]] || serve+=(-Dzookeeper.datadir.autocreate=false)
 
+setting() {
+  sed -nE "1s/^\\xef\\xbb\\xbf//; s/[[:space:]]+\$//; s/^[[:space:]]*$1([[:space:]]*[=:]|[[:space:]])[[:space:]]*//p" "$config" | tail -n 1
+}
+
+find_data_dir() {
+  [[ -r $config ]] || die "cannot read $config; name another, or write one with: ringkeeper init $config"
+  data_dir=$(setting dataDir)
+  [[ -n $data_dir ]] || die "$config does not set dataDir"
+}
+
 find_pid_file() {
   pid_file=$ZOOPIDFILE
   [[ -z $pid_file ]] || return 0
-  [[ -r $config ]] || die "cannot read $config; name another, or write one with: ringkeeper init $config"
-  local data_dir
-  data_dir=$(sed -nE '1s/^\xef\xbb\xbf//; s/[[:space:]]+$//; s/^[[:space:]]*dataDir([[:space:]]*[=:]|[[:space:]])[[:space:]]*//p' "$config" | tail -n 1)
-  [[ -n $data_dir ]] || die "$config does not set dataDir"
+  find_data_dir
   pid_file=$data_dir/zookeeper_server.pid
+}
+
+# For zkServer-initialize.sh. The argument is the server's id, if it has one.
+initialize() {
+  [[ $1 =~ ^[0-9]*$ ]] || die "the id must be a number"
+  find_data_dir
+  local log_dir directory
+  log_dir=$(setting dataLogDir)
+  for directory in {"$data_dir","${log_dir:-$data_dir}"}/{ringkeeper,version-2}; do
+    [[ ! -d $directory || -z $(ls -A "$directory" 2>&1) ]] ||
+      die "$directory has data; to begin anew, stop the server and move it aside"
+  done
+  mkdir -p {"$data_dir","${log_dir:-$data_dir}"}/ringkeeper || exit 1
+  [[ -z $1 ]] || echo "$1" >"$data_dir/myid" || exit 1
+  touch "$data_dir/initialize"
 }
 
 # After a reboot the number may be another program's. ZooKeeper counts, so that it can be stopped
@@ -130,6 +152,8 @@ case $1 in
       exit 1
     fi
     ;;
+  initialize) initialize "$3" ;;
+  cleanup) exec "$program" purge --keep "$3" "$config" ;;
   version) "$program" --version ;;
   print-cmd) printf '%q ' "${serve[@]}" && printf '%q\n' "$config" ;;
   *) usage ;;

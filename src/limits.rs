@@ -98,7 +98,10 @@ pub const IDENTITY_BYTES_MAX: usize = 16 * KIB;
 /// How long a closing connection may go without accepting any of its last bytes.
 pub const LINGER: Duration = Duration::from_secs(10);
 
-/// The largest txn: what ZooKeeper reads back by default, `jute.maxbuffer` twice over.
+/// The least by which a txn may be larger than its request, as in ZooKeeper.
+pub const TXN_EXTRA_BYTES_MIN: usize = 1024;
+
+/// The largest txn that is made: what ZooKeeper reads back by default, `jute.maxbuffer` twice over.
 pub fn txn_bytes_max(frame_bytes_max: usize) -> usize {
-    2 * frame_bytes_max
+    frame_bytes_max + frame_bytes_max.max(TXN_EXTRA_BYTES_MIN)
 }

@@ -27,6 +27,9 @@ pub struct Metrics {
     pub snapshot_ms: Distribution,
     pub election_ms: Distribution,
     pub unavailable_ms: Distribution,
+    /// From the end of an election until the member serves.
+    pub follower_sync_ms: Distribution,
+    pub observer_sync_ms: Distribution,
     /// How many connections each change was told to, by kind of event.
     pub watchers: [Distribution; 4],
     /// The tree's digest after recent txns.
@@ -55,6 +58,8 @@ pub struct Counts {
     /// Connections that their client hung up on.
     pub hang_ups: u64,
     pub sessions_expired: u64,
+    /// Sessions that a learner has asked this member about.
+    pub revalidations_served: u64,
     pub proposals: u64,
     pub commits: u64,
     pub elections: u64,

@@ -38,16 +38,16 @@ fn status_after(reply: &'static str) -> Output {
 #[test]
 fn a_bad_setting_exits_2_with_one_line_that_names_its_source() {
     for (arguments, jvmflags, start) in [
-        (&["serve"][..], "", "conf/zoo.cfg:2: snapCount=\"x\""),
+        (&["serve"][..], "", "conf/zoo.cfg:2: maxClientCnxns=\"x\""),
         (&["serve", "missing.cfg"], "", "missing.cfg: cannot read"),
-        (&["serve"], "-Djute.maxbuffer=1", "JVMFLAGS: jute.maxbuffer"),
+        (&["serve"], "-Djute.maxbuffer=0", "JVMFLAGS: jute.maxbuffer"),
         (
-            &["serve", "-Xmx1g", "-Djute.maxbuffer=1"],
+            &["serve", "-Xmx1g", "-Djute.maxbuffer=0"],
             "",
             "command line: jute.maxbuffer",
         ),
     ] {
-        let output = ringkeeper(arguments, jvmflags, "dataDir=data\nsnapCount=x");
+        let output = ringkeeper(arguments, jvmflags, "dataDir=data\nmaxClientCnxns=x");
         let stderr = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(2));
         assert_eq!(stderr.lines().count(), 1, "{stderr}");

@@ -1,5 +1,6 @@
 //! Who a connection is, and what an ACL lets it do.
 
+mod hash;
 mod ip;
 mod names;
 
@@ -8,10 +9,9 @@ use std::cell::Cell;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sha1::{Digest, Sha1};
 
 pub use self::ip::java_text;
-use crate::config::security::{Providers, Scheme};
+use crate::config::security::{DigestHash, Providers, Scheme};
 use crate::limits::{IDENTITY_BYTES_MAX, MULTI_ACL_BYTES_MAX};
 use crate::wire::codes::Code;
 use crate::wire::jute::{Reader, Writer};
@@ -35,7 +35,7 @@ pub mod perm {
 #[derive(Clone, Debug)]
 pub struct Identities {
     address: Option<IpAddr>,
-    /// Each is `user:base64(sha1(user:password))`. Sorted.
+    /// Each is `user:base64(hash(user:password))`. Sorted.
     digests: Vec<String>,
     sasl: Option<String>,
     x509: Option<String>,
@@ -81,7 +81,8 @@ impl Identities {
     }
 
     /// Without its provider, a `sasl` or `x509` entry is invalid and grants nothing.
-    pub fn with_providers(self, providers: Providers) -> Identities {
+    pub fn with_providers(self, providers: &Providers) -> Identities {
+        let providers = providers.clone();
         Identities { providers, ..self }
     }
 
@@ -136,13 +137,14 @@ impl Identities {
     /// It differs between any two that have different identities.
     #[inline]
     pub fn distinction(&self) -> impl std::hash::Hash {
-        (
-            self.address,
-            &self.digests,
-            &self.sasl,
-            &self.x509,
-            self.is_super,
-        )
+        let address = self.address.map(|address| match address {
+            IpAddr::V4(it) => it.to_ipv6_mapped().to_bits(),
+            IpAddr::V6(it) => it.to_bits(),
+        });
+        // It is hashed for every write, and most connections have no names.
+        let has_names = !self.digests.is_empty() || self.sasl.is_some() || self.x509.is_some();
+        let names = has_names.then_some((&self.digests, &self.sasl, &self.x509));
+        (address, self.is_super, names)
     }
 
     /// For the server's own user, who could rewrite its files anyway.
@@ -187,10 +189,9 @@ impl Identities {
             _ => return Err("its scheme is not digest, ip or x509"),
         };
         let user = secret.split(':').next().unwrap_or_default();
-        let digest = format!(
-            "{user}:{}",
-            BASE64_STANDARD.encode(Sha1::digest(secret.as_bytes()))
-        );
+        let hash = hash::of(self.providers.digest, secret.as_bytes());
+        let hash = hash.ok_or("DigestAuthenticationProvider.enabled turns its scheme off")?;
+        let digest = format!("{user}:{}", BASE64_STANDARD.encode(hash));
         if let Err(at) = self.digests.binary_search(&digest) {
             if self.digests.iter().map(String::len).sum::<usize>() + digest.len()
                 > IDENTITY_BYTES_MAX
@@ -256,7 +257,7 @@ impl Identities {
     fn matches(&self, entry: AclEntry<'_>) -> bool {
         match (entry.scheme, entry.id) {
             (Some(b"world"), Some(b"anyone")) => true,
-            (Some(b"digest"), Some(id)) => self
+            (Some(b"digest"), Some(id)) if self.providers.digest != DigestHash::None => self
                 .digests
                 .binary_search_by(|own| own.as_bytes().cmp(id))
                 .is_ok(),
@@ -264,12 +265,16 @@ impl Identities {
                 .zip(self.address)
                 .is_some_and(|(net, address)| net.contains(address)),
             // As in ZooKeeper, the user `super` matches every entry of this scheme.
-            (Some(b"sasl"), Some(id)) => self
-                .sasl_id()
-                .is_some_and(|own| own.as_bytes() == id || own == "super"),
+            (Some(b"sasl"), Some(id)) => self.sasl_id().is_some_and(|own| {
+                own.as_bytes() == id || own == "super" || self.is_any_sasl_user(id)
+            }),
             (Some(b"x509"), Some(id)) => self.x509_id().is_some_and(|own| own.as_bytes() == id),
             _ => false,
         }
+    }
+
+    fn is_any_sasl_user(&self, id: &[u8]) -> bool {
+        (self.providers.any_sasl_user.as_ref()).is_some_and(|it| it.as_bytes() == id)
     }
 
     fn sasl_id(&self) -> Option<&str> {
@@ -318,6 +323,9 @@ impl Identities {
                     }
                 }
                 (Some(b"world"), Some(b"anyone")) => keep(entry)?,
+                (Some(b"digest"), _) if self.providers.digest == DigestHash::None => {
+                    return Err(Code::INVALID_ACL);
+                }
                 (Some(b"digest"), Some(id)) if is_digest_id(id) => keep(entry)?,
                 (Some(b"ip"), Some(id)) if ip::Network::parse(id).is_some() => keep(entry)?,
                 (Some(b"sasl"), Some(id)) if self.providers.sasl && names::is_principal(id) => {

@@ -28,13 +28,17 @@ pub struct LogActivity {
 
 impl Reading {
     pub fn take(servers: &Servers, member: usize) -> Reading {
-        let ask = || {
+        let ask = |word: &[u8]| {
             let mut socket = servers.dial(member)?;
             socket.socket().set_read_timeout(Some(PATIENCE))?;
-            socket.write_all(b"mntr")?;
+            socket.write_all(word)?;
             io::read_to_string(socket.take(ANSWER_BYTES_MAX))
         };
-        Reading::parse(&ask().unwrap_or_default())
+        let mut answer = ask(b"mntr").unwrap_or_default();
+        if answer.contains("-ringkeeper-") {
+            answer += &ask(b"hist").unwrap_or_default();
+        }
+        Reading::parse(&answer)
     }
 
     fn parse(answer: &str) -> Reading {

@@ -21,6 +21,8 @@ pub struct Ticket(pub u64);
 pub enum Query {
     Look(Need),
     SetTraceMask(i64),
+    /// Closes this percentage of the connections.
+    Shed(u8),
     /// Whether these identities, encoded, are the super user, or are named by the root's ACL.
     Authorize(Vec<u8>),
     /// Answered once the server serves again. The epoch is the latest that the state knows of.
@@ -61,6 +63,7 @@ pub struct Facts {
     pub listing: Listing,
     pub load: Window,
     pub frozen: Option<FrozenState>,
+    pub connections_shed: usize,
     /// Why the server would not, or could not, do as it was asked.
     pub refusal: Option<String>,
 }

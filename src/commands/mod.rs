@@ -113,12 +113,13 @@ pub static COMMANDS: [Command; 27] = {
 
 /// The AdminServer has none of these.
 #[rustfmt::skip]
-static WORDS: [Command; 7] = {
+static WORDS: [Command; 8] = {
     use keeper as k;
     [
         word(&["apiv"], Need::Nothing, k::apiv, nothing),
         word(&["csnp"], Need::Snapshot, k::csnp, nothing).slow(),
         word(&["ftfl"], Need::Nothing, k::ftfl, nothing),
+        word(&["hist"], Need::Metrics, samples::hist, nothing),
         word(&["lgif"], Need::Nothing, k::lgif, nothing).slow(),
         word(&["rqld"], Need::Lead, k::rqld, nothing),
         word(&["whos"], CONNECTIONS, connections::whos, nothing),
@@ -148,6 +149,9 @@ impl Command {
     pub fn is_allowed(&self, whitelist: &Whitelist) -> bool {
         match self.need {
             Need::Snapshot | Need::HandOver | Need::Lead => whitelist.names(self.short_name()),
+            _ if self.short_name() == "hist" => {
+                whitelist.allows("hist") || whitelist.allows("mntr")
+            }
             _ => whitelist.allows(self.short_name()),
         }
     }

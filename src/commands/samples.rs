@@ -180,6 +180,7 @@ fn replication(view: &View<'_>, all: &mut Samples) {
     all.gauge("zxid_in_epoch", status.zxid.counter().into(), "The low half of the last zxid applied");
     all.counter("proposal_count", counts.proposals, "Txns that this member has proposed");
     all.counter("commit_count", counts.commits, "Txns that this member has committed as leader");
+    all.counter("revalidate_count", counts.revalidations_served, "Sessions that learners have asked this member about");
     all.counter("looking_count", counts.elections, "Elections that this member has begun");
     all.counter("diff_count", syncs.diffs, "Learners synced by DIFF");
     all.counter("log_diff_count", syncs.log_diffs, "Those of them read from the log files");
@@ -223,7 +224,7 @@ fn leadership(view: &View<'_>, all: &mut Samples) {
 }
 
 #[rustfmt::skip]
-pub fn summaries(metrics: &Metrics) -> [Summary<'_>; 15] {
+pub fn summaries(metrics: &Metrics) -> [Summary<'_>; 17] {
     let summary = |name, values, unit, help| Summary { name, help, values, unit };
     let [created, deleted, changed, children] = &metrics.watchers;
     [
@@ -237,6 +238,8 @@ pub fn summaries(metrics: &Metrics) -> [Summary<'_>; 15] {
         summary("quorum_ack_latency", &metrics.quorum_ack_ms, 1, "Time from a proposal to its commit, in ms"),
         summary("snapshottime", &metrics.snapshot_ms, 1, "Time of a snapshot, in ms"),
         summary("election_time", &metrics.election_ms, 1, "Time of an election, in ms"),
+        summary("follower_sync_time", &metrics.follower_sync_ms, 1, "Time from an election until a follower serves, in ms"),
+        summary("observer_sync_time", &metrics.observer_sync_ms, 1, "Time from an election until an observer serves, in ms"),
         summary("unavailable_time", &metrics.unavailable_ms, 1, "Time between two spells of serving, in ms"),
         summary("node_created_watch_count", created, 1, "Watchers told of a create"),
         summary("node_deleted_watch_count", deleted, 1, "Watchers told of a delete"),
@@ -301,17 +304,22 @@ fn flat(view: &View<'_>) -> Vec<(String, Value)> {
             figures.map(|(label, value)| (format!("{label}_{name}"), (value / unit).into())),
         );
     }
-    let metrics = view.metrics();
-    all.push(("buckets_fsynctime_us".into(), buckets(&metrics.sync_micros)));
-    all.push((
-        "buckets_sync_processor_batch_size".into(),
-        buckets(&metrics.batch_txns),
-    ));
     all
 }
 
+/// In the form of `mntr`, whose agents take every value for a number.
+pub fn hist(view: &View<'_>, out: &mut String) -> fmt::Result {
+    let (times, sizes) = (&view.metrics().sync_micros, &view.metrics().batch_txns);
+    writeln!(out, "zk_buckets_fsynctime_us\t{}", buckets(times))?;
+    writeln!(
+        out,
+        "zk_buckets_sync_processor_batch_size\t{}",
+        buckets(sizes)
+    )
+}
+
 /// `value:count` pairs. Unlike percentiles, two readings of them can be subtracted.
-pub fn buckets(distribution: &Distribution) -> Value {
+pub fn buckets(distribution: &Distribution) -> String {
     let (histogram, _) = distribution.read();
     let recorded = histogram.iter_recorded();
     let pairs = recorded.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value()));
@@ -320,5 +328,5 @@ pub fn buckets(distribution: &Distribution) -> Value {
     let pairs: Vec<_> = pairs
         .map(|(value, count)| format!("{value}:{count}"))
         .collect();
-    pairs.join(",").into()
+    pairs.join(",")
 }

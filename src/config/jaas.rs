@@ -12,6 +12,7 @@ const CONTROL_FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "option
 pub struct Jaas<'a> {
     /// The setting that names the file, for messages.
     pub setting: &'a Setting,
+    pub settings: &'a Settings,
     sections: BTreeMap<String, Vec<Module>>,
 }
 
@@ -45,7 +46,11 @@ impl<'a> Jaas<'a> {
                 "this is not a JAAS file: line {line} should have {expected}; correct it, or remove the setting"
             ))
         })?;
-        Ok(Some(Jaas { setting, sections }))
+        Ok(Some(Jaas {
+            setting,
+            settings,
+            sections,
+        }))
     }
 
     /// Java treats an empty section as absent.
@@ -53,6 +58,26 @@ impl<'a> Jaas<'a> {
         let modules = self.sections.get(name)?;
         (!modules.is_empty()).then_some(modules)
     }
+}
+
+/// Puts a JVM property's value in the place of each `${name}`, as Java does. `None` if one is not set.
+pub fn expand(mut value: &str, settings: &Settings) -> Option<String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = value.split_once("${") {
+        let end = if rest.starts_with('{') { "}}" } else { "}" };
+        let Some((name, after)) = rest.split_once(end) else {
+            break;
+        };
+        expanded.push_str(before);
+        expanded.push_str(match name {
+            // Java leaves `${{name}}` as it is.
+            _ if end == "}}" => &value[before.len()..value.len() - after.len()],
+            "/" | "file.separator" => "/",
+            _ => settings.property(name)?,
+        });
+        value = after;
+    }
+    Some(expanded + value)
 }
 
 /// The error says what was expected at the start of `rest`.

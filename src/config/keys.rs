@@ -73,6 +73,11 @@ pub const KEYS: &[Group] = &[
             "connection_throttle_local_session_weight",
             "connection_throttle_renew_session_weight",
             "jute.maxbuffer",
+            "jute.maxbuffer.extrasize",
+            "java.net.preferIPv4Stack",
+            "closeSessionTxn.enabled",
+            "enableEagerACLCheck",
+            "snapshot.compression.method",
             "4lw.commands.whitelist",
             "readonlymode.enabled",
             "skipACL",
@@ -131,6 +136,7 @@ pub const KEYS: &[Group] = &[
             "IPAuthenticationProvider.usexforwardedfor",
             "metricsProvider.httpHost",
             "metricsProvider.httpPort",
+            "metricsProvider.httpsPort",
             "metricsProvider.className",
             "audit.enable",
         ],
@@ -162,7 +168,6 @@ pub const KEYS: &[Group] = &[
             "flushDelay",
             "maxWriteQueuePollTime",
             "intBufferStartingSizeBytes",
-            "jute.maxbuffer.extrasize",
             "request_throttler.shutdownTimeout",
             "request_throttle_stall_time",
             "request_throttle_drop_stale",
@@ -221,7 +226,6 @@ pub const KEYS: &[Group] = &[
             "ssl.quorum.handshakeDetectionTimeoutMillis",
             "ssl.sslProvider",
             "ssl.quorum.sslProvider",
-            "quorum.auth.kerberos.servicePrincipal",
             "kerberos.*",
             "kinit",
         ],
@@ -231,10 +235,6 @@ pub const KEYS: &[Group] = &[
             harmless: &["-1", "0"],
         },
         names: &["txnLogSizeLimitInKb"],
-    },
-    Group {
-        treatment: Treatment::Pending { harmless: &[] },
-        names: &["snapshot.compression.method"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -252,13 +252,6 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "closing a session without listing its ephemerals",
-            harmless: &["true"],
-        },
-        names: &["closeSessionTxn.enabled"],
-    },
-    Group {
-        treatment: Treatment::Refused {
             feature: "other election algorithms",
             harmless: &["3"],
         },
@@ -270,13 +263,6 @@ pub const KEYS: &[Group] = &[
             harmless: &[],
         },
         names: &["oraclePath"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "TLS on the metrics port",
-            harmless: &[],
-        },
-        names: &["metricsProvider.ssl.*"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -301,30 +287,13 @@ pub const KEYS: &[Group] = &[
     },
     Group {
         treatment: Treatment::Refused {
-            feature: "this security setting",
+            feature: "TLS set up by a Java class",
             harmless: &[],
         },
         names: &[
-            "ssl.*",
-            "quorum.auth.*",
-            "enforce.auth.*",
-            "letAnySaslUserDoX",
-            "ensembleAuthName",
+            "ssl.context.supplier.class",
+            "ssl.quorum.context.supplier.class",
         ],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "digests other than SHA-1",
-            harmless: &["SHA1", "SHA-1", "SHA"],
-        },
-        names: &["DigestAuthenticationProvider.digestAlg"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "turning digest authentication off",
-            harmless: &["true"],
-        },
-        names: &["DigestAuthenticationProvider.enabled"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -332,13 +301,6 @@ pub const KEYS: &[Group] = &[
             harmless: &["org.apache.zookeeper.audit.Slf4jAuditLogger"],
         },
         names: &["audit.impl.class"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "eager ACL checks",
-            harmless: &["false"],
-        },
-        names: &["enableEagerACLCheck"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -397,6 +359,54 @@ const UNPREFIXED: &[&str] = &[
     "java.security.auth.login.config",
     "java.security.krb5.conf",
     "java.security.krb5.realm",
+    "java.security.krb5.kdc",
+    "java.net.preferIPv4Stack",
+];
+
+/// Where one of these is no number, ZooKeeper uses its default.
+pub const NUMBERS_WITH_FALLBACK: &[&str] = &[
+    "maxCnxns",
+    "nio.sessionlessCnxnTimeout",
+    "globalOutstandingLimit",
+    "jute.maxbuffer",
+    "jute.maxbuffer.extrasize",
+    "snapCount",
+    "snapSizeLimitInKb",
+    "preAllocSize",
+    "maxBatchSize",
+    "fsync.warningthresholdms",
+    "znode.container.checkIntervalMs",
+    "znode.container.maxPerMinute",
+    "znode.container.maxNeverUsedIntervalMs",
+    "request_throttle_max_requests",
+    "throttled_op_wait_time",
+    "largeRequestThreshold",
+    "largeRequestMaxBytes",
+    "leader.maxConcurrentSnapSyncs",
+    "leader.maxConcurrentDiffSyncs",
+    "netty.server.outstandingHandshake.limit",
+    "connection_throttle_tokens",
+    "connection_throttle_fill_time",
+    "connection_throttle_fill_count",
+    "connection_throttle_freeze_time",
+    "connection_throttle_global_session_weight",
+    "connection_throttle_local_session_weight",
+    "connection_throttle_renew_session_weight",
+    "admin.serverPort",
+    "admin.idleTimeout",
+];
+
+/// ZooKeeper takes any value but `true` for their default, `false`. None of them protects anything.
+pub const SWITCHES_WITH_FALLBACK: &[&str] = &[
+    "clientTcpKeepAlive",
+    "tcpKeepAlive",
+    "enforceQuota",
+    "extendedTypesEnabled",
+    "readonlymode.enabled",
+    "snapshot.trust.empty",
+    "connection_throttle_weight_enabled",
+    "enableEagerACLCheck",
+    "java.net.preferIPv4Stack",
 ];
 
 const EITHER: &[&str] = &["fsync.warningthresholdms", "ringkeeper.*"];
@@ -445,7 +455,7 @@ pub fn suggest(key: &str) -> Option<String> {
             let folded = name.to_lowercase();
             // `purgeInterval` is far from its key in edits, but plainly means it.
             let is_tail = folded.ends_with(&format!(".{lower}"));
-            let edits = if is_tail {
+            let edits = if is_tail || folded.replace(".sasl", ".") == lower {
                 1
             } else if let gap @ 4.. = lower.chars().count().abs_diff(folded.chars().count()) {
                 // Too many already, so the count need not be exact.
@@ -461,7 +471,7 @@ pub fn suggest(key: &str) -> Option<String> {
 }
 
 /// Whether its value is known to be no secret. A key that only falls into a family that
-/// ringkeeper does not read, such as `ssl.*`, may be a password's, misspelt.
+/// ringkeeper does not read, such as `kerberos.*`, may be a password's, misspelt.
 pub fn is_public(key: &str) -> bool {
     let is_known = treatment(key) == Some(Treatment::Implemented)
         || KEYS.iter().any(|group| group.names.contains(&key));

@@ -8,9 +8,11 @@ use super::message::{ConfigError, Warning, escaped_path};
 use super::setting::Setting;
 use super::sources::{Files, Settings};
 use super::{
-    ClientAddress, Config, Ensemble, Flags, Io, Membership, Monitoring, Purge, SESSION_TICKS_MAX,
-    SESSION_TICKS_MIN, SNAPSHOTS_KEPT_MIN, Throttles, Whitelist, keys, members, screen, security,
+    ClientAddress, Config, DEFAULT_FRAME_BYTES_MAX, Ensemble, Flags, Io, Membership, Monitoring,
+    Purge, SESSION_TICKS_MAX, SESSION_TICKS_MIN, SNAPSHOTS_KEPT_MIN, Throttles, Whitelist, keys,
+    members, screen, security,
 };
+use crate::limits::{TXN_EXTRA_BYTES_MIN, txn_bytes_max};
 use crate::memory::MemoryLimit;
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -18,14 +20,14 @@ const ANY_INT: RangeInclusive<i64> = i32::MIN as i64..=INT_MAX;
 const POSITIVE_INT: RangeInclusive<i64> = 1..=INT_MAX;
 /// Leaves room to turn kilobytes into bytes, or to add milliseconds to a clock.
 const ANY_LONG: RangeInclusive<i64> = i64::MIN..=i64::MAX >> 10;
-const FRAME_BYTES: RangeInclusive<i64> = 1 << 10..=256 << 20;
+const FRAME_BYTES_MAX: u64 = 256 << 20;
 /// Segments are written through before use, so a size given in bytes must not fill the disk.
 const SEGMENT_KIB: RangeInclusive<i64> = 1..=4 << 20;
 const CORES_MAX: usize = 64;
-const WORDS: [&str; 26] = [
+const WORDS: [&str; 27] = [
     "busy", "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok",
     "srst", "srvr", "stat", "stmk", "wchc", "wchp", "wchs", "whos", "apiv", "csnp", "ftfl", "lgif",
-    "rqld", "ydld",
+    "rqld", "ydld", "hist",
 ];
 
 /// Reads the zoo.cfg at `path` and the files that it leads to.
@@ -57,6 +59,7 @@ pub fn review(path: &Path, flags: &Flags, files: &dyn Files) -> Result<Review, C
     let mut settings = read_settings(path, files)?;
     let notes = settings.add_flags(flags.properties(files)?, &mut warnings);
     warnings.extend(flags.unread().filter_map(|flag| settings.missed(&flag)));
+    settings.drop_malformed(&mut warnings);
     let mut refusals = screen::screen(&settings, &mut warnings);
     let mut loader = Loader {
         settings: &settings,
@@ -132,6 +135,7 @@ impl Loader<'_> {
         let mut config = Config::new(self.data_dir()?);
         self.sessions(&mut config)?;
         self.membership(&mut config, path, files)?;
+        self.sizes(&mut config)?;
         self.connections(&mut config)?;
         self.commands(&mut config)?;
         self.tree(&mut config)?;
@@ -190,7 +194,10 @@ impl Loader<'_> {
         }
         config.my_id = identity.my_id;
         config.client_address = identity.client_address;
-        if config.client_address.is_none() && self.settings.filled("secureClientPort").is_none() {
+        let line = (config.ensemble.as_ref()).and_then(|it| it.membership.members.get(&it.my_id));
+        let has_secure_port = self.settings.filled("secureClientPort").is_some()
+            || line.is_some_and(|line| line.secure_client.is_some());
+        if config.client_address.is_none() && !has_secure_port {
             self.warnings.push(Warning(format!(
                 "{}: no client port is set, so no client can connect; add clientPort=2181",
                 self.settings.file
@@ -246,9 +253,7 @@ impl Loader<'_> {
         if let Some(count) = self.count("globalOutstandingLimit", POSITIVE_INT, "requests")? {
             config.outstanding_max = count as usize;
         }
-        if let Some(bytes) = self.count("jute.maxbuffer", FRAME_BYTES, "bytes")? {
-            config.frame_bytes_max = bytes as usize;
-        }
+        self.switch("java.net.preferIPv4Stack", &mut config.is_ipv4_only)?;
         if let Some(timeout) = self.millis("nio.sessionlessCnxnTimeout", POSITIVE_INT)? {
             config.handshake_timeout = timeout;
         }
@@ -257,6 +262,36 @@ impl Loader<'_> {
         config.memory_limit = limit.map(|kib| MemoryLimit((kib as usize) << 10));
         config.throttles = Throttles::load(self.settings)?;
         self.switch("clientTcpKeepAlive", &mut config.client_keepalive)
+    }
+
+    fn sizes(&mut self, config: &mut Config) -> Result<(), ConfigError> {
+        let mut read = |key, range| {
+            let bytes = self.count(key, range, "bytes")?;
+            if let Some(setting) = self
+                .settings
+                .get(key)
+                .filter(|_| bytes > Some(FRAME_BYTES_MAX))
+            {
+                let advice = format!("using {FRAME_BYTES_MAX}, the most allowed");
+                self.warnings.push(setting.warning(advice));
+            }
+            Ok(bytes.map(|bytes| bytes.min(FRAME_BYTES_MAX) as usize))
+        };
+        config.frame_bytes_max =
+            read("jute.maxbuffer", POSITIVE_INT)?.unwrap_or(DEFAULT_FRAME_BYTES_MAX);
+        config.frame_extra_bytes = read("jute.maxbuffer.extrasize", ANY_INT)?;
+        // A JVM knows the first only as a flag, and has read both before zoo.cfg.
+        let java_frame = match self.settings.flag("jute.maxbuffer") {
+            Some(_) => config.frame_bytes_max,
+            None => DEFAULT_FRAME_BYTES_MAX,
+        };
+        let flagged = self.settings.flag("zookeeper.jute.maxbuffer.extrasize");
+        let java_extra = flagged.and(config.frame_extra_bytes).unwrap_or(java_frame);
+        config.java_txn_bytes_max =
+            Some(java_frame + java_extra.max(TXN_EXTRA_BYTES_MIN)).filter(|&java| {
+                config.ensemble.is_some() && java < txn_bytes_max(config.frame_bytes_max)
+            });
+        Ok(())
     }
 
     fn commands(&mut self, config: &mut Config) -> Result<(), ConfigError> {
@@ -307,6 +342,11 @@ impl Loader<'_> {
             }
             config.super_digest = Some(setting.value.clone());
         }
+        self.switch("enableEagerACLCheck", &mut config.checks_acls_early)?;
+        self.switch(
+            "closeSessionTxn.enabled",
+            &mut config.lists_closed_ephemerals,
+        )?;
         self.switch("enforceQuota", &mut config.enforce_quota)?;
         self.switch("extendedTypesEnabled", &mut config.ttl_nodes)?;
         self.switch("digest.enabled", &mut config.txn_digests)?;
@@ -362,11 +402,17 @@ impl Loader<'_> {
         )? {
             config.snapshots_kept = count as usize;
         }
-        config.purge = match self.count("autopurge.purgeInterval", ANY_INT, "hours")? {
-            None => Purge::AfterSnapshot,
-            Some(0) => Purge::Never,
-            Some(hours) => Purge::Every(Duration::from_secs(hours * 3600)),
-        };
+        if let Some(setting) = self.settings.get("autopurge.purgeInterval") {
+            config.purge = unless_zero(interval(setting)?).map_or(Purge::Never, Purge::Every);
+        }
+        if let Some(setting) = self.settings.filled("snapshot.compression.method") {
+            config.compresses_snapshots =
+                ["gz", "snappy"].contains(&&*setting.value.to_ascii_lowercase());
+            if !config.compresses_snapshots {
+                let advice = "snapshots are not compressed, as in ZooKeeper; write gz or snappy";
+                self.warnings.push(setting.warning(advice));
+            }
+        }
         if let Some(interval) = self.millis("ringkeeper.scrubIntervalMs", 0..=INT_MAX)? {
             config.scrub_interval = unless_zero(interval);
         }
@@ -468,6 +514,27 @@ impl Loader<'_> {
 
 fn unless_zero<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
+}
+
+/// A bare number is hours, and a negative one is zero.
+fn interval(setting: &Setting) -> Result<Duration, ConfigError> {
+    let text = setting.value.to_ascii_lowercase();
+    let units = [
+        ("ms", 1),
+        ("s", 1000),
+        ("m", 60_000),
+        ("h", 3_600_000),
+        ("d", 86_400_000),
+        ("", 3_600_000),
+    ];
+    let millis = units.into_iter().find_map(|(unit, millis)| {
+        let count: i32 = text.strip_suffix(unit)?.parse().ok()?;
+        Some(u64::try_from(count).unwrap_or(0) * millis)
+    });
+    let remedy = "write a whole number of hours, or one that ends in ms, s, m, h or d";
+    millis
+        .map(Duration::from_millis)
+        .ok_or_else(|| setting.error(remedy))
 }
 
 fn cores(setting: &Setting) -> Result<Vec<usize>, ConfigError> {

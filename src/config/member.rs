@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::address::{Address, ClientAddress, parse_host};
 
-const FORM: &str = "write host:quorumPort:electionPort[:participant|observer][;[host:]clientPort], \
+const FORM: &str = "write host:quorumPort:electionPort[:participant|observer][;[host:]clientPort[;[host:]securePort]], \
                     with any IPv6 address in brackets";
 const ANY_HOST: &str = "0.0.0.0";
 
@@ -17,12 +17,15 @@ pub struct Member {
     pub observer: bool,
     /// Only what the line gives; `clientPort` is not copied here.
     pub client: Option<ClientAddress>,
+    /// Only ZooKeeper 3.10 and later read a line that has this.
+    pub secure_client: Option<ClientAddress>,
 }
 
 impl Member {
     /// The error is the remedy.
     pub(super) fn parse(text: &str) -> Result<Member, &'static str> {
         let (server, client) = text.split_once(';').unwrap_or((text, ""));
+        let (client, secure_client) = client.split_once(';').unwrap_or((client, ""));
         if server.contains('|') {
             return Err("ringkeeper does not support several addresses for one member; keep one");
         }
@@ -49,6 +52,7 @@ impl Member {
             election: address(election)?,
             observer,
             client: parse_client(client)?,
+            secure_client: parse_client(secure_client)?,
         };
         if member.quorum == member.election {
             return Err("the quorum port and the election port must differ");
@@ -59,8 +63,8 @@ impl Member {
     /// The hosts and ports that no other member can have. A loopback or wildcard address means
     /// something else on each machine, and names are compared as written.
     pub(super) fn exclusive_sockets(&self) -> impl Iterator<Item = (String, u16)> {
-        let client = self.client.as_ref();
-        let client = client.and_then(|client| Some((client.host.as_ref()?, client.port)));
+        let clients = self.client.iter().chain(&self.secure_client);
+        let client = clients.filter_map(|client| Some((client.host.as_ref()?, client.port)));
         [&self.quorum, &self.election]
             .map(|address| (&address.host, address.port))
             .into_iter()
@@ -86,7 +90,11 @@ impl fmt::Display for Member {
             "{host}:{}:{}:{role}",
             self.quorum.port, self.election.port
         )?;
-        self.client.as_ref().map_or(Ok(()), |client| {
+        if self.client.is_none() && self.secure_client.is_some() {
+            f.write_str(";")?;
+        }
+        let mut clients = self.client.iter().chain(&self.secure_client);
+        clients.try_for_each(|client| {
             let host = java_host(client.host.as_deref().unwrap_or(ANY_HOST));
             write!(f, ";{host}:{}", client.port)
         })

@@ -131,7 +131,7 @@ pub fn own_client_address(
         lines.retain(|(id, _)| Some(*id) == my_id);
     }
     lines.pop().map_or(Ok(None), |(_, line)| {
-        let (_, client) = line.value.split_once(';').unwrap_or_default();
+        let client = line.value.split(';').nth(1).unwrap_or_default();
         parse_client(client).map_err(|remedy| line.error(remedy))
     })
 }

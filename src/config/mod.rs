@@ -40,9 +40,11 @@ pub use security::Security;
 pub use sources::Files;
 pub use throttles::{ConnectionThrottle, RateLimit, Throttles};
 
+use crate::limits::txn_bytes_max;
 use crate::memory::MemoryLimit;
 
 pub const SNAPSHOTS_KEPT_MIN: usize = 3;
+const DEFAULT_FRAME_BYTES_MAX: usize = 0xf_ffff;
 const SESSION_TICKS_MIN: u32 = 2;
 const SESSION_TICKS_MAX: u32 = 20;
 
@@ -80,6 +82,18 @@ pub struct Config {
     pub outstanding_max: usize,
     /// `jute.maxbuffer`
     pub frame_bytes_max: usize,
+    /// `jute.maxbuffer.extrasize`: by how much a txn may be larger. By default, by as much again.
+    pub frame_extra_bytes: Option<usize>,
+    /// The largest txn that a JVM with the same flags reads, where that is less than ours.
+    pub java_txn_bytes_max: Option<usize>,
+    /// `java.net.preferIPv4Stack`
+    pub is_ipv4_only: bool,
+    /// `enableEagerACLCheck`
+    pub checks_acls_early: bool,
+    /// `closeSessionTxn.enabled`
+    pub lists_closed_ephemerals: bool,
+    /// `snapshot.compression.method`
+    pub compresses_snapshots: bool,
     /// `ringkeeper.memoryLimitInKb`. Without it, the driver puts the machine's limit here.
     pub memory_limit: Option<MemoryLimit>,
     pub throttles: Throttles,
@@ -159,7 +173,13 @@ impl Config {
             connections_max: None,
             handshake_timeout: Duration::from_secs(10),
             outstanding_max: 1000,
-            frame_bytes_max: 0xf_ffff,
+            frame_bytes_max: DEFAULT_FRAME_BYTES_MAX,
+            frame_extra_bytes: None,
+            java_txn_bytes_max: None,
+            is_ipv4_only: false,
+            checks_acls_early: false,
+            lists_closed_ephemerals: true,
+            compresses_snapshots: false,
             memory_limit: None,
             throttles: Throttles::default(),
             words: Whitelist::default(),
@@ -196,6 +216,12 @@ impl Config {
         }
     }
 
+    /// The largest txn that this server reads.
+    pub fn txn_bytes_max(&self) -> usize {
+        let raised = self.frame_bytes_max + self.frame_extra_bytes.unwrap_or(0);
+        txn_bytes_max(self.frame_bytes_max).max(raised)
+    }
+
     pub fn memory(&self) -> MemoryLimit {
         self.memory_limit.unwrap_or(MemoryLimit::NONE)
     }
@@ -226,6 +252,12 @@ impl fmt::Debug for Config {
             .field("handshake_timeout", &self.handshake_timeout)
             .field("outstanding_max", &self.outstanding_max)
             .field("frame_bytes_max", &self.frame_bytes_max)
+            .field("frame_extra_bytes", &self.frame_extra_bytes)
+            .field("java_txn_bytes_max", &self.java_txn_bytes_max)
+            .field("is_ipv4_only", &self.is_ipv4_only)
+            .field("checks_acls_early", &self.checks_acls_early)
+            .field("lists_closed_ephemerals", &self.lists_closed_ephemerals)
+            .field("compresses_snapshots", &self.compresses_snapshots)
             .field("memory_limit", &self.memory_limit)
             .field("throttles", &self.throttles)
             .field("words", &self.words)

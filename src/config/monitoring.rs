@@ -22,6 +22,8 @@ pub struct Monitoring {
     pub admin: Option<Admin>,
     /// Where `/metrics` is served.
     pub metrics: Option<ClientAddress>,
+    /// Where it is served over TLS. If that is the same, the port takes both.
+    pub secure_metrics: Option<ClientAddress>,
     /// `audit.enable`
     pub audit: bool,
     /// Every known key that is set, with secrets hidden.
@@ -51,10 +53,21 @@ impl Monitoring {
         clients: Option<&ClientAddress>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Monitoring, ConfigError> {
+        let mut secure_metrics = None;
         let metrics = match settings.get("metricsProvider.className") {
             Some(class) if class.value == PROMETHEUS => {
-                let keys = ["metricsProvider.httpHost", "metricsProvider.httpPort"];
-                Some(address(settings, keys, None, METRICS_PORT)?)
+                let (plain, secure) = ("metricsProvider.httpPort", "metricsProvider.httpsPort");
+                let at = |port| {
+                    address(
+                        settings,
+                        ["metricsProvider.httpHost", port],
+                        None,
+                        METRICS_PORT,
+                    )
+                };
+                secure_metrics = settings.filled(secure).map(|_| at(secure)).transpose()?;
+                let has_plain = secure_metrics.is_none() || settings.get(plain).is_some();
+                has_plain.then(|| at(plain)).transpose()?
             }
             Some(class) if !OTHER_PROVIDERS.contains(&class.value.as_str()) => {
                 let advice =
@@ -74,6 +87,7 @@ impl Monitoring {
                 false => None,
             },
             metrics,
+            secure_metrics,
             audit: settings.boolean("audit.enable", false)?,
             settings: known
                 .map(|(key, it)| (key.into(), it.shown().unwrap_or("<hidden>").into()))

@@ -80,8 +80,7 @@ impl Setting {
         value.parse().map_err(|_| self.error("write true or false"))
     }
 
-    /// `unit` completes "a whole number of".
-    pub fn integer(&self, range: RangeInclusive<i64>, unit: &str) -> Result<i64, ConfigError> {
+    pub fn number(&self) -> Option<i64> {
         let key = self.key.strip_prefix("zookeeper.").unwrap_or(&self.key);
         // ZooKeeper reads all its other numbers with `Integer.getInteger` or `Long.getLong`.
         let is_decimal = keys::flag(key) == Flag::None
@@ -89,12 +88,16 @@ impl Setting {
                 key,
                 "preAllocSize" | "cnxTimeout" | "testingonly.initialZxid"
             );
-        let number = if is_decimal {
+        if is_decimal {
             self.value.parse().ok()
         } else {
             java_decode(&self.value)
-        };
-        number
+        }
+    }
+
+    /// `unit` completes "a whole number of".
+    pub fn integer(&self, range: RangeInclusive<i64>, unit: &str) -> Result<i64, ConfigError> {
+        self.number()
             .filter(|number| range.contains(number))
             .ok_or_else(|| {
                 let (min, max) = range.into_inner();

@@ -21,6 +21,8 @@ pub struct Settings {
     /// The file's name, escaped.
     pub file: String,
     by_key: BTreeMap<String, Setting>,
+    /// The value of every `-D` flag, whether ringkeeper knows it or not.
+    flags: BTreeMap<String, String>,
 }
 
 impl Settings {
@@ -55,7 +57,12 @@ impl Settings {
                 }
             }
         }
-        Ok(Settings { file, by_key })
+        let flags = BTreeMap::new();
+        Ok(Settings {
+            file,
+            by_key,
+            flags,
+        })
     }
 
     /// Returns a note on each flag that names a setting: where it is from, and whether it won.
@@ -66,6 +73,7 @@ impl Settings {
     ) -> Vec<Warning> {
         let (mut usable, mut notes) = (Vec::new(), Vec::new());
         for setting in properties {
+            (self.flags).insert(setting.key.clone(), setting.value.clone());
             let Some((key, is_prefixed)) = key_of_flag(&setting) else {
                 continue;
             };
@@ -96,6 +104,38 @@ impl Settings {
             }
         }
         notes
+    }
+
+    /// What a JVM would have under this name, once ZooKeeper has copied zoo.cfg to its properties.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        let key = name.strip_prefix("zookeeper.");
+        let copied = key.and_then(|key| Some(&self.by_key.get(key)?.value));
+        copied.map(String::as_str).or(self.flag(name))
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.flags.get(name).map(String::as_str)
+    }
+
+    /// Drops each value that ZooKeeper cannot read and starts without.
+    pub fn drop_malformed(&mut self, warnings: &mut Vec<Warning>) {
+        self.by_key.retain(|key, setting| {
+            let form = match key.as_str() {
+                key if keys::NUMBERS_WITH_FALLBACK.contains(&key) && setting.number().is_none() => {
+                    "a whole number, with no unit"
+                }
+                key if keys::SWITCHES_WITH_FALLBACK.contains(&key)
+                    && setting.boolean().is_err() =>
+                {
+                    "true or false"
+                }
+                _ => return true,
+            };
+            warnings.push(setting.warning(format!(
+                "using the default, as ZooKeeper does; write {form}"
+            )));
+            false
+        });
     }
 
     /// For a flag in a variable that is not read, unless the same is set in another way.

@@ -160,6 +160,12 @@ fn every_key_reaches_its_field() {
         handshake_timeout: ms(11),
         outstanding_max: 12,
         frame_bytes_max: 4 << 20,
+        frame_extra_bytes: None,
+        java_txn_bytes_max: None,
+        is_ipv4_only: false,
+        checks_acls_early: false,
+        lists_closed_ephemerals: true,
+        compresses_snapshots: false,
         words: Whitelist(vec!["ruok".into(), "*".into()]),
         monitoring: config.monitoring.clone(),
         skip_acl: true,
@@ -285,7 +291,7 @@ fn sources_rank_as_in_zookeeper() {
             .as_millis(),
         3000
     );
-    fails(
+    warns(
         flag("-Dzookeeper.snapCount=x"),
         "JVMFLAGS: zookeeper.snapCount=\"x\"",
     );
@@ -383,8 +389,8 @@ fn errors_name_place_key_value_and_remedy() {
         run("datadir=/d", &Flags::default(), &[]),
         "correct this key to dataDir",
     );
-    for line in "tickTime=0 tickTime=0x10 clientPort=65536 clientPortAddress=a:1 dataDir= jute.maxbuffer=1023 \
-        jute.maxbuffer=0x10000001 enforceQuota=yes minSessionTimeout=60001 maxSessionTimeout=5999 \
+    for line in "tickTime=0 tickTime=0x10 clientPort=65536 clientPortAddress=a:1 dataDir= jute.maxbuffer=0 \
+        autopurge.purgeInterval=1w audit.enable=yes minSessionTimeout=60001 maxSessionTimeout=5999 \
         ringkeeper.cores=0-64 ringkeeper.cores=3-1 ringkeeper.cores= ringkeeper.memoryLimitInKb=512 \
         ringkeeper.rateLimit.a=5 connection_throttle_drop_increase=2 server.x=h:1:2 server.1=h:1:1 server.1=h".split(' ') {
         fails(with(line, &[]), &format!("zoo.cfg:4: {}", line.replace('=', "=\"")));
@@ -402,7 +408,14 @@ fn doubtful_settings_warn() {
         ("forceSync=false", "taken as yes"),
         ("skipACL=true", "taken as no"),
         ("metricsProvider.className=a.B", "no Java class"),
-        ("snapshot.compression.method=gz", "does not act"),
+        ("snapshot.compression.method=zip", "not compressed"),
+        ("preAllocSize=64M", "using the default"),
+        ("enforceQuota=yes", "using the default"),
+        ("jute.maxbuffer=0x20000000", "the most allowed"),
+        (
+            "quorum.auth.learner.loginContext=QuorumLearner",
+            "mean quorum.auth.learner.saslLoginContext?",
+        ),
         ("4lw.commands.whitelist=ruok mntr", "commas"),
         ("dataLogDir=/l # fast disk", "a line of its own"),
         ("autopurge.snapRetainCount=1", "using 3"),
@@ -423,10 +436,13 @@ fn doubtful_settings_warn() {
 
 #[test]
 fn security_settings_are_refused_unless_harmless() {
-    for line in "ssl.crl=true ssl.quorum.ocsp=true ssl.context.supplier.class=a.B authProvider.1=a.B \
-        ssl.authProvider=mine letAnySaslUserDoX=a quorum.auth.requireSasl=true observerMasterPort=2191 \
-        DigestAuthenticationProvider.digestAlg=SHA-256 DigestAuthenticationProvider.enabled=false oraclePath=o \
-        multiAddress.enabled=true closeSessionTxn.enabled=false server.1=a:1:2|b:1:2".split(' ') {
+    for line in
+        "ssl.crl=true ssl.quorum.ocsp=true ssl.context.supplier.class=a.B authProvider.1=a.B \
+        ssl.authProvider=mine observerMasterPort=2191 \
+        DigestAuthenticationProvider.digestAlg=WHIRLPOOL oraclePath=o \
+        multiAddress.enabled=true server.1=a:1:2|b:1:2"
+            .split(' ')
+    {
         fails(with(line, &[]), "does not support");
     }
     for line in "sslQuorum=False audit.enable=false enforce.auth.enabled=false peerType=participant electionAlg=3 \
@@ -490,6 +506,71 @@ fn a_lone_member_serves() {
         warns(with("", &[("/d/myid", "x")]), "not a server id").my_id,
         None
     );
+}
+
+#[test]
+fn a_purge_interval_may_have_a_unit() {
+    for (text, seconds) in [
+        ("2", 7200),
+        ("30m", 1800),
+        ("3000MS", 3),
+        ("1d", 86_400),
+        ("9s", 9),
+    ] {
+        let config = quiet(with(&format!("autopurge.purgeInterval={text}"), &[]));
+        assert_eq!(
+            config.purge,
+            super::Purge::Every(Duration::from_secs(seconds))
+        );
+    }
+    assert_eq!(
+        quiet(with("autopurge.purgeInterval=-1h", &[])).purge,
+        super::Purge::Never
+    );
+}
+
+#[test]
+fn a_java_members_limit_comes_from_flags_alone() {
+    const MIB: usize = 1 << 20;
+    let extra = "-Dzookeeper.jute.maxbuffer.extrasize";
+    for (line, flags, read, java) in [
+        ("", "", 2 * MIB - 2, None),
+        ("jute.maxbuffer=0xa00000", "", 20 * MIB, Some(2 * MIB - 2)),
+        ("", "-Djute.maxbuffer=0xa00000", 20 * MIB, None),
+        ("", "-Djute.maxbuffer=200", 1224, None),
+        ("", &format!("{extra}=0x300001"), 4 * MIB, None),
+        ("", &format!("{extra}=1"), 2 * MIB - 2, Some(MIB + 1023)),
+    ] {
+        let (text, flags) = (
+            format!("{BASE}{LIMITS}{THREE}{line}"),
+            variables(&[("JVMFLAGS", flags)]),
+        );
+        let config = quiet(run(&text, &flags, &[("/d/myid", "1")]));
+        assert_eq!(
+            (config.txn_bytes_max(), config.java_txn_bytes_max),
+            (read, java)
+        );
+    }
+}
+
+#[test]
+fn a_server_line_may_have_a_secure_port() {
+    let load = |clients, keys| {
+        let lines = format!("{LIMITS}{THREE}server.1=a:1:2;{clients}\n{keys}");
+        with(&lines, &[("/d/myid", "1")])
+    };
+    let stores = "ssl.keyStore.location=k\nssl.trustStore.location=t";
+    for (clients, written) in [
+        ("2181;2281", "0.0.0.0:2181;0.0.0.0:2281"),
+        (";2281", ";0.0.0.0:2281"),
+    ] {
+        let config = quiet(load(clients, stores));
+        assert_eq!(config.security.secure_address, address(None, 2281));
+        let line = &config.ensemble.unwrap().membership.members[&ServerId(1)];
+        assert_eq!(line.to_string(), format!("a:1:2:participant;{written}"));
+    }
+    fails(load("2181;2281", ""), "ssl.keyStore.location");
+    fails(load("2181;2281", "secureClientPort=1"), "*:2281 instead");
 }
 
 const LIMITS: &str = "tickTime=100\ninitLimit=10\nsyncLimit=5\n";
@@ -641,10 +722,15 @@ fn every_key_is_listed_once_and_documented() {
     for name in KEYS.iter().flat_map(|group| group.names) {
         assert!(seen.insert(name), "{name} is listed twice");
         assert!(
-            // The members' TLS keys are described once, as those of the clients.
-            [name, &*name.replace("ssl.quorum.", "ssl.")]
-                .iter()
-                .any(|name| manual.contains(&format!("`{name}`"))),
+            // The TLS keys of members and metrics are described once, as those of the clients.
+            [
+                name,
+                &*name
+                    .replace("ssl.quorum.", "ssl.")
+                    .replace("metricsProvider.ssl.", "ssl.")
+            ]
+            .iter()
+            .any(|name| manual.contains(&format!("`{name}`"))),
             "{name} is not in the manual"
         );
     }

@@ -73,7 +73,11 @@ impl Connection {
                     self.reading_ended = true;
                     emit(Inbound::TraceMask(i64::from_be_bytes(mask)));
                 }
-                None => self.partial = bytes.to_vec(),
+                None => {
+                    self.partial = bytes.to_vec();
+                    // If the word is not allowed, its refusal does not wait for the mask.
+                    emit(Inbound::Word(*b"stmk"));
+                }
             }
         } else if let Some(length) = bad_length {
             self.reading_ended = true;

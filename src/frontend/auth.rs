@@ -49,6 +49,23 @@ impl Authenticator {
                 (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, |_| Ok(())));
                 0
             }
+            Ok(Auth::Add {
+                scheme: Some(b"ensemble"),
+                secret,
+            }) if let Some(names) = &cx.config.security.ensemble_names => {
+                let asked = secret.unwrap_or_default();
+                if asked.is_empty()
+                    || names.is_empty()
+                    || names.iter().any(|it| it.as_bytes() == asked)
+                {
+                    (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, |_| Ok(())));
+                } else {
+                    // With no reply, the client tries its next server.
+                    cx.metrics.counts.traffic.auth_failures += 1;
+                    client.refuse("it asks for an ensemble that ensembleAuthName does not name");
+                }
+                0
+            }
             Ok(Auth::Add { scheme, secret }) => {
                 let super_digest = cx.config.super_digest.as_deref();
                 let result = (client.login).change(cx.config, |it| {

@@ -19,7 +19,7 @@ pub struct Login {
 impl Login {
     pub fn new(peer: SocketAddr, config: &Config) -> Login {
         let identities = Identities::new(peer.ip().to_canonical(), config.skip_acl)
-            .with_providers(config.security.providers);
+            .with_providers(&config.security.providers);
         Login {
             is_barred: !identities.satisfy(&config.security.enforced),
             identities,

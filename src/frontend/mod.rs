@@ -429,6 +429,21 @@ impl FrontEnd {
             .update(conn, |client, _| words::answer(client, text));
     }
 
+    /// Closes an even share of the connections that have a session, and returns how many.
+    pub fn shed(&mut self, percent: u8) -> usize {
+        let (mut seen, mut closed) = (0, 0);
+        self.clients.update_all(|client| {
+            if client.is_open() && client.session.id != SessionId::NONE {
+                seen += 1;
+                if (seen * usize::from(percent) + 50) / 100 > closed {
+                    closed += 1;
+                    client.close();
+                }
+            }
+        });
+        closed
+    }
+
     pub fn reset_statistics(&mut self) {
         (self.clients).update_all(|client| client.statistics = Default::default());
     }

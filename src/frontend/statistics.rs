@@ -32,6 +32,7 @@ impl Statistics {
 
     pub fn note_handshake_reply(&mut self, cx: &mut Context<'_>) {
         self.note_packets(1, cx.metrics);
+        self.0.last_cxid = Some(0);
         self.0.last = Some(Answered {
             op: op::CREATE_SESSION,
             zxid: Zxid::UNKNOWN,
@@ -53,9 +54,13 @@ impl Statistics {
         let traffic = &mut cx.metrics.counts.traffic;
         traffic.latency_micros.record(micros);
         traffic.reply_bytes.record(bytes.saturating_sub(4) as u64);
-        match Route::of(request.op) {
-            Route::Write => cx.metrics.update_micros.record(micros),
-            _ => cx.metrics.read_micros.record(micros),
+        let is_keepers = matches!(
+            request.op,
+            op::CREATE_IF_NOT_EXISTS | op::TRY_REMOVE | op::REMOVE_RECURSIVE
+        );
+        match is_keepers || Route::of(request.op) == Route::Write {
+            true => cx.metrics.update_micros.record(micros),
+            false => cx.metrics.read_micros.record(micros),
         }
         self.0.latency_micros.record(micros);
         self.0.last = Some(Answered {

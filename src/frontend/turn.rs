@@ -19,7 +19,7 @@ use super::pipeline::PendingWrite;
 use super::sessions::Sessions;
 use super::usage::Usage;
 use super::words::Words;
-use crate::acl::Identities;
+use crate::acl::{Identities, perm};
 use crate::commands::Restraint;
 use crate::id::Zxid;
 use crate::limits::{
@@ -27,6 +27,7 @@ use crate::limits::{
     TURN_WORK_MAX, WORK_BYTES, queued_reads_max,
 };
 use crate::mode::Mode;
+use crate::path;
 use crate::sequencer::{Request, Write};
 use crate::watch::Watches;
 use crate::wire::codes::{Code, op};
@@ -407,6 +408,9 @@ impl Turn<'_, '_> {
             _ if self.cx.must_refuse_data() && self.may_add_data(update) => {
                 Some(Err(Code::QUOTA_EXCEEDED))
             }
+            Update::One(write) if self.cx.config.checks_acls_early && self.is_forbidden(write) => {
+                Some(Err(Code::NO_AUTH))
+            }
             _ if !self.client.session.is_local => None,
             Update::CloseSession => Some(Ok(())),
             _ if self.cx.mode() == Some(Mode::ReadOnly) => Some(Err(Code::NOT_READ_ONLY)),
@@ -415,6 +419,25 @@ impl Turn<'_, '_> {
             }
             _ => None,
         }
+    }
+
+    /// Whether the ACLs, as this member has them, refuse a write.
+    #[cold]
+    fn is_forbidden(&self, write: &request::Write<'_>) -> bool {
+        let (own, tree) = (write.path(), &self.cx.state.tree);
+        let parent = own.and_then(path::split).map(|it| it.0);
+        let (guard, needed) = match write {
+            request::Write::Create(_) => (parent, perm::CREATE),
+            request::Write::Delete { .. } => (parent, perm::DELETE),
+            request::Write::SetData { .. } => (own, perm::WRITE),
+            request::Write::SetAcl { .. } => (own, perm::ADMIN),
+            _ => return false,
+        };
+        let node = guard
+            .and_then(|it| tree.find(it))
+            .filter(|_| self.cx.config.ensemble.is_some());
+        let who = self.client.login.identities();
+        node.is_some_and(|it| who.require(tree.acl(&tree[it]), needed).is_err())
     }
 
     #[cold]

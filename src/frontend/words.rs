@@ -30,11 +30,13 @@ impl Words {
         config: &Config,
     ) {
         match Command::of_word(word) {
+            _ if client.is_done() => {}
             None => client.refuse(format!("{word:?} is not a four-letter word")),
             Some(command) if !command.is_allowed(&config.words) => {
                 let text = format!("{word} is not executed because it is not in the whitelist.\n");
                 answer(client, text.into());
             }
+            Some(_) if word == "stmk" && argument.is_none() => {}
             Some(command) => self.admit(client, command, argument),
         }
     }

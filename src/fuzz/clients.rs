@@ -39,6 +39,7 @@ fn serve(input: &[u8]) -> Server {
     config.security.providers = Providers {
         sasl: true,
         x509: true,
+        ..Providers::default()
     };
     config.super_digest = Some("super:D/InIHSb7yEEbrWz8b9l71RjZJU=".into());
     let mut server = Server::new(config);

@@ -12,7 +12,11 @@ use super::server::START;
 use crate::config;
 use crate::config::security::{Login, Mechanism, Sasl, Secret, Users};
 use crate::sasl::digest::{CLIENTS, Challenge, Response};
+use crate::sasl::kerberos::Context;
+use crate::sasl::kerberos::grant::{self, Grant};
+use crate::sasl::kerberos::initiator::Initiator;
 use crate::sasl::kerberos::key::{Key, usage};
+use crate::sasl::kerberos::messages::message;
 use crate::sasl::kerberos::messages::{self, Authenticator, Ticket, integer, record};
 use crate::sasl::{Exchange, Keytab, Server, SharedKeytab};
 use crate::wire::der::{SEQUENCE, application, element};
@@ -30,6 +34,11 @@ const KERBEROS: u8 = 3;
 const CLEAR: u8 = 4;
 /// A ticket or an authenticator, with no time spent on ciphers.
 const MESSAGE: u8 = 5;
+
+/// A KDC's answer, or else the part of one that is sealed here.
+const GRANT: u8 = 6;
+/// An acceptor's reply and offer.
+const REPLY: u8 = 7;
 
 const PRINCIPAL: &str = "zk/h@R";
 
@@ -70,8 +79,69 @@ pub fn run(input: &[u8]) -> bool {
         (Some(MESSAGE), [message]) => {
             Ticket::decode(message).is_some() || Authenticator::decode(message).is_some()
         }
+        (Some(GRANT), [answer]) => is_answer(answer) || is_answer(&kdc_answer(answer)),
+        (Some(REPLY), [reply, offer]) => initiator(Vec::new()).0.finish(reply, offer).is_ok(),
         _ => false,
     }
+}
+
+fn is_answer(answer: &[u8]) -> bool {
+    let request = grant::Request {
+        keytab: &KEYS.read().expect("nothing writes it"),
+        service: PRINCIPAL,
+        nonce: 7,
+        now_ms: START.wall_ms,
+    };
+    request.read(answer).is_ok()
+}
+
+fn kdc_answer(part: &[u8]) -> Vec<u8> {
+    let secret = messages::sealed(17, &key().encrypt(usage::GRANT, part).unwrap_or_default());
+    message(
+        11,
+        &[
+            (3, string("R")),
+            (4, name(&["zk", "h"])),
+            (5, integer(0)),
+            (6, secret),
+        ],
+    )
+}
+
+fn initiator(ticket: Vec<u8>) -> (Initiator, Vec<u8>) {
+    let grant = Grant {
+        client: "ann/h@R".into(),
+        ticket,
+        key: key(),
+        start: 0,
+        end: 0,
+    };
+    Initiator::new(&grant, START.wall_ms, &mut rng()).expect("its key is sound")
+}
+
+/// The reply and the offer that `initiator` gets for a ticket with this secret part.
+fn acceptors_tokens(ticket: &[u8]) -> [Vec<u8>; 2] {
+    let (token, keytab) = (
+        initiator(sealed_ticket(ticket)).1,
+        KEYS.read().expect("nothing writes it"),
+    );
+    let accepted = Context::accept(
+        &token,
+        &keytab,
+        &mut Default::default(),
+        START.wall_ms / 1000,
+        &mut rng(),
+    );
+    let (mut context, reply) = accepted.expect("the ticket is good");
+    [reply, context.offer().expect("its key is sound")]
+}
+
+fn sealed_ticket(secret: &[u8]) -> Vec<u8> {
+    let secret = messages::sealed(
+        17,
+        &key().encrypt(usage::TICKET, secret).unwrap_or_default(),
+    );
+    message(1, &[(1, string("R")), (2, name(&["zk", "h"])), (3, secret)])
 }
 
 fn logs_in(mechanism: Mechanism, tokens: &[&[u8]]) -> bool {
@@ -102,6 +172,17 @@ pub fn seeds() -> Vec<Vec<u8>> {
     // The first is `START`.
     let [now, later] = [b"20270115080000Z", b"20270116080000Z"].map(|it| element(0x18, &[it]));
     let flags = element(0x03, &[&[0; 5]]);
+    let granted = [
+        (0, messages::key(&key())),
+        (2, integer(7)),
+        (5, now.clone()),
+        (7, later.clone()),
+        (9, string("R")),
+        (10, name(&["zk", "h"])),
+    ];
+    let list_of = |only: Vec<u8>| element(0x04, &[&element(SEQUENCE, &[&only])]);
+    let hints = record(&[(1, integer(19)), (2, list_of(record(&[(0, integer(17))])))]);
+    let error = message(30, &[(6, integer(25)), (12, list_of(hints))]);
     let ticket = [
         (0, flags.clone()),
         (1, messages::key(&key())),
@@ -127,7 +208,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .raw(b"\x01\0\0\0")
         .clone();
     let request = request(&ticket, &authenticator, &flags);
+    let [reply, offer] = acceptors_tokens(&ticket);
     vec![
+        seed(GRANT, &[&message(25, &granted)]),
+        seed(GRANT, &[&error]),
+        seed(REPLY, &[&reply, &offer]),
         seed(DIGEST, &[b"", &response.token]),
         seed(CHALLENGE, &[&challenge, &proof]),
         seed(KEYTAB, &[&keytab()]),
@@ -170,14 +255,9 @@ fn keytab() -> Vec<u8> {
 
 fn request(ticket: &[u8], authenticator: &[u8], flags: &[u8]) -> Vec<u8> {
     let seal = |usage, part| messages::sealed(17, &key().encrypt(usage, part).unwrap_or_default());
-    let ticket = [
-        (1, string("R")),
-        (2, name(&["zk", "h"])),
-        (3, seal(usage::TICKET, ticket)),
-    ];
     let request = [
         (2, flags.to_vec()),
-        (3, message(1, &ticket)),
+        (3, sealed_ticket(ticket)),
         (4, seal(usage::AUTHENTICATOR, authenticator)),
     ];
     let request = message(14, &request);
@@ -192,10 +272,6 @@ fn signed(token: &[u8]) -> Vec<u8> {
     header[4..8].fill(0);
     let checksum = key().checksum(usage::INITIATOR_WRAP, &[payload, &header].concat());
     [token, &checksum.unwrap_or_default()].concat()
-}
-
-fn message(number: u8, fields: &[(u8, Vec<u8>)]) -> Vec<u8> {
-    element(application(number), &[&record(fields)])
 }
 
 fn name(parts: &[&str]) -> Vec<u8> {

@@ -50,7 +50,8 @@ fn identify(
 ) -> Option<Identities> {
     let (config, mut who) = (
         &runner.config,
-        Identities::decode(Identities::NONE_ENCODED, false),
+        Identities::decode(Identities::NONE_ENCODED, false)
+            .with_providers(&runner.config.security.providers),
     );
     match header.split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
         [b"token", token] => {

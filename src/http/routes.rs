@@ -47,11 +47,11 @@ impl Site {
         }
     }
 
-    pub fn metrics(runner: &Rc<CommandRunner>) -> Site {
+    pub fn metrics(runner: &Rc<CommandRunner>, https: Option<Https>) -> Site {
         Site {
             runner: Rc::clone(runner),
             kind: Kind::Metrics(Arc::default()),
-            https: None,
+            https,
         }
     }
 
@@ -101,8 +101,9 @@ impl Site {
                         &name[1..],
                         "snapshot takes GET, and restore POST",
                     ),
-                    Some(name @ ("/handover" | "/repair")) => {
-                        control::run(&name[1..], &self.runner, settings, &request, visit).await
+                    Some(name @ ("/handover" | "/repair" | "/shed_connections" | "/shed")) => {
+                        let name = name[1..].to_owned();
+                        control::run(&name, &self.runner, settings, request, visit).await
                     }
                     Some(name) if name.starts_with('/') && is_read => {
                         self.command(&name[1..], settings, &request, visit).await

@@ -24,7 +24,6 @@ use crate::commands::{Facts, Need, Query};
 use crate::config::{Admin, Config};
 use crate::id::Epoch;
 use crate::interop::{Download, Upload};
-use crate::limits::txn_bytes_max;
 use crate::state::State;
 
 pub const NAMES: [&str; 2] = ["snapshot", "restore"];
@@ -157,7 +156,7 @@ async fn receive(
             "the body is not a whole, uncompressed and usable snapshot: {cause}"
         ))
     };
-    let mut upload = Upload::new(txn_bytes_max(config.frame_bytes_max));
+    let mut upload = Upload::new(config.txn_bytes_max());
     loop {
         let Ok(frame) = timeout(patience, body.frame()).await else {
             return Err(broken(

@@ -24,6 +24,12 @@ pub enum InteropError {
     },
 
     #[error(
+        "{0:?} has txns in the form of ZooKeeper 3.3 or older; run a later ZooKeeper on these files \
+         until it has written a snapshot, move this file aside, and start ringkeeper again"
+    )]
+    TooOld(PathBuf),
+
+    #[error(
         "the history has a gap: txn {zxid}, at byte {offset} of {path:?}, does not follow txn {previous}; {RESYNC}"
     )]
     Gap {

@@ -49,8 +49,11 @@ pub fn each_txn<E: From<InteropError>>(
     while offset < file.len {
         match file.record(offset).map_err(InteropError::from)? {
             Ok(bytes) => {
-                let txn = Txn::decode(bytes)
-                    .map_err(|cause| InteropError::damaged(path, offset, cause))?;
+                let txn =
+                    Txn::decode(bytes).map_err(|cause| match is_create_before_3_4(bytes) {
+                        true => InteropError::TooOld(path.into()),
+                        false => InteropError::damaged(path, offset, cause),
+                    })?;
                 let record = Record { offset, txn, bytes };
                 offset = record.end();
                 visit(record)?;
@@ -64,6 +67,12 @@ pub fn each_txn<E: From<InteropError>>(
         }
     }
     Ok(None)
+}
+
+/// Such a txn lacks its parent's cversion.
+fn is_create_before_3_4(bytes: &[u8]) -> bool {
+    let completed = [bytes, &[0; 4]].concat();
+    Txn::decode(&completed).is_ok_and(|txn| matches!(txn.change, crate::txn::Change::Create { .. }))
 }
 
 enum Ending {

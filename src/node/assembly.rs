@@ -8,7 +8,7 @@ use super::log::LogRole;
 use crate::config::Config;
 use crate::hard_state::{Doubt, LastRun, Secret};
 use crate::id::{Epoch, StoreId, Zxid};
-use crate::limits::{BATCH_BYTES_MAX, txn_bytes_max};
+use crate::limits::BATCH_BYTES_MAX;
 use crate::processor::Processor;
 use crate::store::log::{LogWriter, WriterSettings, segment_bytes};
 use crate::store::maintenance::{Maintenance, SegmentSizes};
@@ -99,7 +99,7 @@ pub struct Geometry {
 
 impl Geometry {
     pub fn new(config: &Config, block: u64) -> Geometry {
-        let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
+        let txn_bytes_max = config.txn_bytes_max();
         let size = |bytes| segment_bytes(bytes, txn_bytes_max, block);
         Geometry {
             block,

@@ -53,6 +53,7 @@ impl Queries {
         cx: &mut Context<'_>,
     ) {
         let (mut refusal, mut metrics, mut load) = (None, None, Default::default());
+        let mut shed = 0;
         match query {
             Query::Look(Need::Nothing) => {}
             Query::SetTraceMask(mask) => self.trace_mask = mask,
@@ -62,6 +63,7 @@ impl Queries {
                 metrics = Some(Box::new(cx.metrics.clone()));
                 load = front_end.load().clone();
             }
+            Query::Shed(percent) => shed = front_end.shed(percent),
             Query::Look(Need::ResetServer) => cx.metrics.counts.traffic = Default::default(),
             Query::Look(Need::ResetConnections) => front_end.reset_statistics(),
             Query::Authorize(who) if is_administrator(&who, cx) => {}
@@ -85,6 +87,7 @@ impl Queries {
         facts.refusal = refusal.map(String::from);
         facts.metrics = metrics;
         facts.load = load;
+        facts.connections_shed = shed;
     }
 
     /// Comes with each pass. Returns whether another is needed at once.
@@ -125,6 +128,7 @@ impl Queries {
             listing: Listing::default(),
             load: Default::default(),
             frozen: None,
+            connections_shed: 0,
             refusal: None,
         };
         match self
@@ -165,6 +169,6 @@ impl Queries {
 
 fn is_administrator(identities: &[u8], cx: &Context<'_>) -> bool {
     let tree = &cx.state.tree;
-    let who = Identities::decode(identities, false).with_providers(cx.config.security.providers);
+    let who = Identities::decode(identities, false).with_providers(&cx.config.security.providers);
     who.administers(tree.acl(&tree[NodeId::ROOT]))
 }

@@ -24,12 +24,16 @@ use crate::store::Layout;
 pub struct Ports {
     admin: Option<TcpListener>,
     metrics: Option<TcpListener>,
+    secure_metrics: Option<TcpListener>,
 }
 
 impl Ports {
     pub fn bind(config: &Config) -> Result<Ports, ServeError> {
         let bind = |address: &ClientAddress, keys| {
-            retry_while(ErrorKind::AddrInUse, || listener::bind(address, None)).map_err(|source| {
+            retry_while(ErrorKind::AddrInUse, || {
+                listener::bind(address, listener::Options::of(config))
+            })
+            .map_err(|source| {
                 let address = address.to_string();
                 ServeError::Listen {
                     address,
@@ -51,10 +55,12 @@ impl Ports {
         let keys = "metricsProvider.httpPort and metricsProvider.httpHost";
         Ok(Ports {
             admin: admin.transpose()?.flatten(),
-            metrics: monitoring
-                .metrics
-                .as_ref()
+            metrics: (monitoring.metrics.as_ref())
+                .filter(|_| monitoring.metrics != monitoring.secure_metrics)
                 .map(|at| bind(at, keys))
+                .transpose()?,
+            secure_metrics: (monitoring.secure_metrics.as_ref())
+                .map(|at| bind(at, "metricsProvider.httpsPort and metricsProvider.httpHost"))
                 .transpose()?,
         })
     }
@@ -81,7 +87,7 @@ impl Line {
 pub fn spawn(
     config: &Config,
     ports: Ports,
-    certificates: Option<Certificates>,
+    [for_admin, for_metrics]: [Option<Certificates>; 2],
     host: ThisHost,
     placement: Placement,
 ) -> Result<Line, ServeError> {
@@ -92,6 +98,7 @@ pub fn spawn(
     for (socket, what) in [
         (&ports.admin, "the AdminServer"),
         (&ports.metrics, "/metrics"),
+        (&ports.secure_metrics, "/metrics over TLS"),
     ] {
         if let Some(socket) = socket {
             tracing::info!(
@@ -113,16 +120,23 @@ pub fn spawn(
     let serve = async move |config: Config| {
         let _locked = token_file;
         let settings = config.monitoring.admin.clone();
-        let https = certificates.map(|certificates| Https {
+        let https = |certificates: Certificates, takes_plain| Https {
             context: Box::new(move || certificates.current()),
-            takes_plain: config.security.admin_unification,
-        });
+            takes_plain,
+        };
+        let is_one_port = config.monitoring.metrics == config.monitoring.secure_metrics;
+        let for_metrics = for_metrics.map(|it| https(it, is_one_port));
+        let https = for_admin.map(|it| https(it, config.security.admin_unification));
         let runner = CommandRunner::new(config, token, host, tell_processor);
         let admin = ports
             .admin
             .zip(settings.map(|settings| Site::admin(&runner, settings, https)));
-        let metrics = ports.metrics.map(|socket| (socket, Site::metrics(&runner)));
-        let mut sites = admin.into_iter().chain(metrics);
+        let metrics = ports
+            .metrics
+            .map(|socket| (socket, Site::metrics(&runner, None)));
+        let secure = ports.secure_metrics.zip(for_metrics);
+        let secure = secure.map(|(socket, https)| (socket, Site::metrics(&runner, Some(https))));
+        let mut sites = admin.into_iter().chain(metrics).chain(secure);
         _ = report.send(sites.try_for_each(|(socket, site)| http::listen(socket, site)));
         runner.run(from_processor).await;
         // Tasks that are dropped would take their askers' senders with them.

@@ -132,7 +132,7 @@ fn run(config: &Config, ready: impl FnOnce()) -> Result<(), ServeError> {
         .map(|_| Assignment::default())
         .collect();
     let stores = credentials.stores();
-    let admin_certificates = credentials.admin.take();
+    let admin_certificates = [credentials.admin.take(), credentials.metrics.take()];
     let mut acceptor = Some(
         Acceptor::new(config, listeners, credentials, client_descriptors)
             .context("open the ports")?,

@@ -467,6 +467,7 @@ impl Sequencer {
                 session,
                 timeout,
             } => {
+                cx.metrics.counts.revalidations_served += 1;
                 let (sessions, owner) = (&mut self.sessions, Owner::Learner(learner));
                 sessions.renew(session, timeout, Some(owner), cx.now);
                 // Any other learner asks for the txn of the move itself.

@@ -2,7 +2,8 @@
 
 use super::Context;
 use super::pending::Pending;
-use super::prepare::Prepare;
+use super::prepare::{Limits, Prepare};
+use crate::config::Config;
 use crate::id::{SessionId, Zxid};
 use crate::time::{Throttle, warn_throttled};
 use crate::tree::{Foreseen, Tree};
@@ -15,6 +16,7 @@ pub struct Proposer {
     /// present role and that are not applied yet.
     pending: Pending,
     quota_warnings: Throttle,
+    size_warnings: Throttle,
 }
 
 /// Whose txn it is. The member that holds the request knows its result by this.
@@ -33,11 +35,18 @@ impl Origin {
     }
 }
 
+/// A history is open until every member has shown that it is ringkeeper.
+#[inline]
+pub fn limits(config: &Config, zab: &Zab) -> Limits {
+    Limits::new(config, || zab.hard_state().lineage.is_open())
+}
+
 impl Proposer {
     pub fn new(tree: &Tree) -> Proposer {
         Proposer {
             pending: Pending::new(tree),
             quota_warnings: Throttle::default(),
+            size_warnings: Throttle::default(),
         }
     }
 
@@ -65,6 +74,7 @@ impl Proposer {
         cx: &mut Context<'_>,
         make: impl FnOnce(&mut Prepare<'_>),
     ) {
+        let limits = limits(cx.config, zab);
         let (zxid, out) = zab.propose();
         let header = TxnHeader {
             session: origin.session,
@@ -73,7 +83,14 @@ impl Proposer {
             time: cx.now.wall_ms,
         };
         let start = out.len();
-        let mut prepare = Prepare::new(header, &cx.state.tree, &mut self.pending, cx.config, out);
+        let mut prepare = Prepare::new(
+            header,
+            &cx.state.tree,
+            &mut self.pending,
+            cx.config,
+            limits,
+            out,
+        );
         make(&mut prepare);
         let remarks = prepare.finish();
         if let Some(excess) = remarks.excess {
@@ -85,6 +102,18 @@ impl Proposer {
         counts.writes_refused_for_memory += u64::from(remarks.lacked_memory);
         let txn_bytes = out.len() - start - size_of::<u32>();
         counts.traffic.proposal_bytes.record(txn_bytes as u64);
+    }
+
+    /// For a request that only this member's own `jute.maxbuffer` allows.
+    #[cold]
+    pub fn refuse_oversized(&mut self, origin: Origin, zab: &mut Zab, cx: &mut Context<'_>) {
+        warn_throttled!(
+            self.size_warnings,
+            cx.now,
+            "refusing a write that a Java member could not read, since Java ignores jute.maxbuffer \
+             in zoo.cfg; give every member the flag -Djute.maxbuffer"
+        );
+        self.propose_error(origin, Code::BAD_ARGUMENTS, zab, cx);
     }
 
     #[inline]

@@ -19,6 +19,8 @@ pub struct Service {
     since: Duration,
     has_served: bool,
     looking_since: Option<Duration>,
+    /// When the last election ended.
+    elected_at: Duration,
     /// A txn that must become durable and apply, and since when it has been waited for.
     awaited: Zxid,
     awaited_since: Duration,
@@ -31,6 +33,7 @@ impl Service {
             since: now,
             has_served: false,
             looking_since: None,
+            elected_at: now,
             awaited: Zxid::ZERO,
             awaited_since: now,
         }
@@ -56,6 +59,21 @@ impl Service {
         if self.has_served {
             let gap = cx.now.elapsed - self.since;
             cx.metrics.unavailable_ms.record(gap.as_millis() as u64);
+        }
+        let syncing = cx.now.elapsed
+            - self
+                .looking_since
+                .map_or(self.elected_at, |_| cx.now.elapsed);
+        match mode {
+            Mode::Follower => cx
+                .metrics
+                .follower_sync_ms
+                .record(syncing.as_millis() as u64),
+            Mode::Observer => cx
+                .metrics
+                .observer_sync_ms
+                .record(syncing.as_millis() as u64),
+            _ => {}
         }
         self.mode = Some(mode);
         self.since = cx.now.elapsed;
@@ -98,6 +116,7 @@ impl Service {
         match (self.looking_since, zab.looking_since()) {
             (None, Some(_)) => cx.metrics.counts.elections += 1,
             (Some(since), None) => {
+                self.elected_at = now;
                 (cx.metrics.election_ms).record((now - since).as_millis() as u64)
             }
             _ => {}

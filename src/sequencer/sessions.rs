@@ -150,9 +150,10 @@ impl Sessions {
     ) {
         self.expiry.forget(origin.session);
         let has_begun = cx.state.sessions.get(&origin.session) == Some(&Duration::ZERO);
+        let request_bytes = super::proposer::limits(cx.config, zab).request_bytes;
         let bytes_max = match has_begun {
-            true => CLOSE_BYTES_PER_PASS.min(cx.config.frame_bytes_max),
-            false => cx.config.frame_bytes_max,
+            true => CLOSE_BYTES_PER_PASS.min(request_bytes),
+            false => request_bytes,
         };
         let (paths, is_all) = ephemerals_for_one_txn(origin.session, bytes_max, proposer, cx);
         if is_all {

@@ -6,7 +6,7 @@ use super::Context;
 use super::memory::Pressure;
 use super::messages::Write;
 use super::prepare::Author;
-use super::proposer::{Origin, Proposer};
+use super::proposer::{Origin, Proposer, limits};
 use super::sessions::Sessions;
 use crate::acl::Identities;
 use crate::id::ServerId;
@@ -31,6 +31,7 @@ struct Route {
     /// The learner, if it is ZooKeeper.
     zookeeper: Option<ServerId>,
     may_be_local: bool,
+    request_bytes: usize,
 }
 
 impl Writes<'_> {
@@ -44,6 +45,7 @@ impl Writes<'_> {
             owner: Owner::Here,
             zookeeper: None,
             may_be_local: write.is_local_session,
+            request_bytes: write.body.len(),
         };
         self.propose(origin, write.update, write.identities, route, cx);
     }
@@ -80,7 +82,7 @@ impl Writes<'_> {
             _ => Update::Malformed,
         };
         let who = Identities::decode(&request.identities, cx.config.skip_acl)
-            .with_providers(cx.config.security.providers);
+            .with_providers(&cx.config.security.providers);
         // A leader does not hear of its learners' local sessions, so any unknown one may be such.
         let may_be_local =
             self.zab.ensemble().local_sessions && !cx.state.sessions.contains_key(&session);
@@ -88,6 +90,7 @@ impl Writes<'_> {
             owner,
             zookeeper: is_zookeeper.then_some(learner),
             may_be_local,
+            request_bytes: request.body.len(),
         };
         self.propose(origin, &update, &who, route, cx);
         !update.only_removes()
@@ -128,6 +131,11 @@ impl Writes<'_> {
                 (self.sessions).close(origin, route.zookeeper, proposer, zab, cx)
             }
             Update::Reconfig(request) => self.propose_reconfig(origin, request, author, cx),
+            Update::One(_) | Update::Multi(_)
+                if route.request_bytes > limits(cx.config, zab).request_bytes =>
+            {
+                proposer.refuse_oversized(origin, zab, cx)
+            }
             _ => proposer.propose(origin, zab, cx, |prepare| prepare.update(update, author)),
         }
     }

@@ -66,8 +66,9 @@ impl Contents {
         let (key, chain) = (file.entries(true)?.identity)
             .filter(|(_, chain)| !chain.is_empty())
             .ok_or_else(|| file.error("it needs both a private key and that key's certificate"))?;
+        let key = with_public_point(&key, &chain[0]).unwrap_or(key);
         let key = provider.key_provider.load_private_key(key).map_err(|_| {
-            file.error("ringkeeper cannot use this key; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
+            file.error("ringkeeper cannot use this key, or it is not its certificate's; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")
         })?;
         if key.public_key() != trust::public_key(&chain[0]).ok() {
             return Err(file.error(
@@ -246,6 +247,37 @@ fn decrypt(sealed: &[u8], password: &str) -> Option<PrivateKeyDer<'static>> {
     let archive = element(der::SEQUENCE, &[&[der::INTEGER, 1, 3], &safes]);
     let archive = Pkcs12Archive::from_pkcs12(&archive, password).ok()?;
     Some(pkcs8(archive.keys.first()?.key.as_der()))
+}
+
+/// Java writes an elliptic-curve key without its public point, which ring needs. The certificate has
+/// that, and ring checks that the two belong together. `None` for any other key.
+fn with_public_point(
+    key: &PrivateKeyDer<'_>,
+    leaf: &CertificateDer<'_>,
+) -> Option<PrivateKeyDer<'static>> {
+    use ::der::{AnyRef, Decode, Encode, Tag, Tagged};
+    let [version, algorithm, inner] = Vec::<AnyRef<'_>>::from_der(key.secret_der()).ok()?[..]
+    else {
+        return None;
+    };
+    let fields = Vec::<AnyRef<'_>>::from_der(inner.value()).ok()?;
+    let (&secret, rest) = fields.get(1..)?.split_first()?;
+    let has_point = rest.iter().any(|it| it.tag().number().0 == 1);
+    (secret.tag() == Tag::OctetString && !has_point).then_some(())?;
+    let point = trust::parse(leaf)
+        .ok()?
+        .tbs_certificate
+        .subject_pki
+        .subject_public_key
+        .data;
+    let point = element(context(1), &[&element(der::BIT_STRING, &[&[0], &point])]);
+    let [version, algorithm, secret] = [version, algorithm, secret].map(|it| it.to_der().ok());
+    let inner = element(der::SEQUENCE, &[&[der::INTEGER, 1, 1], &secret?, &point]);
+    let inner = element(der::OCTET_STRING, &[&inner]);
+    Some(pkcs8(&element(
+        der::SEQUENCE,
+        &[&version?, &algorithm?, &inner],
+    )))
 }
 
 fn pkcs8(key: &[u8]) -> PrivateKeyDer<'static> {

@@ -3,8 +3,11 @@
 use der::{Encode, Length};
 
 pub const INTEGER: u8 = 0x02;
+pub const BIT_STRING: u8 = 0x03;
 pub const OCTET_STRING: u8 = 0x04;
 pub const OID: u8 = 0x06;
+pub const GENERALIZED_TIME: u8 = 0x18;
+pub const GENERAL_STRING: u8 = 0x1b;
 pub const SEQUENCE: u8 = 0x30;
 
 pub const fn application(number: u8) -> u8 {

@@ -4,7 +4,8 @@ use super::jute::{DecodeError, Decoded, Reader, Writer};
 
 /// Starts every packet, and nothing else that a member sends.
 pub const MAGIC: [u8; 8] = 0x5f24_3501_3501_edcc_u64.to_be_bytes();
-const TOKEN_BYTES_MAX: usize = 4096;
+/// Windows bounds its Kerberos tickets at 48000 bytes.
+const TOKEN_BYTES_MAX: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {

@@ -53,6 +53,13 @@ def jaas(directory, name, text):
     return {"java.security.auth.login.config": path}
 
 
+def start(*members):
+    for member in members:
+        member.launch()
+    for member in members:
+        member.await_serving()
+
+
 def log(server):
     return (server.config.parent / "server.log").read_text(errors="replace")
 

@@ -1,4 +1,4 @@
-"""Kerberos for clients, against MIT's KDC on loopback."""
+"""Kerberos for clients and between members, against MIT's KDC on loopback."""
 
 import contextlib
 import socket
@@ -9,6 +9,7 @@ from kazoo.security import CREATOR_ALL_ACL
 
 import secured
 from harness import servers
+from harness.ensemble import Ensemble
 from programs import PATIENCE, java_shell, run, running
 from secured import await_log, session
 
@@ -45,21 +46,25 @@ kdc = FILE:{directory}/kdc.log
         with socket.socket() as probe:
             return probe.connect_ex((servers.HOST, self.port)) == 0
 
-    def keytab(self, principal, *flags):
+    def keytab(self, principal, *flags, policy="-requires_preauth"):
         """Gives the principal new keys."""
         path = self.directory / f"{principal.replace('/', '-')}.keytab"
-        queries = f"addprinc -randkey {principal}\nktadd -k {path} {' '.join(flags)} {principal}\n"
+        queries = f"addprinc -randkey {principal}\nmodprinc {policy} {principal}\n"
+        queries += f"ktadd -k {path} {' '.join(flags)} {principal}\n"
         run("/usr/sbin/kadmin.local", stdin=queries)
         return path
 
     def properties(self, section, principal, keytab):
-        text = f"""{section} {{
-            com.sun.security.auth.module.Krb5LoginModule required
-            useKeyTab=true storeKey=true useTicketCache=false
-            keyTab="{keytab}" principal="{principal}";
-        }};"""
-        jaas = secured.jaas(self.directory, section, text)
+        jaas = secured.jaas(self.directory, section, jaas_section(section, principal, keytab))
         return {**jaas, "java.security.krb5.conf": self.config}
+
+
+def jaas_section(name, principal, keytab):
+    return f"""{name} {{
+        com.sun.security.auth.module.Krb5LoginModule required
+        useKeyTab=true storeKey=true useTicketCache=false
+        keyTab="{keytab}" principal="{principal}";
+    }};"""
 
 
 @pytest.fixture(scope="module")
@@ -125,10 +130,11 @@ def test_both_clients_log_in_and_are_told_apart(kdc, serve):
             assert zk.get("/hbase")[0] == b"x"
 
 
-def test_principals_are_shortened(kdc, serve):
+@pytest.mark.parametrize("kind", ["aes128-cts", "aes128-sha2", "aes256-sha2"])
+def test_principals_are_shortened_with_each_type_of_key(kdc, serve, kind):
     rules = "RULE:[2:$1](nn)s/nn/hdfs/ DEFAULT"
     settings = {**SHORT, "security.auth_to_local": rules}
-    with serve(settings, "-e", "aes128-cts:normal") as server:
+    with serve(settings, "-e", f"{kind}:normal") as server:
         for principal, name in [("hbase/two", "hbase"), ("nn/two", "hdfs")]:
             with kazoo_as(kdc, server, principal) as zk:
                 assert own_id(zk) == ("sasl", name)
@@ -147,3 +153,59 @@ def test_a_new_key_is_taken_up_without_a_restart(kdc, serve):
         await_log(server, "reloaded the keytab")
         with kazoo_as(kdc, server, "alice") as zk:
             assert own_id(zk) == ("sasl", "alice")
+
+
+@pytest.fixture
+def members(binary, kdc, tmp_path, stack):
+    """Makes three members, not yet started. The second is `subject`, and logs in as `learner`."""
+
+    def members(kind, policy, subject="ringkeeper", learner=None):
+        flags = ("-e", f"{kind}:normal")
+        service = f"zkquorum/{servers.HOST}"
+        keytabs = {it: kdc.keytab(it, *flags, policy=policy) for it in (service, learner) if it}
+
+        def make(directory, common):
+            is_second = directory.name == "2"
+            own = learner if learner and is_second else service
+            text = jaas_section("QuorumServer", service, "${service.keytab}")
+            text += jaas_section("QuorumLearner", own, keytabs[own])
+            properties = {
+                **secured.jaas(tmp_path, directory.name, text),
+                "java.security.krb5.conf": kdc.config,
+                "service.keytab": keytabs[service],
+            }
+            kind = subject if is_second else "ringkeeper"
+            return secured.new(binary, directory, common, properties, kind)
+
+        switches = ("enableSasl", "learnerRequireSasl", "serverRequireSasl")
+        settings = {f"quorum.auth.{key}": "true" for key in switches}
+        settings["quorum.auth.kerberos.servicePrincipal"] = "zkquorum/_HOST"
+        ensemble = Ensemble(make, tmp_path, settings)
+        stack.push(ensemble)
+        return ensemble.members
+
+    return members
+
+
+@pytest.mark.parametrize(
+    ("kind", "policy"), [("aes256-cts", "-requires_preauth"), ("aes256-sha2", "+requires_preauth")]
+)
+def test_java_and_ringkeeper_members_lead_each_other(members, kind, policy):
+    first, java, third = members(kind, policy, "zookeeper")
+    secured.start(first, java)
+    secured.start(third)
+    assert java.mode() == "leader"
+    java.kill()
+    servers.wait_until(lambda: "leader" in (first.mode(), third.mode()), "a new leader")
+    secured.start(java)
+    with session(java.address) as zk:
+        assert zk.create("/through-java") == "/through-java"
+
+
+def test_a_principal_of_another_host_is_no_member(members):
+    first, stranger, third = members("aes256-cts", "-requires_preauth", learner="zkquorum/other")
+    stranger.launch()
+    first.launch()
+    await_log(first, "is not of a host in this member's server list")
+    assert (first.mode(), stranger.mode()) == ("", "")
+    secured.start(third)

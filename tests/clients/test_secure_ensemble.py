@@ -13,7 +13,7 @@ from harness import servers
 from harness.certificates import RSA, Authority, store_settings
 from harness.ensemble import Ensemble
 from programs import PATIENCE
-from secured import DIGEST_MODULE, await_log, session
+from secured import DIGEST_MODULE, await_log, session, start
 
 SASL = {
     f"quorum.auth.{key}": "true"
@@ -54,13 +54,6 @@ def members(binary, tmp_path):
             return ensemble.members
 
         yield members
-
-
-def start(*members):
-    for member in members:
-        member.launch()
-    for member in members:
-        member.await_serving()
 
 
 def as_user(member, name):

@@ -7,6 +7,7 @@ import pytest
 
 from harness import servers
 from programs import run, running
+from secured import session
 
 
 class Home:
@@ -90,7 +91,7 @@ def test_the_configuration_directory_and_its_files_count(home, tmp_path):
     directory = other.config.parent
     other.config.rename(directory / "named.cfg")
     (directory / "zookeeper-env.sh").write_text(f"ZOOPIDFILE={tmp_path}/run/pid\n")
-    (directory / "java.env").write_text('SERVER_JVMFLAGS="-Xmx1g -Djute.maxbuffer=1"\n')
+    (directory / "java.env").write_text('SERVER_JVMFLAGS="-Xmx1g -Djute.maxbuffer=0"\n')
     start = ["--config", directory, "start", "named.cfg"]
     assert "SERVER_JVMFLAGS: jute.maxbuffer" in home.run(*start, code=1)
 
@@ -123,3 +124,29 @@ def test_in_the_foreground_it_becomes_the_server(home, binary):
     assert home.run("version").startswith("ringkeeper ")
     assert " serve " in home.run("print-cmd")
     assert "Usage" in home.run("begin", code=2)
+
+
+def test_initialize_and_cleanup(home):
+    def script(name, *words):
+        path = home.script.with_name(name)
+        if not path.exists():
+            path.symlink_to(servers.REPOSITORY / "packaging" / name)
+        return run(path, *words, check=False)
+
+    with home.server.config.open("a") as config:
+        config.write("datadir.autocreate=false\ndb.autocreate=false\nsnapCount=2\n")
+        config.write("autopurge.purgeInterval=0\n")
+    home.run("start", code=1)
+    assert script("zkServer-initialize.sh", "--myid=7").returncode == 0
+    assert (home.server.data / "myid").read_text() == "7\n"
+    home.run("start")
+
+    def snapshots():
+        return len(list(home.server.data.glob("ringkeeper/snapshot.[0-9a-f]*")))
+
+    with session(home.server.address) as zk:
+        servers.wait_until(lambda: zk.create("/n", sequence=True) and snapshots() > 5, "snapshots")
+    home.run("stop")
+    assert "has data" in script("zkServer-initialize.sh", "--force").stdout
+    assert script("zkCleanup.sh", "-n", "3").returncode == 0
+    assert snapshots() == 3

@@ -34,6 +34,7 @@ impl Membership {
             election: address(1),
             observer: false,
             client: None,
+            secure_client: None,
         };
         Membership::majority(BTreeMap::from([(id, member)]))
     }

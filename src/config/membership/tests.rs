@@ -72,7 +72,7 @@ fn bad_text_is_an_error() {
         ("server.5=a:1", "write host:"),
         ("server.5=a:1:1", "must differ"),
         ("server.5=a:1:2|b:1:2", "several addresses"),
-        ("server.5=a:1:2;3;4", "write host:"),
+        ("server.5=a:1:2;3;4;5", "write host:"),
         ("server.01=a:1:2", "same number"),
         ("version=-1", "hex"),
         ("tickTime=1", "only server"),

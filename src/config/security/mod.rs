@@ -1,6 +1,7 @@
 //! The settings for TLS, SASL and enforced authentication.
 
 pub(super) mod keys;
+mod krb5;
 mod principal;
 mod sasl;
 #[cfg(test)]
@@ -8,12 +9,14 @@ mod tests;
 mod tls;
 
 use std::fmt;
+use std::sync::Arc;
 
 pub use principal::{Principal, Shortening};
-pub use sasl::{Login, Mechanism, MemberSasl, Sasl, Users};
+pub use sasl::{KerberosLogin, Login, Mechanism, MemberLogin, MemberSasl, Sasl, Users};
 pub use tls::{ClientAuth, Password, Store, Tls};
 
 use super::message::{ConfigError, Warning};
+use super::setting::Setting;
 use super::sources::{Files, Settings};
 use super::{ClientAddress, Config};
 
@@ -37,6 +40,10 @@ pub struct Security {
     pub admin_tls: Option<Tls>,
     /// The second of those without the first.
     pub admin_unification: bool,
+    /// `metricsProvider.ssl.*`, with `metricsProvider.httpsPort`.
+    pub metrics_tls: Option<Tls>,
+    /// With `EnsembleAuthenticationProvider`: the names of `ensembleAuthName`, where none admit any.
+    pub ensemble_names: Option<Vec<String>>,
     /// `X509AuthenticationProvider.superUser`
     pub x509_super_user: Option<String>,
     pub providers: Providers,
@@ -46,11 +53,30 @@ pub struct Security {
     pub member_sasl: Option<MemberSasl>,
 }
 
-/// The schemes that an ACL may use besides `world`, `auth`, `ip` and `digest`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// The schemes that an ACL may use besides `world`, `auth` and `ip`.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Providers {
     pub sasl: bool,
     pub x509: bool,
+    pub digest: DigestHash,
+    /// `letAnySaslUserDoX`: the `sasl` id in an ACL that stands for everyone who has logged in.
+    pub any_sasl_user: Option<Arc<str>>,
+}
+
+/// What the scheme `digest` makes of a password.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum DigestHash {
+    /// The scheme is turned off.
+    None,
+    Md5,
+    #[default]
+    Sha1,
+    Sha256,
+    Sha384,
+    Sha512,
+    Sha3_256,
+    Sha3_384,
+    Sha3_512,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,34 +104,72 @@ pub(super) fn configure(
     files: &dyn Files,
     warnings: &mut Vec<Warning>,
 ) -> Vec<ConfigError> {
-    let is_member = config.ensemble.is_some();
+    let ensemble = config.ensemble.as_ref();
     let security = &mut config.security;
-    let tls = tls::configure(security, settings, is_member);
+    let tls = tls::configure(security, settings, ensemble);
     let rest = providers(security, settings)
-        .and_then(|()| sasl::configure(security, settings, is_member, files, warnings))
+        .and_then(|()| sasl::configure(security, settings, ensemble, files, warnings))
         .and_then(|()| enforcement(security, settings, warnings));
     tls.err().into_iter().chain(rest.err()).collect()
 }
 
 fn providers(security: &mut Security, settings: &Settings) -> Result<(), ConfigError> {
     security.providers.x509 = security.client_tls.is_some();
+    let enabled = settings.filled("DigestAuthenticationProvider.enabled");
+    let mut has_digest = enabled.map_or(Ok(true), Setting::boolean)?;
     for setting in settings.family("authProvider.") {
         match setting.value.strip_prefix(PROVIDER_PACKAGE) {
             Some("SASLAuthenticationProvider") => security.providers.sasl = true,
             Some("X509AuthenticationProvider") => security.providers.x509 = true,
-            Some("DigestAuthenticationProvider" | "IPAuthenticationProvider") => {}
+            Some("DigestAuthenticationProvider") => has_digest = true,
+            Some("IPAuthenticationProvider") => {}
+            Some("EnsembleAuthenticationProvider") => {
+                let names = settings.filled("ensembleAuthName").into_iter();
+                let names = names.flat_map(|it| it.value.split(','));
+                security.ensemble_names = Some(names.map(|it| it.trim().to_owned()).collect());
+            }
             _ => {
                 return Err(setting.error(
                     "ringkeeper does not support this authentication provider, only ZooKeeper's \
-                     own for SASL, X509, Digest and IP; correct or remove the setting",
+                     own for SASL, X509, Digest, IP and Ensemble; correct or remove the setting",
                 ));
             }
         }
     }
+    security.providers.digest = match has_digest {
+        true => digest_hash(settings)?,
+        false => DigestHash::None,
+    };
+    let anyone = settings.filled("letAnySaslUserDoX");
+    security.providers.any_sasl_user = anyone.map(|it| it.value.as_str().into());
     security.x509_super_user = settings
         .filled("X509AuthenticationProvider.superUser")
         .map(|setting| setting.value.clone());
     Ok(())
+}
+
+fn digest_hash(settings: &Settings) -> Result<DigestHash, ConfigError> {
+    let Some(setting) = settings.filled("DigestAuthenticationProvider.digestAlg") else {
+        return Ok(DigestHash::default());
+    };
+    Ok(
+        match &*setting.value.to_ascii_uppercase().replace('-', "") {
+            "MD5" => DigestHash::Md5,
+            "SHA" | "SHA1" => DigestHash::Sha1,
+            "SHA256" => DigestHash::Sha256,
+            "SHA384" => DigestHash::Sha384,
+            "SHA512" => DigestHash::Sha512,
+            "SHA3256" => DigestHash::Sha3_256,
+            "SHA3384" => DigestHash::Sha3_384,
+            "SHA3512" => DigestHash::Sha3_512,
+            _ => {
+                return Err(setting.error(
+                    "ringkeeper does not support this hash; write SHA1, SHA-256, SHA-384, SHA-512, \
+                 SHA3-256, SHA3-384, SHA3-512 or MD5",
+                ));
+            }
+        },
+    )
 }
 
 fn enforcement(
@@ -130,6 +194,11 @@ fn enforcement(
     for name in names.split(',').map(str::trim) {
         security.enforced.push(match name {
             "ip" => Scheme::Ip,
+            "digest" if security.providers.digest == DigestHash::None => {
+                return Err(setting.error(
+                    "DigestAuthenticationProvider.enabled turns digest off; remove one of the two",
+                ));
+            }
             "digest" => Scheme::Digest,
             "sasl" if security.providers.sasl && security.sasl.is_some() => Scheme::Sasl,
             "x509" if security.providers.x509 => Scheme::X509,

@@ -1,13 +1,15 @@
 //! SASL for clients and between members, from the JAAS file and the keys beside it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use super::krb5::Krb5;
 use super::{PROVIDER_PACKAGE, Principal, Secret, Security, Shortening};
-use crate::config::jaas::{Jaas, Module};
+use crate::config::jaas::{self, Jaas, Module};
 use crate::config::message::{ConfigError, Warning, escaped};
 use crate::config::setting::Setting;
-use crate::config::sources::{self, Files, Settings};
+use crate::config::sources::{Files, Settings};
+use crate::config::{Address, Ensemble};
 
 /// Kafka's guides name its own module in ZooKeeper's file. The two take the same options.
 const DIGEST_MODULES: [&str; 2] = [
@@ -41,12 +43,45 @@ pub enum Mechanism {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct MemberSasl {
-    /// Who may log in here.
-    pub users: Users,
+    /// How others log in here.
+    pub mechanism: Mechanism,
+    /// Those of the server list at the start.
+    hosts: Vec<String>,
     /// `quorum.auth.serverRequireSasl`
     pub required: bool,
     /// How this member logs in to others, with `quorum.auth.learnerRequireSasl`.
-    pub login: Option<Login>,
+    pub login: Option<MemberLogin>,
+}
+
+impl MemberSasl {
+    /// Anyone in the realm can get a ticket, so only a principal of a member's host counts.
+    pub fn admits(&self, principal: &str) -> bool {
+        let host = Principal::parse(principal).and_then(|it| it.host);
+        let is_listed = |host: &str| self.hosts.iter().any(|it| it.eq_ignore_ascii_case(host));
+        // A backslash makes a separator a part of the name.
+        !principal.contains('\\') && host.is_some_and(is_listed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MemberLogin {
+    Digest(Login),
+    Kerberos(KerberosLogin),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KerberosLogin {
+    pub principal: String,
+    pub keytab: PathBuf,
+    /// `quorum.auth.kerberos.servicePrincipal`, with its realm.
+    service: String,
+    pub kdcs: Vec<Address>,
+}
+
+impl KerberosLogin {
+    pub fn service_at(&self, host: &str) -> String {
+        (self.service).replace("/_HOST@", &format!("/{}@", host.to_ascii_lowercase()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,7 +93,7 @@ pub struct Login {
 pub fn configure(
     security: &mut Security,
     settings: &Settings,
-    is_member: bool,
+    ensemble: Option<&Ensemble>,
     files: &dyn Files,
     warnings: &mut Vec<Warning>,
 ) -> Result<(), ConfigError> {
@@ -82,8 +117,8 @@ pub fn configure(
         }
         (None, _) => {}
     }
-    if is_member {
-        security.member_sasl = between_members(jaas.as_ref(), settings)?;
+    if let Some(ensemble) = ensemble {
+        security.member_sasl = between_members(jaas.as_ref(), ensemble, settings, files)?;
     }
     Ok(())
 }
@@ -94,7 +129,15 @@ fn for_clients(
     files: &dyn Files,
 ) -> Result<Sasl, ConfigError> {
     let (mechanism, realm) = match section.kerberos() {
-        Some(module) => kerberos(section, module, settings, files)?,
+        Some(module) => {
+            let krb5 = Krb5::read(settings, files)?;
+            let (principal, keytab) = section.keytab(module, &krb5)?;
+            let realm = krb5
+                .default_realm()
+                .unwrap_or(realm_of(&principal))
+                .to_owned();
+            (Mechanism::Kerberos { principal, keytab }, realm)
+        }
         None => {
             let mut users = section.users()?;
             if let Some(setting) = settings.filled("SASLAuthenticationProvider.superPassword")
@@ -115,55 +158,11 @@ fn for_clients(
     })
 }
 
-/// Also returns the default realm.
-fn kerberos(
-    section: &Section<'_>,
-    module: &Module,
-    settings: &Settings,
-    files: &dyn Files,
-) -> Result<(Mechanism, String), ConfigError> {
-    let option = |name| section.option(module, name);
-    let uses_keytab = option("useKeyTab")?.is_some_and(|it| it.eq_ignore_ascii_case("true"));
-    let (true, Some(keytab), Some(principal)) =
-        (uses_keytab, option("keyTab")?, option("principal")?)
-    else {
-        return Err(section.error("needs useKeyTab=true, keyTab and principal for Kerberos"));
-    };
-    let Some(parts) = Principal::parse(principal).filter(|_| principal.contains('/')) else {
-        return Err(section.error("needs a principal of the form zookeeper/host@REALM"));
-    };
-    let realm = default_realm(settings, files)?
-        .or(parts.realm.map(str::to_owned))
-        .ok_or_else(|| section.error("needs @REALM at the end of its principal"))?;
-    let mechanism = Mechanism::Kerberos {
-        principal: match parts.realm {
-            Some(_) => principal.to_owned(),
-            None => format!("{principal}@{realm}"),
-        },
-        keytab: keytab.strip_prefix("file:").unwrap_or(keytab).into(),
-    };
-    Ok((mechanism, realm))
-}
-
-fn default_realm(settings: &Settings, files: &dyn Files) -> Result<Option<String>, ConfigError> {
-    if let Some(setting) = settings.filled("java.security.krb5.realm") {
-        return Ok(Some(setting.value.clone()));
-    }
-    let bytes = match settings.filled("java.security.krb5.conf") {
-        Some(setting) => files
-            .read(&setting.path()?)
-            .map_err(|error| setting.error(format!("cannot read it: {error}; correct the path")))?,
-        None => files.read(Path::new("/etc/krb5.conf")).unwrap_or_default(),
-    };
-    let text = sources::text(&bytes);
-    let mut pairs = text.lines().filter_map(|line| line.split_once('='));
-    let found = pairs.find(|(key, _)| key.trim() == "default_realm");
-    Ok(found.map(|(_, realm)| realm.trim().trim_matches('"').to_owned()))
-}
-
 fn between_members(
     jaas: Option<&Jaas<'_>>,
+    ensemble: &Ensemble,
     settings: &Settings,
+    files: &dyn Files,
 ) -> Result<Option<MemberSasl>, ConfigError> {
     let enabled = settings.if_true("quorum.auth.enableSasl")?;
     let logs_in = settings.if_true("quorum.auth.learnerRequireSasl")?;
@@ -178,29 +177,80 @@ fn between_members(
     };
     let section = |key, default| {
         let name = settings.filled(key).map_or(default, |it| it.value.as_str());
-        let section = Section::find(jaas, name).ok_or_else(|| {
+        Section::find(jaas, name).ok_or_else(|| {
             enabled.error(format!(
                 "this needs a section {} in the JAAS file that java.security.auth.login.config names",
                 settings.filled(key).unwrap_or(enabled).quote(name)
             ))
-        })?;
+        })
+    };
+    let login = |_| {
+        let section = section("quorum.auth.learner.saslLoginContext", "QuorumLearner")?;
         match section.kerberos() {
-            Some(_) => Err(section.error(
-                "asks for Kerberos between members, which ringkeeper does not support; use DIGEST-MD5 or sslQuorum",
-            )),
-            None => Ok(section),
+            Some(module) => {
+                kerberos_login(&section, module, settings, files).map(MemberLogin::Kerberos)
+            }
+            None => section.login().map(MemberLogin::Digest),
         }
     };
-    let login = |_| section("quorum.auth.learner.saslLoginContext", "QuorumLearner")?.login();
+    let server = section("quorum.auth.server.saslLoginContext", "QuorumServer")?;
+    let lists = [&ensemble.membership].into_iter().chain(&ensemble.next);
+    let lines = lists.flat_map(|it| it.members.values());
     Ok(Some(MemberSasl {
-        users: section("quorum.auth.server.saslLoginContext", "QuorumServer")?.users()?,
+        mechanism: match server.kerberos() {
+            Some(module) => {
+                let (principal, keytab) = server.keytab(module, &Krb5::read(settings, files)?)?;
+                Mechanism::Kerberos { principal, keytab }
+            }
+            None => Mechanism::DigestMd5(server.users()?),
+        },
+        hosts: lines.map(|line| line.quorum.host.clone()).collect(),
         required: required.is_some(),
         login: logs_in.map(login).transpose()?,
     }))
 }
 
+fn kerberos_login(
+    section: &Section<'_>,
+    module: &Module,
+    settings: &Settings,
+    files: &dyn Files,
+) -> Result<KerberosLogin, ConfigError> {
+    let krb5 = Krb5::read(settings, files)?;
+    let (principal, keytab) = section.keytab(module, &krb5)?;
+    let realm = realm_of(&principal);
+    let service = match settings.filled("quorum.auth.kerberos.servicePrincipal") {
+        None => "zkquorum/localhost",
+        Some(setting) => match setting.value.split_once('@') {
+            Some((name, its_realm)) if its_realm == realm => name,
+            Some(_) => {
+                return Err(setting
+                    .error("the members must be in one realm; remove the @ and what follows"));
+            }
+            None => &setting.value,
+        },
+    };
+    let (service, kdcs) = (format!("{service}@{realm}"), krb5.kdcs(realm));
+    if kdcs.is_empty() {
+        return Err(section.error(
+            "needs a KDC, and ringkeeper asks no DNS for one; add a kdc line to its realm in krb5.conf",
+        ));
+    }
+    Ok(KerberosLogin {
+        principal,
+        keytab,
+        service,
+        kdcs,
+    })
+}
+
+fn realm_of(principal: &str) -> &str {
+    principal.rsplit('@').next().unwrap_or_default()
+}
+
 struct Section<'a> {
     file: &'a Setting,
+    settings: &'a Settings,
     name: &'a str,
     modules: &'a [Module],
 }
@@ -209,6 +259,7 @@ impl<'a> Section<'a> {
     fn find(jaas: Option<&'a Jaas<'a>>, name: &'a str) -> Option<Self> {
         Some(Section {
             file: jaas?.setting,
+            settings: jaas?.settings,
             name,
             modules: jaas?.section(name)?,
         })
@@ -236,7 +287,7 @@ impl<'a> Section<'a> {
                 if let Some(user) = key.strip_prefix("user_")
                     && let Some(password) = self.option(module, key)?
                 {
-                    users.insert(user.to_owned(), Secret(password.to_owned()));
+                    users.insert(user.to_owned(), Secret(password));
                 }
             }
         }
@@ -250,22 +301,41 @@ impl<'a> Section<'a> {
             self.option(module, "password")?,
         ) {
             (Some(user), Some(password)) => Ok(Login {
-                user: user.to_owned(),
-                password: Secret(password.to_owned()),
+                user,
+                password: Secret(password),
             }),
             _ => Err(self.error("needs the options username and password")),
         }
     }
 
-    /// Java would replace `${name}`, and to take it literally would make a password that anyone can guess.
-    fn option(&self, module: &'a Module, key: &str) -> Result<Option<&'a str>, ConfigError> {
-        let value = module.options.get(key).map(String::as_str);
-        match value.and_then(|value| value.split_once("${")) {
-            Some((_, rest)) if rest.contains('}') => Err(self.error(
-                "has ${...} in a value, and ringkeeper expands no JVM properties; write the value out",
-            )),
-            _ => Ok(value),
-        }
+    /// The principal, with its realm, and the file that has its keys.
+    fn keytab(&self, module: &Module, krb5: &Krb5<'_>) -> Result<(String, PathBuf), ConfigError> {
+        let option = |name| self.option(module, name);
+        let uses_keytab = option("useKeyTab")?.is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        let (true, Some(keytab), Some(principal)) =
+            (uses_keytab, option("keyTab")?, option("principal")?)
+        else {
+            return Err(self.error("needs useKeyTab=true, keyTab and principal for Kerberos"));
+        };
+        let Some(parts) = Principal::parse(&principal).filter(|_| principal.contains('/')) else {
+            return Err(self.error("needs a principal of the form zookeeper/host@REALM"));
+        };
+        let principal = match (parts.realm, krb5.default_realm()) {
+            (Some(_), _) => principal,
+            (None, Some(realm)) => format!("{principal}@{realm}"),
+            (None, None) => return Err(self.error("needs @REALM at the end of its principal")),
+        };
+        Ok((principal, keytab.trim_start_matches("file:").into()))
+    }
+
+    /// To take an unknown `${name}` literally would make a password that anyone can guess.
+    fn option(&self, module: &Module, key: &str) -> Result<Option<String>, ConfigError> {
+        let expand = |value: &String| {
+            jaas::expand(value, self.settings).ok_or_else(|| {
+                self.error("has a ${name} that no -D flag gives a value; add the flag, or write the value out")
+            })
+        };
+        module.options.get(key).map(expand).transpose()
     }
 
     fn error(&self, text: &str) -> ConfigError {

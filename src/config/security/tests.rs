@@ -11,7 +11,8 @@ const STORES: &str = "ssl.keyStore.location=k\nssl.trustStore.location=t";
 fn jaas(text: &str, more: &str) -> Outcome {
     let text = text.replace("DIGEST", DIGEST).replace("KERBEROS", KERBEROS);
     let lines = format!("java.security.auth.login.config=j\n{PROVIDER}\n{more}");
-    let krb5 = "[libdefaults]\n# default_realm = OLD\n default_realm = HOME\n";
+    let krb5 = "[libdefaults]\n# default_realm = OLD\n default_realm = HOME\n[realms]\n\
+        AWAY = {\nkdc = far\n}\nHOME={\n kdc = one\n names = {\n}\n kdc = tcp/two:99\n}\nX = {\nkdc = x\n}";
     with(&lines, &[("j", &text), ("/d/myid", "1"), ("krb5", krb5)])
 }
 
@@ -55,7 +56,7 @@ fn a_jaas_file_that_cannot_be_followed_stops_the_start_and_is_not_quoted() {
         ("Server { DIGEST user_a=“hunter2”; };", "straight quotes"),
         ("Server { DIGEST user_a=hunter2 };", "or ;"),
         ("Server { hunter2 required; };", "login module"),
-        ("Server { DIGEST user_a=\"${hunter2}\"; };", "expands no"),
+        ("Server { DIGEST user_a=\"${hunter2}\"; };", "no -D flag"),
         ("Server {}; Server { DIGEST; };", "no earlier section"),
         ("Server { KERBEROS principal=\"a/b@C\"; };", "keyTab"),
         ("Server { KERBEROS keyTab=k principal=\"a/b\"; };", "@REALM"),
@@ -120,15 +121,46 @@ fn settings_that_would_protect_nothing_stop_the_start_or_warn() {
         );
     }
     let keys = format!("{ENSEMBLE}\nquorum.auth.enableSasl=true");
+    fails(jaas("QuorumServer { KERBEROS; };", &keys), "keyTab");
     fails(
-        jaas("QuorumServer { KERBEROS; };", &keys),
-        "Kerberos between members",
+        with("metricsProvider.ssl.keyStore.location=k", &[]),
+        "httpsPort",
     );
     warns(jaas(server, "authProvider.1="), "no ACL can name them");
     warns(
         jaas(server, "enforce.auth.schemes=sasl"),
         "nothing is enforced",
     );
+}
+
+#[test]
+fn properties_are_put_into_values() {
+    let text = r#"Server { DIGEST user_a="${zookeeper.ensembleAuthName}${/}${{x}}${"; };"#;
+    assert_eq!(users(jaas(text, "ensembleAuthName=b")), ["a:b/${{x}}${"]);
+}
+
+#[test]
+fn kerberos_between_members_finds_its_kdcs_and_admits_only_members_hosts() {
+    let section = |name| format!(r#"{name} {{ KERBEROS keyTab=k principal="zk/a"; }};"#);
+    let keys = format!(
+        "{ENSEMBLE}\njava.security.krb5.conf=krb5\nquorum.auth.enableSasl=true\n\
+         quorum.auth.learnerRequireSasl=true\nquorum.auth.kerberos.servicePrincipal=zk/_HOST"
+    );
+    let text = section("QuorumServer") + &section("QuorumLearner");
+    let sasl = quiet(jaas(&text, &keys)).security.member_sasl.unwrap();
+    let Some(MemberLogin::Kerberos(login)) = &sasl.login else {
+        panic!("it is Kerberos")
+    };
+    assert_eq!(
+        Vec::from_iter(login.kdcs.iter().map(ToString::to_string)),
+        ["one:88", "two:99"]
+    );
+    assert_eq!(login.service_at("B"), "zk/b@HOME");
+    assert!(sasl.admits("zk/b@HOME"));
+    for stranger in ["zk/d@HOME", "b@HOME", r"zk\/b@HOME", "zk/b/c@HOME"] {
+        assert!(!sasl.admits(stranger), "{stranger}");
+    }
+    fails(jaas(&text, &format!("{keys}@AWAY")), "one realm");
 }
 
 #[test]

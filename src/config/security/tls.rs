@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::{Secret, Security};
-use crate::config::ClientAddress;
 use crate::config::message::ConfigError;
 use crate::config::setting::Setting;
 use crate::config::sources::Settings;
+use crate::config::{ClientAddress, Ensemble};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
@@ -70,11 +70,16 @@ impl Tls {
 pub fn configure(
     security: &mut Security,
     settings: &Settings,
-    is_member: bool,
+    ensemble: Option<&Ensemble>,
 ) -> Result<(), ConfigError> {
+    let is_member = ensemble.is_some();
     let port = settings.filled("secureClientPort");
     security.secure_address =
         ClientAddress::from_port_and_host(port, settings.filled("secureClientPortAddress"))?;
+    let line = ensemble.and_then(|it| it.membership.members.get(&it.my_id));
+    if let Some(listed) = line.and_then(|line| line.secure_client.clone()) {
+        take_listed_address(security, listed, port, settings)?;
+    }
     let unification = settings.if_true("client.portUnification")?;
     security.client_unification = unification.is_some();
     if let Some(cause) = port.or(unification) {
@@ -97,7 +102,71 @@ pub fn configure(
         }
         security.quorum_tls = Some(tls);
     }
-    configure_admin(security, &keys)
+    configure_admin(security, &keys)?;
+    configure_metrics(security, settings)
+}
+
+fn configure_metrics(security: &mut Security, settings: &Settings) -> Result<(), ConfigError> {
+    let keys = Keys::new(settings, "metricsProvider.ssl.");
+    let Some(cause) = settings.filled("metricsProvider.httpsPort") else {
+        return settings
+            .family(keys.prefix)
+            .next()
+            .map_or(Ok(()), |setting| {
+                Err(setting
+                    .error("/metrics would be plain HTTP; set metricsProvider.httpsPort too"))
+            });
+    };
+    let is_on = |key| keys.get(key).map_or(Ok(true), Setting::boolean);
+    let (tls12, tls13) = keys.protocols(true)?;
+    let tls = Tls {
+        prefix: keys.prefix,
+        tls12,
+        tls13,
+        cipher_suites: keys.cipher_suites(),
+        client_auth: match (is_on("need.client.auth")?, is_on("want.client.auth")?) {
+            (true, _) => ClientAuth::Need,
+            (false, true) if keys.get("trustStore.location").is_some() => ClientAuth::Want,
+            _ => ClientAuth::None,
+        },
+        reload: true,
+        ..Tls::new(keys.store("keyStore")?, keys.store("trustStore")?)
+    };
+    keys.require_stores(&tls, cause, tls.client_auth == ClientAuth::Need)?;
+    security.metrics_tls = Some(tls);
+    Ok(())
+}
+
+/// For the secure address in the member's own line. `port` is `secureClientPort`.
+fn take_listed_address(
+    security: &mut Security,
+    listed: ClientAddress,
+    port: Option<&Setting>,
+    settings: &Settings,
+) -> Result<(), ConfigError> {
+    match (port, &security.secure_address) {
+        (Some(port), Some(keyed))
+            if keyed.port != listed.port || (keyed.host.is_some() && keyed.host != listed.host) =>
+        {
+            return Err(port.error(format!(
+                "this member's server line has {listed} instead; remove one of the two"
+            )));
+        }
+        (Some(_), _) => {}
+        (None, _) => {
+            let keys = Keys::new(settings, "ssl.");
+            let tls = keys.read("client.certReload", false)?;
+            let cause = Setting {
+                origin: settings.file.clone(),
+                key: "secureClientPort".into(),
+                value: listed.port.to_string(),
+            };
+            keys.require_stores(&tls, &cause, tls.client_auth != ClientAuth::None)?;
+            security.client_tls = Some(tls);
+        }
+    }
+    security.secure_address = Some(listed);
+    Ok(())
 }
 
 fn configure_admin(security: &mut Security, keys: &Keys<'_>) -> Result<(), ConfigError> {
@@ -143,9 +212,7 @@ impl<'a> Keys<'a> {
             trust_store: self.store("trustStore")?,
             tls12,
             tls13,
-            cipher_suites: self
-                .get("ciphersuites")
-                .map(|setting| items(setting).map(str::to_owned).collect()),
+            cipher_suites: self.cipher_suites(),
             client_auth: self.client_auth()?,
             verify_server_name,
             verify_client_name: verify_server_name
@@ -153,6 +220,14 @@ impl<'a> Keys<'a> {
             reverse_lookup: boolean("allowReverseDnsLookup", between_members)?,
             reload: self.settings.if_true(reload_key)?.is_some(),
         })
+    }
+
+    fn cipher_suites(&self) -> Option<Vec<String>> {
+        Some(
+            items(self.get("ciphersuites")?)
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 
     fn require_stores(&self, tls: &Tls, cause: &Setting, trust: bool) -> Result<(), ConfigError> {

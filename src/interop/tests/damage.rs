@@ -246,3 +246,16 @@ fn an_epoch_beyond_zookeepers_range_is_not_imported() {
         Err(InteropError::Store(StoreError::EpochOutOfRange(_)))
     ));
 }
+
+#[test]
+fn a_create_from_before_3_4_is_refused_for_its_age() {
+    use crate::wire::jute::Writer;
+    let (rig, mut txn) = (exported(), Vec::new());
+    txn.raw(&[0; 28]).int(1).bytes(b"/a").bytes(b"");
+    txn.raw(crate::wire::records::AclList::OPEN.0).bool(false);
+    let mut file = rig.disk.read(&their_log(7), 0, 16).unwrap();
+    log::encode(&txn, &mut file);
+    rig.disk.write(&their_log(99), 0, &file).unwrap();
+    let result = log::each_txn::<InteropError>(&rig.disk, &their_log(99), |_| Ok(()));
+    assert!(matches!(result, Err(InteropError::TooOld(_))), "{result:?}");
+}

@@ -38,6 +38,7 @@ pub fn client_descriptors(config: &Config, placement: &Placement) -> Result<usiz
         (config.security.client_tls.is_some(), TLS_DESCRIPTORS),
         (monitoring.admin.is_some(), http_port),
         (monitoring.metrics.is_some(), http_port),
+        (monitoring.secure_metrics.is_some(), http_port),
         // This member dials no more links than it accepts.
         (config.ensemble.is_some(), 2 * MEMBER_LINKS_MAX),
     ];

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::dialer::{Dialer, Outcome};
-use super::listener::{Listener, PortKind};
+use super::listener::{Listener, Options, PortKind};
 use super::security::Credentials;
 use super::tls_handshaker::TlsHandshakers;
 use super::vetting::{Opened, Vetting};
@@ -88,7 +88,11 @@ impl Acceptor {
         credentials: Credentials,
         client_descriptors: usize,
     ) -> io::Result<Acceptor> {
-        let dialer = Dialer::new(Vetting::new(config, credentials.members))?;
+        let dialer = Dialer::new(Vetting::new(
+            config,
+            credentials.members,
+            credentials.member_keytabs,
+        ))?;
         let start = |certificates| TlsHandshakers::start(config, &certificates, &dialer.reporter);
         Ok(Acceptor {
             config: config.clone(),
@@ -139,7 +143,7 @@ impl Acceptor {
                     self.dialer.bind(
                         listener.kind,
                         listener.address.clone(),
-                        self.config.listen_backlog,
+                        Options::of(&self.config),
                         wanted,
                     )?;
                 }

@@ -90,13 +90,13 @@ impl Dialer {
         &self,
         kind: PortKind,
         address: ClientAddress,
-        backlog: Option<u32>,
+        options: listener::Options,
         wanted: Weak<()>,
     ) -> io::Result<()> {
         self.reporter.spawn(move |reporter| {
             let mut has_warned = false;
             while wanted.strong_count() > 0 {
-                match listener::bind(&address, backlog) {
+                match listener::bind(&address, options) {
                     Ok(listener) => return reporter.send(Outcome::Bound(kind, address, listener)),
                     Err(_) if has_warned => {}
                     Err(error) => tracing::warn!(
@@ -176,7 +176,10 @@ fn is_hang_up(error: &io::Error) -> bool {
     )
 }
 
-fn connect(Address { host, port }: &Address, timeout: Duration) -> io::Result<TcpStream> {
+pub(super) fn connect(
+    Address { host, port }: &Address,
+    timeout: Duration,
+) -> io::Result<TcpStream> {
     let mut candidates: Vec<_> = (host.as_str(), *port).to_socket_addrs()?.collect();
     candidates.sort_by_key(SocketAddr::is_ipv6);
     let mut result = Err(ErrorKind::NotFound.into());

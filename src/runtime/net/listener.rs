@@ -34,6 +34,7 @@ impl PortKind {
     pub fn address(self, line: &Member, on_all_ips: bool) -> Option<ClientAddress> {
         let Address { host, port } = match self {
             PortKind::Clients => return line.client.clone(),
+            // Its stores are loaded only at a start.
             PortKind::SecureClients => return None,
             PortKind::Members(Port::Election) => line.election.clone(),
             PortKind::Members(Port::Quorum) => line.quorum.clone(),
@@ -66,7 +67,7 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
     };
     let bind =
         |(kind, address): (PortKind, ClientAddress)| match retry_while(ErrorKind::AddrInUse, || {
-            bind(&address, config.listen_backlog)
+            bind(&address, Options::of(config))
         }) {
             Err(source)
                 if kind.is_for_clients()
@@ -99,8 +100,23 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
         .collect()
 }
 
-pub fn bind(address: &ClientAddress, backlog: Option<u32>) -> io::Result<TcpListener> {
-    let at = resolve(address)?;
+#[derive(Clone, Copy)]
+pub struct Options {
+    backlog: Option<u32>,
+    is_ipv4_only: bool,
+}
+
+impl Options {
+    pub fn of(config: &Config) -> Options {
+        Options {
+            backlog: config.listen_backlog,
+            is_ipv4_only: config.is_ipv4_only,
+        }
+    }
+}
+
+pub fn bind(address: &ClientAddress, options: Options) -> io::Result<TcpListener> {
+    let (at, backlog) = (resolve(address, options.is_ipv4_only)?, options.backlog);
     let socket = Socket::new(Domain::for_address(at), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
@@ -118,13 +134,16 @@ pub fn bind(address: &ClientAddress, backlog: Option<u32>) -> io::Result<TcpList
 }
 
 /// Chooses as Java does: IPv4 for a name that has both, and both for every interface.
-fn resolve(ClientAddress { host, port }: &ClientAddress) -> io::Result<SocketAddr> {
+fn resolve(
+    ClientAddress { host, port }: &ClientAddress,
+    is_ipv4_only: bool,
+) -> io::Result<SocketAddr> {
     match host {
         Some(host) => (host.as_str(), *port)
             .to_socket_addrs()?
             .min_by_key(SocketAddr::is_ipv6)
             .ok_or(ErrorKind::NotFound.into()),
-        None if Socket::new(Domain::IPV6, Type::STREAM, None).is_ok() => {
+        None if !is_ipv4_only && Socket::new(Domain::IPV6, Type::STREAM, None).is_ok() => {
             Ok((Ipv6Addr::UNSPECIFIED, *port).into())
         }
         None => Ok((Ipv4Addr::UNSPECIFIED, *port).into()),

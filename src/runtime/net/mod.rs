@@ -5,5 +5,6 @@ mod dialer;
 pub mod listener;
 pub mod security;
 pub mod shard;
+mod tickets;
 mod tls_handshaker;
 mod vetting;

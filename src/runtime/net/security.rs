@@ -10,7 +10,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::config::Security;
-use crate::config::security::{Mechanism, Tls};
+use crate::config::security::{Mechanism, MemberLogin, Tls};
 use crate::runtime::ServeError;
 use crate::sasl::{self, Keytab, SharedKeytab};
 use crate::tls::{self, Contents, Context};
@@ -28,10 +28,21 @@ impl Certificates {
     }
 }
 
+/// Empty where the members do not use Kerberos.
+#[derive(Default)]
+pub struct MemberKeytabs {
+    /// That of `QuorumServer`.
+    pub service: SharedKeytab,
+    /// That of `QuorumLearner`.
+    pub login: SharedKeytab,
+}
+
 pub struct Credentials {
     pub clients: Option<Certificates>,
     pub members: Option<Certificates>,
     pub admin: Option<Certificates>,
+    pub metrics: Option<Certificates>,
+    pub member_keytabs: MemberKeytabs,
     pub sasl: Option<sasl::Server>,
     /// Each is told whether the operator has asked.
     reloads: Vec<Box<dyn FnMut(bool) + Send>>,
@@ -44,6 +55,8 @@ impl Credentials {
             clients: None,
             members: None,
             admin: None,
+            metrics: None,
+            member_keytabs: MemberKeytabs::default(),
             sasl: None,
             reloads: Vec::new(),
         };
@@ -57,6 +70,17 @@ impl Credentials {
         }
         if let Some(settings) = &security.admin_tls {
             all.admin = Some(all.certificates(settings)?);
+        }
+        if let Some(settings) = &security.metrics_tls {
+            all.metrics = Some(all.certificates(settings)?);
+        }
+        if let Some(settings) = security.member_sasl.clone() {
+            if let Mechanism::Kerberos { principal, keytab } = settings.mechanism {
+                all.member_keytabs.service = all.keytab(keytab, principal)?;
+            }
+            if let Some(MemberLogin::Kerberos(login)) = settings.login {
+                all.member_keytabs.login = all.keytab(login.keytab, login.principal)?;
+            }
         }
         if let Some(settings) = &security.sasl {
             let keytab = match settings.mechanism.clone() {
@@ -73,8 +97,13 @@ impl Credentials {
     pub fn stores(&self) -> Vec<(&'static str, Certificates)> {
         // The AdminServer has the members' stores.
         let members = self.members.as_ref().or(self.admin.as_ref());
-        let all = [("client", self.clients.as_ref()), ("quorum", members)].into_iter();
-        all.filter_map(|(name, it)| Some((name, it?.clone())))
+        let all = [
+            ("client", self.clients.as_ref()),
+            ("quorum", members),
+            ("metrics", self.metrics.as_ref()),
+        ];
+        all.into_iter()
+            .filter_map(|(name, it)| Some((name, it?.clone())))
             .collect()
     }
 

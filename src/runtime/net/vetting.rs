@@ -3,12 +3,19 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::security::Certificates;
+use super::security::{Certificates, MemberKeytabs};
+use super::tickets::Tickets;
 use crate::config::Config;
-use crate::config::security::{Login, MemberSasl};
+use crate::config::security::{Login, Mechanism, MemberLogin, MemberSasl, Users};
+use crate::runtime::host::clock::Clock;
 use crate::sasl::digest::{Challenge, MEMBERS, Response};
+use crate::sasl::kerberos::grant::Grant;
+use crate::sasl::kerberos::initiator::Initiator;
+use crate::sasl::kerberos::{Context, Replays};
+use crate::sasl::{Failure, SharedKeytab};
 use crate::tls::{self, Stream};
 use crate::transport::Port;
 use crate::wire::election::Greeting;
@@ -23,6 +30,9 @@ pub struct Vetting {
     dials_tls: bool,
     takes_plain: bool,
     sasl: Option<MemberSasl>,
+    keytab: SharedKeytab,
+    replays: Mutex<Replays>,
+    tickets: Option<Tickets>,
     timeout: Duration,
 }
 
@@ -41,9 +51,24 @@ impl From<Stream> for Opened {
 }
 
 impl Vetting {
-    pub fn new(config: &Config, certificates: Option<Certificates>) -> Vetting {
+    pub fn new(
+        config: &Config,
+        certificates: Option<Certificates>,
+        keytabs: MemberKeytabs,
+    ) -> Vetting {
         let security = &config.security;
+        let tickets = match security
+            .member_sasl
+            .as_ref()
+            .and_then(|it| it.login.clone())
+        {
+            Some(MemberLogin::Kerberos(login)) => Some(Tickets::new(login, keytabs.login)),
+            _ => None,
+        };
         Vetting {
+            keytab: keytabs.service,
+            replays: Mutex::default(),
+            tickets,
             certificates,
             dials_tls: security.ssl_quorum,
             takes_plain: !security.ssl_quorum || security.member_unification,
@@ -70,7 +95,16 @@ impl Vetting {
             None => socket.into(),
         };
         let mut talk = Talk::new(stream, deadline);
-        if let Some(login) = self.sasl.as_ref().and_then(|sasl| sasl.login.as_ref()) {
+        let login = self.sasl.as_ref().and_then(|sasl| sasl.login.as_ref());
+        if let Some(tickets) = &self.tickets {
+            let grant = tickets.for_host(host)?;
+            talk.write(opening)?;
+            talk.show_ticket(&grant).inspect_err(|error| {
+                if error.kind() == ErrorKind::PermissionDenied {
+                    _ = tickets.renew(host);
+                }
+            })?;
+        } else if let Some(MemberLogin::Digest(login)) = login {
             talk.write(opening)?;
             talk.log_in(login)?;
         }
@@ -103,13 +137,39 @@ impl Vetting {
             .is_ok_and(|it| it.0 == MAGIC);
         talk.deadline = deadline;
         if logs_in {
-            talk.check_login(sasl)?;
+            match &sasl.mechanism {
+                Mechanism::DigestMd5(users) => talk.check_password(users)?,
+                Mechanism::Kerberos { .. } => self.check_ticket(sasl, &mut talk)?,
+            }
         } else if sasl.required {
             return Err(io::Error::other(
                 "it did not log in, and quorum.auth.serverRequireSasl is on",
             ));
         }
         Ok(talk.link)
+    }
+
+    fn check_ticket(&self, sasl: &MemberSasl, talk: &mut Talk) -> io::Result<()> {
+        let token = talk.receive(Status::InProgress)?;
+        let accepted = Context::accept(
+            &token,
+            &self.keytab.read().expect("a panic aborts"),
+            &mut self.replays.lock().expect("a panic aborts"),
+            Clock::start().now().wall_ms / 1000,
+            &mut rand::rng(),
+        );
+        let (mut context, reply) = talk.or_refuse(accepted)?;
+        let mut choice = talk.exchange(reply)?;
+        if !context.has_offered() {
+            let offer = talk.or_refuse(context.offer())?;
+            choice = talk.exchange(offer)?;
+        }
+        let principal = talk.or_refuse(context.finish(&choice))?;
+        if !sasl.admits(&principal) {
+            let why = format!("{principal:?} is not of a host in this member's server list");
+            return talk.or_refuse(Err(why.as_str().into()));
+        }
+        talk.send(Status::Success, Vec::new())
     }
 }
 
@@ -130,8 +190,7 @@ impl Talk {
     }
 
     fn log_in(&mut self, login: &Login) -> io::Result<()> {
-        self.send(Status::InProgress, Vec::new())?;
-        let challenge = self.receive(Status::InProgress)?;
+        let challenge = self.exchange(Vec::new())?;
         let response = Response::new(MEMBERS, &challenge, login, &mut rand::rng());
         let response = response.map_err(io::Error::other)?;
         self.send(Status::InProgress, response.token.clone())?;
@@ -139,17 +198,33 @@ impl Talk {
         response.confirm(&proof).map_err(io::Error::other)
     }
 
-    fn check_login(&mut self, sasl: &MemberSasl) -> io::Result<()> {
+    fn show_ticket(&mut self, grant: &Grant) -> io::Result<()> {
+        let started = Initiator::new(grant, Clock::start().now().wall_ms, &mut rand::rng());
+        let (initiator, token) = started.map_err(io::Error::other)?;
+        let (reply, offer) = (self.exchange(token)?, self.exchange(Vec::new())?);
+        let choice = initiator.finish(&reply, &offer).map_err(io::Error::other)?;
+        self.send(Status::InProgress, choice)?;
+        self.receive(Status::Success).map(drop)
+    }
+
+    fn check_password(&mut self, users: &Users) -> io::Result<()> {
         self.receive(Status::InProgress)?;
         let challenge = Challenge::new(MEMBERS, &mut rand::rng());
-        self.send(Status::InProgress, challenge.token())?;
-        match challenge.check(&self.receive(Status::InProgress)?, &sasl.users) {
-            Ok((_, proof)) => self.send(Status::Success, proof),
-            Err(failure) => {
-                _ = self.send(Status::Error, Vec::new());
-                Err(io::Error::other(failure))
-            }
-        }
+        let response = self.exchange(challenge.token())?;
+        let (_, proof) = self.or_refuse(challenge.check(&response, users))?;
+        self.send(Status::Success, proof)
+    }
+
+    fn or_refuse<T>(&mut self, step: Result<T, Failure>) -> io::Result<T> {
+        step.map_err(|failure| {
+            _ = self.send(Status::Error, Vec::new());
+            io::Error::other(failure)
+        })
+    }
+
+    fn exchange(&mut self, token: Vec<u8>) -> io::Result<Vec<u8>> {
+        self.send(Status::InProgress, token)?;
+        self.receive(Status::InProgress)
     }
 
     fn send(&mut self, status: Status, token: Vec<u8>) -> io::Result<()> {
@@ -161,8 +236,9 @@ impl Talk {
         self.link.early.drain(self.kept..self.kept + len);
         match packet.status == expected {
             true => Ok(packet.token),
-            false => Err(io::Error::other(
-                "it refused the login; its QuorumServer section needs this member's user and password",
+            false => Err(io::Error::new(
+                ErrorKind::PermissionDenied,
+                "it refused the login; its log says why, and its QuorumServer section must admit this member",
             )),
         }
     }

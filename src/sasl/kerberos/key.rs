@@ -1,16 +1,20 @@
-//! A Kerberos key, of one of the two AES types that every KDC issues by default.
+//! A Kerberos key, of one of the four AES types.
 
 use picky_krb::crypto::CipherSuite;
 use rand::{CryptoRng, RngExt};
 use subtle::ConstantTimeEq;
 
+use super::aes_sha2::AesSha2;
 use crate::sasl::Failure;
 
+/// That of the types with the shortest.
 pub const MAC_BYTES: usize = 12;
 
 /// The numbers that keep one key's purposes apart.
 pub mod usage {
+    pub const TIMESTAMP: i32 = 1;
     pub const TICKET: i32 = 2;
+    pub const GRANT: i32 = 3;
     pub const AUTHENTICATOR: i32 = 11;
     pub const REPLY: i32 = 12;
     pub const ACCEPTOR_WRAP: i32 = 22;
@@ -20,7 +24,9 @@ pub mod usage {
 /// Has no `Debug`.
 #[derive(Clone)]
 pub struct Key {
-    suite: CipherSuite,
+    kind: i64,
+    /// `None` for the types with SHA-2.
+    suite: Option<CipherSuite>,
     bytes: Vec<u8>,
 }
 
@@ -28,16 +34,17 @@ impl Key {
     /// `None` for another type.
     pub fn new(kind: i64, bytes: &[u8]) -> Option<Key> {
         let suite = match (kind, bytes.len()) {
-            (17, 16) => CipherSuite::Aes128CtsHmacSha196,
-            (18, 32) => CipherSuite::Aes256CtsHmacSha196,
+            (17, 16) => Some(CipherSuite::Aes128CtsHmacSha196),
+            (18, 32) => Some(CipherSuite::Aes256CtsHmacSha196),
+            (19, 16) | (20, 32) => None,
             _ => return None,
         };
         let bytes = bytes.to_vec();
-        Some(Key { suite, bytes })
+        Some(Key { kind, suite, bytes })
     }
 
     pub fn kind(&self) -> i64 {
-        u8::from(&self.suite).into()
+        self.kind
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -52,14 +59,20 @@ impl Key {
     }
 
     pub fn encrypt(&self, usage: i32, plain: &[u8]) -> Result<Vec<u8>, Failure> {
-        let sealed = self.suite.cipher().encrypt(&self.bytes, usage, plain);
-        sealed.map_err(|_| "its key cannot encrypt".into())
+        let sealed = match &self.suite {
+            Some(suite) => suite.cipher().encrypt(&self.bytes, usage, plain).ok(),
+            None => self.with_sha2(usage).encrypt(plain),
+        };
+        sealed.ok_or("its key cannot encrypt".into())
     }
 
     /// `None` if it was sealed with another key, or changed since.
     pub fn decrypt(&self, usage: i32, sealed: &[u8]) -> Option<Vec<u8>> {
+        let Some(suite) = &self.suite else {
+            return self.with_sha2(usage).decrypt(sealed);
+        };
         // The library's own `decrypt` does not compare the MAC in constant time.
-        let cipher = self.suite.cipher();
+        let cipher = suite.cipher();
         let opened = cipher
             .decrypt_no_checksum(&self.bytes, usage, sealed)
             .ok()?;
@@ -71,7 +84,10 @@ impl Key {
     }
 
     pub fn checksum(&self, usage: i32, signed: &[u8]) -> Result<Vec<u8>, Failure> {
-        let hasher = self.suite.cipher().checksum_type().hasher();
+        let Some(suite) = &self.suite else {
+            return Ok(self.with_sha2(usage).checksum(signed));
+        };
+        let hasher = suite.cipher().checksum_type().hasher();
         let checksum = hasher.checksum(&self.bytes, usage, signed);
         checksum.map_err(|_| "its key cannot sign".into())
     }
@@ -79,5 +95,10 @@ impl Key {
     pub fn verifies(&self, usage: i32, signed: &[u8], checksum: &[u8]) -> bool {
         self.checksum(usage, signed)
             .is_ok_and(|ours| ours.ct_eq(checksum).into())
+    }
+
+    fn with_sha2(&self, usage: i32) -> AesSha2<'_> {
+        let key = &self.bytes;
+        AesSha2 { key, usage }
     }
 }

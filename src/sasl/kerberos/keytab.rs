@@ -1,4 +1,4 @@
-//! One service's keys, from a keytab file as MIT, Heimdal and Windows write it.
+//! One principal's keys, from a keytab file as MIT, Heimdal and Windows write it.
 
 use super::key::{Key, usage};
 use super::messages::Sealed;
@@ -6,11 +6,11 @@ use crate::sasl::Failure;
 use crate::wire::jute::{Decoded, Reader};
 
 const VERSION: [u8; 2] = [5, 2];
-const AES_SHA2: [u16; 2] = [19, 20];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Keytab {
     principal: String,
+    /// The newest last.
     keys: Vec<Key>,
 }
 
@@ -22,20 +22,23 @@ impl Keytab {
             .and_then(Result::ok)
             .ok_or("it is not a keytab; write one with kadmin's ktadd")?;
         entries.retain(|entry| entry.principal == principal);
-        if entries.iter().any(|entry| AES_SHA2.contains(&entry.kind)) {
-            tracing::warn!(
-                "ringkeeper cannot read tickets of the aes-sha2 types, which {principal:?} has keys for; \
-                 if the KDC prefers those, run `ktadd -e aes256-cts:normal` for it"
-            );
-        }
+        entries.sort_by_key(|entry| entry.version);
         let keys = Vec::from_iter(entries.into_iter().filter_map(|entry| entry.key));
         if keys.is_empty() {
             return Err(format!(
-                "it has no aes256-cts or aes128-cts key for {principal:?}; `klist -ke` lists what it has"
+                "it has no AES key for {principal:?}; `klist -ke` lists what it has"
             ));
         }
         let principal = principal.into();
         Ok(Keytab { principal, keys })
+    }
+
+    pub fn principal(&self) -> &str {
+        &self.principal
+    }
+
+    pub(super) fn newest_first(&self) -> impl Iterator<Item = &Key> {
+        self.keys.iter().rev()
     }
 
     /// Decrypts a ticket for `service`. Every version of the key is tried, since Windows' version
@@ -48,12 +51,12 @@ impl Keytab {
                 "its ticket is for {service:?}, and this server is {principal:?}"
             )));
         }
-        let mut keys = self.keys.iter().rev().filter(|key| key.kind() == kind);
+        let mut keys = self.newest_first().filter(|key| key.kind() == kind);
         let opened = keys.find_map(|key| key.decrypt(usage::TICKET, ticket.cipher));
         opened.ok_or_else(|| {
             Failure(format!(
                 "no key in the keytab opens its ticket, of encryption type {kind}; \
-                 the keytab needs the KDC's current key, of type 17 or 18"
+                 the keytab needs the KDC's current key, of an AES type"
             ))
         })
     }
@@ -61,7 +64,7 @@ impl Keytab {
 
 struct Entry {
     principal: String,
-    kind: u16,
+    version: u32,
     /// `None` unless it is of a usable type.
     key: Option<Key>,
 }
@@ -85,12 +88,13 @@ fn entry(mut input: Reader<'_>) -> Decoded<Entry> {
     let components = (0..count).map(|_| counted(&mut input));
     let name = components.collect::<Decoded<Vec<_>>>()?.join(&b'/');
     let principal = String::from_utf8_lossy(&[&name, realm].join(&b'@')).into_owned();
-    let _name_type_time_and_version = input.take(9)?;
+    let [_name_type_and_time @ .., short_version] = input.array::<9>()?;
     let kind = short(&mut input)?;
     let key = Key::new(kind.into(), counted(&mut input)?);
+    let long_version = input.u32().ok().filter(|&version| version != 0);
     Ok(Entry {
         principal,
-        kind,
+        version: long_version.unwrap_or(short_version.into()),
         key,
     })
 }

@@ -1,18 +1,18 @@
 //! The parts of Kerberos messages that an acceptor needs. Field numbers are those of RFC 4120.
 
-use ::der::asn1::{AnyRef, GeneralizedTime};
-use ::der::{Decode, Encode, Tag, TagNumber, Tagged};
+use ::der::Encode;
 
+use super::fields::{Fields, tagged};
 use super::key::Key;
 use crate::wire::der::{self, application, context, element};
 
 /// The OID 1.2.840.113554.1.2.2, which every first token starts with.
 pub const MECHANISM: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x12\x01\x02\x02";
 pub const REQUEST_ID: &[u8] = &[1, 0];
-const REPLY_ID: &[u8] = &[2, 0];
-const MUTUAL_REQUIRED: u8 = 0x20;
+pub const REPLY_ID: &[u8] = &[2, 0];
+pub const MUTUAL_REQUIRED: u8 = 0x20;
 const TICKET_INVALID: u8 = 0x01;
-const GSS_CHECKSUM: i64 = 0x8003;
+pub const GSS_CHECKSUM: i64 = 0x8003;
 
 /// AP-REQ
 pub struct Request<'a> {
@@ -101,14 +101,16 @@ pub fn reply_part(authenticator: &Authenticator, subkey: &Key, sequence: u32) ->
         (2, key(subkey)),
         (3, integer(sequence.into())),
     ];
-    element(application(27), &[&record(&fields)])
+    message(27, &fields)
 }
 
 /// AP-REP, framed for GSSAPI.
 pub fn reply(kind: i64, cipher: &[u8]) -> Vec<u8> {
     let fields = [(0, integer(5)), (1, integer(15)), (2, sealed(kind, cipher))];
-    let reply = element(application(15), &[&record(&fields)]);
-    element(application(0), &[MECHANISM, REPLY_ID, &reply])
+    element(
+        application(0),
+        &[MECHANISM, REPLY_ID, &message(15, &fields)],
+    )
 }
 
 pub fn record(fields: &[(u8, Vec<u8>)]) -> Vec<u8> {
@@ -130,84 +132,31 @@ pub fn key(key: &Key) -> Vec<u8> {
     record(&[(0, integer(key.kind())), (1, bytes)])
 }
 
+/// Its first byte is given.
+pub fn flags(first: u8) -> Vec<u8> {
+    element(der::BIT_STRING, &[&[0, first, 0, 0, 0]])
+}
+
+/// The realm and the name of `service/host@REALM`.
+pub fn principal(text: &str) -> (Vec<u8>, Vec<u8>) {
+    let string = |text: &str| element(der::GENERAL_STRING, &[text.as_bytes()]);
+    let (name, realm) = text.rsplit_once('@').unwrap_or((text, ""));
+    let parts = Vec::from_iter(name.split('/').flat_map(string));
+    let name = record(&[(0, integer(1)), (1, element(der::SEQUENCE, &[&parts]))]);
+    (string(realm), name)
+}
+
+/// From seconds since 1970.
+pub fn time(seconds: i64) -> Vec<u8> {
+    let time = jiff::Timestamp::from_second(seconds).unwrap_or_default();
+    let text = time.strftime("%Y%m%d%H%M%SZ").to_string();
+    element(der::GENERALIZED_TIME, &[text.as_bytes()])
+}
+
+pub fn message(number: u8, fields: &[(u8, Vec<u8>)]) -> Vec<u8> {
+    element(application(number), &[&record(fields)])
+}
+
 pub fn integer(number: i64) -> Vec<u8> {
     number.to_der().expect("every i64 has an encoding")
-}
-
-/// The content of `[APPLICATION number]`.
-fn tagged(bytes: &[u8], number: u32) -> Option<&[u8]> {
-    let tag = Tag::Application {
-        constructed: true,
-        number: TagNumber(number),
-    };
-    let element = AnyRef::from_der(bytes).ok()?;
-    (element.tag() == tag).then(|| element.value())
-}
-
-/// A SEQUENCE whose members have numbers.
-struct Fields<'a>(Vec<AnyRef<'a>>);
-
-impl<'a> Fields<'a> {
-    fn of(bytes: &'a [u8]) -> Option<Self> {
-        Vec::from_der(bytes).ok().map(Fields)
-    }
-
-    fn of_application(bytes: &'a [u8], number: u32) -> Option<Self> {
-        Fields::of(tagged(bytes, number)?)
-    }
-
-    fn raw(&self, number: u32) -> Option<&'a [u8]> {
-        let tag = Tag::ContextSpecific {
-            constructed: true,
-            number: TagNumber(number),
-        };
-        Some(self.0.iter().find(|field| field.tag() == tag)?.value())
-    }
-
-    fn content(&self, number: u32) -> Option<&'a [u8]> {
-        Some(AnyRef::from_der(self.raw(number)?).ok()?.value())
-    }
-
-    fn nested(&self, number: u32) -> Option<Fields<'a>> {
-        Fields::of(self.raw(number)?)
-    }
-
-    fn integer(&self, number: u32) -> Option<i64> {
-        i64::from_der(self.raw(number)?).ok()
-    }
-
-    /// A BIT STRING's content starts with its count of unused bits.
-    fn first_flags(&self, number: u32) -> Option<u8> {
-        self.content(number)?.get(1).copied()
-    }
-
-    fn seconds(&self, number: u32) -> Option<i64> {
-        let time = GeneralizedTime::from_der(self.raw(number)?).ok()?;
-        time.to_unix_duration().as_secs().try_into().ok()
-    }
-
-    fn key(&self, number: u32) -> Option<Key> {
-        let key = self.nested(number)?;
-        Key::new(key.integer(0)?, key.content(1)?)
-    }
-
-    fn sealed(&self, number: u32) -> Option<Sealed<'a>> {
-        let sealed = self.nested(number)?;
-        Some(Sealed {
-            kind: sealed.integer(0)?,
-            cipher: sealed.content(2)?,
-        })
-    }
-
-    /// Separators within a part are escaped, so that no two principals have the same text.
-    fn principal(&self, realm: u32, name: u32) -> Option<String> {
-        let text = |part| {
-            let part = str::from_utf8(part).ok()?.replace('\\', r"\\");
-            Some(part.replace('/', r"\/").replace('@', r"\@"))
-        };
-        let components = self.nested(name)?.nested(1)?.0.into_iter();
-        let components: Option<Vec<_>> = components.map(|part| text(part.value())).collect();
-        let realm = text(self.content(realm)?)?;
-        Some(format!("{}@{realm}", components?.join("/")))
-    }
 }

@@ -1,13 +1,12 @@
 //! The guards that a real KDC and client will not trip. `tests/clients` has the real ones.
 
-use std::time::Duration;
-
-use ::der::Encode;
-use ::der::asn1::GeneralizedTime;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::messages::{self, integer, record, sealed};
+use super::grant::Grant;
+use super::initiator::Initiator;
+use super::key::Key;
+use super::messages::{self, flags, integer, message, record, sealed, time};
 use super::*;
 use crate::wire::der::{application, element};
 use crate::wire::jute::Writer;
@@ -55,19 +54,13 @@ const GOOD: Login = Login {
 
 impl Login {
     fn token(self) -> Vec<u8> {
-        let string = |text: &&str| element(0x1b, &[text.as_bytes()]);
         let name = |parts: &[&str]| {
+            let string = |text: &&str| element(der::GENERAL_STRING, &[text.as_bytes()]);
             let parts = Vec::from_iter(parts.iter().flat_map(string));
             record(&[(0, integer(1)), (1, element(der::SEQUENCE, &[&parts]))])
         };
-        let time = |seconds| {
-            let time = GeneralizedTime::from_unix_duration(Duration::from_secs(seconds as u64));
-            time.unwrap().to_der().unwrap()
-        };
-        let flags = |first| element(0x03, &[&[0, first, 0, 0, 0]]);
-        let message = |number, fields: &[_]| element(application(number), &[&record(fields)]);
         let seal = |byte, usage, part: &[u8]| sealed(18, &key(byte).encrypt(usage, part).unwrap());
-        let realm = || string(&"R");
+        let realm = || messages::principal("@R").0;
         let secret = [
             (0, flags(self.flags)),
             (1, messages::key(&key(2))),
@@ -100,10 +93,13 @@ fn accept(token: &[u8], replays: &mut Replays) -> Result<Context, Failure> {
 }
 
 fn finish(login: Login, key: &Key, sequence: u32, layer: u8) -> Result<String, Failure> {
-    let (payload, mut header) = ([layer, 0, 0, 0], wrap_header(0, sequence));
-    let checksum = key.checksum(usage::INITIATOR_WRAP, &[&payload[..], &header].concat())?;
-    header[5] = checksum.len() as u8;
-    let choice = [&header[..], &payload, &checksum].concat();
+    let wrapper = Wrapper {
+        key: key.clone(),
+        is_acceptors_key: false,
+        initiator_sequence: sequence,
+        acceptor_sequence: sequence,
+    };
+    let choice = wrapper.wrap(Sender::Initiator, &[layer, 0, 0, 0])?;
     accept(&login.token(), &mut Replays::default())?.finish(&choice)
 }
 
@@ -170,4 +166,44 @@ fn damaged_input_is_an_error() {
     let file = keytab_file();
     assert!((0..file.len()).all(|len| Keytab::parse(&file[..len], "zk/h@R").is_err()));
     assert!(Keytab::parse(&file, "zk/other@R").is_err());
+}
+
+#[test]
+fn an_initiator_takes_only_its_own_acceptors_tokens() {
+    let (token, rng) = (GOOD.token(), &mut StdRng::seed_from_u64(0));
+    let framed = fields::tagged(&token, 0).unwrap();
+    let request = &framed[messages::MECHANISM.len() + messages::REQUEST_ID.len()..];
+    let request = fields::Fields::of_application(request, 14).unwrap();
+    let grant = Grant {
+        client: "ann@R".into(),
+        ticket: request.raw(3).unwrap().to_vec(),
+        key: key(2),
+        start: NOW,
+        end: NOW + 600,
+    };
+    let keytab = Keytab::parse(&keytab_file(), "zk/h@R").unwrap();
+    let [own, other, third] = [(); 3].map(|()| {
+        let (initiator, token) = Initiator::new(&grant, NOW * 1000, rng).unwrap();
+        let accepted = Context::accept(&token, &keytab, &mut Replays::default(), NOW, rng);
+        let (mut context, reply) = accepted.unwrap();
+        (initiator, reply, context.offer().unwrap(), context)
+    });
+    assert!(other.0.finish(&own.1, &own.2).is_err(), "a recorded login");
+    assert!(third.0.finish(&third.1, &own.2).is_err(), "another's offer");
+    let choice = own.0.finish(&own.1, &own.2).unwrap();
+    assert_eq!(own.3.finish(&choice).unwrap(), "ann@R");
+}
+
+#[test]
+fn keys_with_sha2_notice_any_change() {
+    for key in [Key::new(19, &[1; 16]), Key::new(20, &[1; 32])].map(Option::unwrap) {
+        for len in 1..40 {
+            let mut sealed = key.encrypt(2, &vec![7; len]).unwrap();
+            assert_eq!(key.decrypt(2, &sealed), Some(vec![7; len]));
+            assert_eq!(key.decrypt(3, &sealed), None);
+            assert_eq!(key.decrypt(2, &sealed[..len.min(sealed.len() - 1)]), None);
+            sealed[len / 2] ^= 1;
+            assert_eq!(key.decrypt(2, &sealed), None);
+        }
+    }
 }

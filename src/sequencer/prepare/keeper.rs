@@ -41,7 +41,7 @@ impl Prepare<'_> {
                 excuse(result, &[Code::NO_NODE, Code::BAD_VERSION, Code::NOT_EMPTY])?
             }
             KeeperWrite::DeleteAll { limit, .. } => {
-                let room = self.config.frame_bytes_max.saturating_sub(list.bytes.len());
+                let room = self.limits.request_bytes.saturating_sub(list.bytes.len());
                 let found = self.subtree(path, who, (limit as usize, room), steps_left);
                 let paths = found
                     .or_else(|code| require(code == Code::NO_NODE, code).map(|()| Vec::new()))?;

@@ -13,7 +13,7 @@ use super::memory::Pressure;
 use super::pending::{Pending, Shadow};
 use crate::acl::{Identities, perm};
 use crate::config::{Config, Membership};
-use crate::limits::txn_bytes_max;
+use crate::limits::{TXN_EXTRA_BYTES_MIN, txn_bytes_max};
 use crate::path;
 use crate::tree::quota::Excess;
 use crate::tree::{Access, EphemeralOwner, Meta, Prefetch, StoredStat, Tree};
@@ -31,11 +31,33 @@ pub struct Prepare<'a> {
     tree: &'a Tree,
     pending: &'a mut Pending,
     config: &'a Config,
+    limits: Limits,
     header: TxnHeader,
     /// Where the txn goes, after its length.
     out: &'a mut Vec<u8>,
     start: usize,
     remarks: Remarks,
+}
+
+/// How large a write may be.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub request_bytes: usize,
+    txn_bytes: usize,
+}
+
+impl Limits {
+    /// A Java member that cannot read a txn can never join again. `may_have_zookeeper` is asked only
+    /// where that matters.
+    #[inline]
+    pub fn new(config: &Config, may_have_zookeeper: impl FnOnce() -> bool) -> Limits {
+        let java = config.java_txn_bytes_max.filter(|_| may_have_zookeeper());
+        let txn_bytes = java.unwrap_or(txn_bytes_max(config.frame_bytes_max));
+        Limits {
+            request_bytes: config.frame_bytes_max.min(txn_bytes - TXN_EXTRA_BYTES_MIN),
+            txn_bytes,
+        }
+    }
 }
 
 /// What an operator is to hear of a write.
@@ -64,12 +86,14 @@ impl<'a> Prepare<'a> {
         tree: &'a Tree,
         pending: &'a mut Pending,
         config: &'a Config,
+        limits: Limits,
         out: &'a mut Vec<u8>,
     ) -> Prepare<'a> {
         Prepare {
             tree,
             pending,
             config,
+            limits,
             header,
             start: out.len(),
             out,
@@ -105,7 +129,7 @@ impl<'a> Prepare<'a> {
     fn name_author(&mut self, who: &Identities) {
         let TxnHeader { session, time, .. } = self.header;
         if let Some(note) = self.pending.authors.due(session, who, time)
-            && authors::append(self.out, self.start, who, self.config.frame_bytes_max)
+            && authors::append(self.out, self.start, who, self.limits.request_bytes)
         {
             self.pending.authors.keep(note);
         }
@@ -116,10 +140,7 @@ impl<'a> Prepare<'a> {
         let result = plan.as_ref().map_err(|&code| code).and_then(|next| {
             let (node, text) = (self.node(path::CONFIG)?, next.text());
             who.require(node.acl(), perm::WRITE)?;
-            require(
-                text.len() <= self.config.frame_bytes_max,
-                Code::BAD_ARGUMENTS,
-            )?;
+            require(text.len() <= self.limits.request_bytes, Code::BAD_ARGUMENTS)?;
             let meta = node
                 .meta
                 .with_data(path::CONFIG, Some(text.as_bytes()), -1, &self.header);
@@ -156,6 +177,10 @@ impl<'a> Prepare<'a> {
             self.remove(path);
             list.bytes(path);
         }
+        // A ZooKeeper with the same setting would take the list for the digest.
+        if !self.config.lists_closed_ephemerals {
+            list.clear();
+        }
         self.emit(Change::CloseSession {
             ephemerals: PathList(&list),
         });
@@ -188,7 +213,7 @@ impl<'a> Prepare<'a> {
     }
 
     fn body_bytes_max(&self) -> usize {
-        txn_bytes_max(self.config.frame_bytes_max) - Txn::OVERHEAD_BYTES
+        self.limits.txn_bytes - Txn::OVERHEAD_BYTES
     }
 
     fn multi(&mut self, writes: &[Write<'_>], author: Author<'_>) -> Result<(), Code> {

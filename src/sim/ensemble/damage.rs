@@ -47,6 +47,15 @@ fn audit(machine: &Machine) -> Option<Audit> {
     (audit.start.is_ok() && audit.bad_manifests.is_empty()).then_some(audit)
 }
 
+/// Such a member counts as damaged. With a second one, an ensemble of three may rightly wait for its
+/// operator.
+pub fn doubts_its_tail(machine: &Machine) -> bool {
+    let disk = machine.disk.clone();
+    disk.kill();
+    let recovered = recovery::recover(&disk, &plan::layout(), None);
+    recovered.is_ok_and(|it| it.hard_state.doubt == Some(Doubt::Tail))
+}
+
 /// Whether a start would find all that it needs.
 pub fn is_whole(machine: &Machine) -> bool {
     audit(machine).is_some()

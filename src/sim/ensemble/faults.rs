@@ -136,7 +136,10 @@ impl Fault {
             // With a member that has never had data, damage to another is a second fault.
             Fault::Rot | Fault::Damage
                 if !world.plan.survives_damage()
-                    || servers.iter().any(|it| !it.machine.has_served) => {}
+                    || servers.iter().any(|it| !it.machine.has_served)
+                    || servers
+                        .iter()
+                        .any(|it| damage::doubts_its_tail(&it.machine)) => {}
             Fault::Rot => damage::strike(&mut servers[victim], world),
             Fault::Damage => {
                 let machine = &mut servers[victim].machine;

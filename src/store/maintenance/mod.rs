@@ -135,6 +135,7 @@ pub struct Maintenance {
     /// When replaced states are next held to their bounds, if there are any.
     expiry_at: Option<Duration>,
     snapshot: Option<SnapshotWriter>,
+    compresses_snapshots: bool,
     rewriting: Option<Rewriting>,
     feeds: BTreeMap<ConnId, Feed>,
     /// Whether the manifest must be saved, even with nothing to report.
@@ -177,6 +178,7 @@ impl Maintenance {
             layout,
             manifest,
             snapshot: None,
+            compresses_snapshots: config.compresses_snapshots,
             rewriting: None,
             feeds: BTreeMap::new(),
             is_dirty: false,
@@ -192,7 +194,8 @@ impl Maintenance {
     pub fn request(&mut self, request: Request) {
         match request {
             Request::Snapshot(state) => {
-                self.snapshot = Some(SnapshotWriter::new(self.manifest.store, state))
+                let writer = SnapshotWriter::new(self.manifest.store, state);
+                self.snapshot.insert(writer).compresses = self.compresses_snapshots;
             }
             Request::Rewrite(rewrite, end) => self.begin_rewrite(rewrite, end),
             Request::Feed {

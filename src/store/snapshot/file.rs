@@ -17,11 +17,16 @@ const HEADER_BYTES: usize = 36;
 const BLOCK_HEADER_BYTES: usize = 8;
 /// Each block is synced alone, so the log never queues behind more than this.
 const BLOCK_BYTES: usize = 2 << 20;
+/// The bit of a block's length that says that Snappy has compressed it.
+const COMPRESSED: u32 = 1 << 31;
+/// More than Snappy ever reaches.
+const COMPRESSION_RATIO_MAX: usize = 32;
 const BLOCKS_DECODED_AHEAD: usize = 4;
 
 /// Writes one snapshot, a block at a time.
 pub struct SnapshotWriter {
     pub zxid: Zxid,
+    pub compresses: bool,
     encoder: Encoder,
     buffer: Vec<u8>,
     written: u64,
@@ -32,6 +37,7 @@ impl SnapshotWriter {
         let buffer = header(store, state.zxid, state.tree.digest);
         SnapshotWriter {
             zxid: state.zxid,
+            compresses: false,
             encoder: Encoder::new(state),
             buffer,
             written: 0,
@@ -63,13 +69,19 @@ impl SnapshotWriter {
     fn block<T>(&mut self, fill: impl FnOnce(&mut Encoder, &mut Vec<u8>) -> T) -> T {
         let at = self.buffer.len();
         let result = fill(&mut self.encoder, self.buffer.raw(&[0; BLOCK_HEADER_BYTES]));
-        let (header, records) = self.buffer[at..].split_at_mut(BLOCK_HEADER_BYTES);
-        let crc = block_crc(self.zxid, self.written + at as u64, records);
-        header.copy_from_slice(
-            [records.len() as u32, crc]
-                .map(u32::to_be_bytes)
-                .as_flattened(),
-        );
+        let records = &self.buffer[at + BLOCK_HEADER_BYTES..];
+        let mut length = records.len() as u32;
+        if self.compresses
+            && let Ok(smaller) = snap::raw::Encoder::new().compress_vec(records)
+            && smaller.len() < records.len()
+        {
+            length = smaller.len() as u32 | COMPRESSED;
+            self.buffer.truncate(at + BLOCK_HEADER_BYTES);
+            self.buffer.extend(smaller);
+        }
+        let (header, stored) = self.buffer[at..].split_at_mut(BLOCK_HEADER_BYTES);
+        let crc = block_crc(self.zxid, self.written + at as u64, length, stored);
+        header.copy_from_slice([length, crc].map(u32::to_be_bytes).as_flattened());
         result
     }
 }
@@ -132,15 +144,31 @@ impl SnapshotReader {
 
     /// The records of the next block, or `None` at the end.
     pub fn next(&mut self, disk: &dyn Disk) -> Result<Option<Vec<u8>>, StoreError> {
+        let (length, stored) = self.next_stored(disk)?;
+        if length & COMPRESSED == 0 {
+            return Ok((length > 0).then_some(stored));
+        }
+        let is_sane = |len| len <= COMPRESSION_RATIO_MAX * stored.len();
+        let records = snap::raw::decompress_len(&stored)
+            .is_ok_and(is_sane)
+            .then(|| snap::raw::Decoder::new().decompress_vec(&stored));
+        match records {
+            Some(Ok(records)) => Ok(Some(records)),
+            _ => Err(self.corrupt(DecodeError::Invalid("compressed block"))),
+        }
+    }
+
+    /// The next block as it is in the file, with its length field.
+    fn next_stored(&mut self, disk: &dyn Disk) -> Result<(u32, Vec<u8>), StoreError> {
         self.offset = self.next_offset;
         let header = self.take(disk, BLOCK_HEADER_BYTES)?;
         let mut header = Reader::new(&header);
         let [len, crc] = [(); 2].map(|()| header.u32().expect("eight bytes were read"));
-        let records = self.take(disk, len as usize)?;
-        if block_crc(self.zxid, self.offset, &records) != crc {
+        let stored = self.take(disk, (len & !COMPRESSED) as usize)?;
+        if block_crc(self.zxid, self.offset, len, &stored) != crc {
             return Err(self.corrupt(DecodeError::Invalid("checksum")));
         }
-        Ok((len > 0).then_some(records))
+        Ok((len, stored))
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -158,10 +186,10 @@ impl SnapshotReader {
     pub fn copy(mut self, disk: &dyn Disk, store: StoreId, to: &Path) -> Result<(), StoreError> {
         let (mut out, mut written) = (header(store, self.zxid, self.digest), 0);
         loop {
-            let records = self.next(disk)?.unwrap_or_default();
-            let crc = block_crc(self.zxid, self.offset, &records);
-            disk.write(to, written, out.count(records.len()).u32(crc).raw(&records))?;
-            if records.is_empty() {
+            let (length, stored) = self.next_stored(disk)?;
+            let crc = block_crc(self.zxid, self.offset, length, &stored);
+            disk.write(to, written, out.u32(length).u32(crc).raw(&stored))?;
+            if length == 0 {
                 return Ok(());
             }
             written = self.next_offset;
@@ -257,13 +285,13 @@ fn header(store: StoreId, zxid: Zxid, digest: u64) -> Vec<u8> {
 }
 
 /// Covers the block's place too, so that one from another offset or snapshot does not pass.
-fn block_crc(zxid: Zxid, offset: u64, records: &[u8]) -> u32 {
+fn block_crc(zxid: Zxid, offset: u64, length: u32, stored: &[u8]) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     crc.update(
-        [zxid.0, offset, records.len() as u64]
+        [zxid.0, offset, length.into()]
             .map(u64::to_be_bytes)
             .as_flattened(),
     );
-    crc.update(records);
+    crc.update(stored);
     crc.finalize()
 }

@@ -42,6 +42,8 @@ fn every_node_comes_back_with_what_the_digest_does_not_cover() {
         .unwrap()
         .is_none()
     {
+        // Each block says for itself whether it is compressed.
+        writer.compresses ^= true;
         blocks += 1;
     }
     assert!(blocks > 3, "{blocks} blocks");

@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::config::{Config, Ensemble};
 use crate::hard_state::Secret;
 use crate::id::ServerId;
-use crate::limits::txn_bytes_max;
 
 /// What a packet may hold beyond a txn or a request: the fields around it, or a ping's sessions.
 const PACKET_SLACK_BYTES: usize = 1 << 20;
@@ -43,7 +42,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(config: &Config, ensemble: &Ensemble, fresh_secret: Secret) -> Settings {
-        let txn_bytes_max = txn_bytes_max(config.frame_bytes_max);
+        let txn_bytes_max = config.txn_bytes_max();
         let sasl = config.security.member_sasl.as_ref();
         Settings {
             id: ensemble.my_id,
@@ -60,9 +59,7 @@ impl Settings {
             txn_bytes_max,
             packet_bytes_max: txn_bytes_max + PACKET_SLACK_BYTES,
             state_bytes_max: config.memory().state_bytes_max(config.ensemble.is_some()),
-            learner_queue_bytes_max: config
-                .memory()
-                .learner_queue_bytes_max(config.frame_bytes_max),
+            learner_queue_bytes_max: config.memory().learner_queue_bytes_max(txn_bytes_max / 2),
             snap_syncs_max: config.throttles.snap_syncs_max,
             diff_syncs_max: config.throttles.diff_syncs_max,
             #[cfg(test)]

@@ -8,13 +8,19 @@ use super::{Http, equip, ringkeeper, start, zookeeper};
 use crate::support::{Cluster, Program, Request, Seat, Server, Setup, flag, op};
 
 const WORDS: &str = "conf cons dirs dump gtmk hash isro ruok srvr stat wchc wchp wchs crst srst";
-const GUARDED: [&str; 4] = ["snapshot", "restore", "handover", "repair"];
+const GUARDED: [&str; 5] = [
+    "snapshot",
+    "restore",
+    "handover",
+    "repair",
+    "shed_connections",
+];
 /// The keys of these are the JVM's, or are compared as `mntr`.
 const FREE_FORM: [&str; 3] = ["environment", "system_properties", "monitor"];
 /// What docs/monitoring.md lists as absent.
 const ABSENT_KEYS: [&str; 2] = ["non_mtlsremote_conn_count", "non_mtlslocal_conn_count"];
 /// Parts of the names that are ringkeeper's alone.
-const OWN_METRICS: &str = "fsynctime_us log_write_bytes buckets_ core_busy_ms _free_bytes \
+const OWN_METRICS: &str = "fsynctime_us log_write_bytes core_busy_ms _free_bytes \
     _queue_bytes unsent_bytes waiting_connections ready snapshots_written snapshot_age_ms \
     process_resident log_diff_count trunc_count fsync_threshold_exceed_count snapshot_error_count \
     diverged repairing disk_full writes_ scrub_ damage handover_count holds_ history_ zxid_ follower_lag \

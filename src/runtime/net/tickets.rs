@@ -1,0 +1,95 @@
+//! The Kerberos tickets with which this member logs in to the others.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::dialer::connect;
+use crate::config::Address;
+use crate::config::security::KerberosLogin;
+use crate::runtime::host::clock::Clock;
+use crate::sasl::SharedKeytab;
+use crate::sasl::kerberos::grant::{Answer, Grant, Request};
+use crate::wire::jute::Writer;
+
+/// For each KDC, so that a dead one leaves time to ask the next.
+const KDC_TIMEOUT: Duration = Duration::from_secs(1);
+const ANSWER_BYTES_MAX: u32 = 1 << 20;
+
+pub struct Tickets {
+    login: KerberosLogin,
+    keytab: SharedKeytab,
+    /// By the member's host. An election need not wait for a KDC then, nor fail with it.
+    kept: Mutex<BTreeMap<String, Grant>>,
+}
+
+impl Tickets {
+    pub fn new(login: KerberosLogin, keytab: SharedKeytab) -> Tickets {
+        let kept = Mutex::default();
+        Tickets {
+            login,
+            keytab,
+            kept,
+        }
+    }
+
+    /// A ticket in the second half of its life is replaced, if a KDC answers.
+    pub fn for_host(&self, host: &str) -> io::Result<Grant> {
+        let now = Clock::start().now().wall_ms / 1000;
+        let kept = self.kept.lock().expect("a panic aborts").get(host).cloned();
+        match kept.filter(|it| now < it.end) {
+            Some(kept) if now < kept.start.midpoint(kept.end) => Ok(kept),
+            kept => self.renew(host).or_else(|error| kept.ok_or(error)),
+        }
+    }
+
+    /// Also for a ticket that was refused, since the service may have a new key.
+    pub fn renew(&self, host: &str) -> io::Result<Grant> {
+        let service = self.login.service_at(host);
+        let mut result = Err(io::ErrorKind::NotFound.into());
+        for kdc in &self.login.kdcs {
+            result = result.or_else(|_: io::Error| {
+                let answer = self.ask(kdc, &service);
+                answer.map_err(|error| io::Error::other(format!("asking the KDC {kdc}: {error}")))
+            });
+        }
+        let (grant, mut kept) = (result?, self.kept.lock().expect("a panic aborts"));
+        kept.insert(host.to_owned(), grant.clone());
+        Ok(grant)
+    }
+
+    fn ask(&self, kdc: &Address, service: &str) -> io::Result<Grant> {
+        // A copy, so that no reload waits for the KDC.
+        let keytab = self.keytab.read().expect("a panic aborts").clone();
+        let request = Request {
+            keytab: &keytab,
+            service,
+            nonce: rand::random_range(0..1 << 31),
+            now_ms: Clock::start().now().wall_ms,
+        };
+        let send = |proving| {
+            let message = request.encode(proving).map_err(io::Error::other)?;
+            request
+                .read(&exchange(kdc, &message)?)
+                .map_err(io::Error::other)
+        };
+        match send(None)? {
+            Answer::Granted(grant) => Ok(grant),
+            Answer::Prove(key) => match send(Some(&key))? {
+                Answer::Granted(grant) => Ok(grant),
+                Answer::Prove(_) => Err(io::Error::other("a key is not proof enough for it")),
+            },
+        }
+    }
+}
+
+fn exchange(kdc: &Address, message: &[u8]) -> io::Result<Vec<u8>> {
+    let mut socket = connect(kdc, KDC_TIMEOUT)?;
+    socket.set_read_timeout(Some(KDC_TIMEOUT))?;
+    socket.write_all(Vec::new().bytes(message))?;
+    let mut length = [0; 4];
+    socket.read_exact(&mut length)?;
+    let mut answer = vec![0; u32::from_be_bytes(length).min(ANSWER_BYTES_MAX) as usize];
+    socket.read_exact(&mut answer).map(|()| answer)
+}
