@@ -260,7 +260,9 @@ def build_release(*targets: str) -> Path:
 
 def free_port() -> int:
     """A port below the ephemeral range, so that no client takes it while its server restarts."""
-    for port in random.sample(range(20_000, 32_000), 100):
+    # Two runs at once need ranges of their own.
+    first = int(os.environ.get("RINGKEEPER_TEST_FIRST_PORT", "20000"))
+    for port in random.sample(range(first, first + 6000), 100):
         # An ensemble's ports are all chosen before any is bound.
         if port in _ports_given:
             continue
