@@ -214,6 +214,17 @@ impl State {
         Membership::parse(self.tree[self.tree.find(path::CONFIG)?].data()?).ok()
     }
 
+    /// What a close that is not applied yet will delete, if `closeSessionTxn.enabled` has left it no list.
+    pub fn unlisted_ephemerals(&self, txn: &Txn<'_>) -> Vec<Vec<u8>> {
+        match txn.change {
+            Change::CloseSession { ephemerals } if ephemerals.iter().next().is_none() => {
+                let owned = self.tree.ephemerals(txn.header.session);
+                owned.map(|id| self.tree.path(id)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// Has `/zookeeper/config` show `membership`. Each member does this for itself, with no txn.
     pub fn show_membership(&mut self, membership: &Membership, time: i64) {
         self.set_config(&membership.text(), -1, membership.version, time);

@@ -280,13 +280,12 @@ impl Loader<'_> {
         config.frame_bytes_max =
             read("jute.maxbuffer", POSITIVE_INT)?.unwrap_or(DEFAULT_FRAME_BYTES_MAX);
         config.frame_extra_bytes = read("jute.maxbuffer.extrasize", ANY_INT)?;
-        // A JVM knows the first only as a flag, and has read both before zoo.cfg.
+        // ZooKeeper takes the first only from a flag.
         let java_frame = match self.settings.flag("jute.maxbuffer") {
             Some(_) => config.frame_bytes_max,
             None => DEFAULT_FRAME_BYTES_MAX,
         };
-        let flagged = self.settings.flag("zookeeper.jute.maxbuffer.extrasize");
-        let java_extra = flagged.and(config.frame_extra_bytes).unwrap_or(java_frame);
+        let java_extra = config.frame_extra_bytes.unwrap_or(java_frame);
         config.java_txn_bytes_max =
             Some(java_frame + java_extra.max(TXN_EXTRA_BYTES_MIN)).filter(|&java| {
                 config.ensemble.is_some() && java < txn_bytes_max(config.frame_bytes_max)

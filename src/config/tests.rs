@@ -530,13 +530,19 @@ fn a_purge_interval_may_have_a_unit() {
 }
 
 #[test]
-fn a_java_members_limit_comes_from_flags_alone() {
+fn a_java_member_has_the_limit_of_its_flags() {
     const MIB: usize = 1 << 20;
     let extra = "-Dzookeeper.jute.maxbuffer.extrasize";
     for (line, flags, read, java) in [
         ("", "", 2 * MIB - 2, None),
         ("jute.maxbuffer=0xa00000", "", 20 * MIB, Some(2 * MIB - 2)),
         ("", "-Djute.maxbuffer=0xa00000", 20 * MIB, None),
+        (
+            "jute.maxbuffer.extrasize=1024",
+            "",
+            2 * MIB - 2,
+            Some(MIB + 1023),
+        ),
         ("", "-Djute.maxbuffer=200", 1224, None),
         ("", &format!("{extra}=0x300001"), 4 * MIB, None),
         ("", &format!("{extra}=1"), 2 * MIB - 2, Some(MIB + 1023)),

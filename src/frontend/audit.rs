@@ -7,6 +7,7 @@ use super::client::Client;
 use crate::acl::{self, NAME_BYTES_MAX, NAMES_MAX, perm};
 use crate::id::SessionId;
 use crate::path;
+use crate::state::State;
 use crate::txn::{Change, Txn};
 use crate::wire::jute::Reader;
 use crate::wire::keeper::KeeperWrite;
@@ -96,23 +97,32 @@ impl Audit {
         });
     }
 
+    pub fn note_applying(&self, txn: &Txn<'_>, state: &State) {
+        for path in state.unlisted_ephemerals(txn) {
+            self.note_expired(&format!("session={}\t", txn.header.session), &path);
+        }
+    }
+
+    fn note_expired(&self, session: &str, path: &[u8]) {
+        let (user, path) = (&self.user, text(path));
+        tracing::info!(target: "audit", "{session}user={user}\toperation={EXPIRED_EPHEMERAL}\tznode={path}\tresult=success");
+    }
+
     pub fn note_applied(&mut self, Txn { header, change, .. }: &Txn<'_>, is_final: bool) {
-        let expired = |session: &str, path: &[u8]| {
-            let (user, path) = (&self.user, text(path));
-            tracing::info!(target: "audit", "{session}user={user}\toperation={EXPIRED_EPHEMERAL}\tznode={path}\tresult=success");
-        };
         match change {
             Change::CreateSession { .. } => {}
             Change::CloseSession { ephemerals } => {
                 let session = format!("session={}\t", header.session);
-                ephemerals.iter().for_each(|path| expired(&session, path));
+                ephemerals
+                    .iter()
+                    .for_each(|path| self.note_expired(&session, path));
             }
             // The first parts of a close that is too large for one txn.
             Change::Multi(multi) if header.session == SessionId::NONE => {
                 multi
                     .changes()
                     .filter_map(|it| it.path())
-                    .for_each(|path| expired("", path));
+                    .for_each(|path| self.note_expired("", path));
             }
             _ => {
                 let Some(requests) = self.waiting.get_mut(&header.session) else {

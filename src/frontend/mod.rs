@@ -296,6 +296,13 @@ impl FrontEnd {
         self.fan_out.finish(&mut self.clients, metrics);
     }
 
+    #[inline]
+    pub fn note_applying(&self, txn: &Txn<'_>, state: &State) {
+        if let Some(audit) = &self.audit {
+            audit.note_applying(txn, state);
+        }
+    }
+
     /// `did_fit` is false if the tree rejected the txn.
     #[inline]
     pub fn note_applied(&mut self, txn: &Txn<'_>, did_fit: bool, cx: &mut Context<'_>) {

@@ -298,6 +298,7 @@ impl Processor {
             "ZAB hands out each txn once, in order"
         );
         sequencer.before_apply(txn, &mut self.foreseen);
+        self.front_end.note_applying(txn, &shared.state);
         let result = {
             let notifier = &mut self
                 .front_end

@@ -89,6 +89,7 @@ impl Snapshots {
         assert!(state.zxid <= logged, "a txn is logged before it is applied");
         self.phase = Phase::Awaiting(logged);
         self.started_at = now.elapsed;
+        self.schedule.note_start(state.snapshot_bytes_estimate());
         effects.push(Effect::MarkSnapshot);
         self.note_applied(state);
     }

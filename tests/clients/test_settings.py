@@ -109,8 +109,8 @@ def test_without_java_the_files_limit_counts_and_acls_are_checked_early(start_en
     assert follower.mntr("cnt_follower_sync_time") >= 1
 
 
-def test_a_java_follower_agrees_on_a_close_that_lists_nothing(start_ensemble):
-    settings = {"closeSessionTxn.enabled": "false", **WORDS}
+def test_a_close_that_lists_nothing_is_the_same_to_java_history_and_audit(binary, start_ensemble):
+    settings = {"closeSessionTxn.enabled": "false", "audit.enable": "true", **WORDS}
     ensemble = start_ensemble("follower", settings, is_java=True)
     with session(ensemble.roles()[0].address) as zk:
         zk.create("/a/b", ephemeral=True, makepath=True)
@@ -119,6 +119,10 @@ def test_a_java_follower_agrees_on_a_close_that_lists_nothing(start_ensemble):
             zk.create("/after", sequence=True)
             assert zk.get_children("/a") == []
         assert member.mntr("digest_mismatches_count") == 0
+    first = ensemble.members[0]
+    assert "session ended" in Tool(binary)("history", first.config, "--path", "/a/b")
+    await_log(first, "znode=/a/b\tresult=success")
+    assert "SessionCloseOrExpire\tznode=/a/b" in first.log()
 
 
 def test_a_raised_extra_size_admits_a_java_leaders_large_close(start_ensemble, monkeypatch):

@@ -185,11 +185,22 @@ impl Replay {
 
     pub fn apply(&mut self, txn: &Txn<'_>, bytes: &[u8]) -> Vec<Change> {
         self.note_author(txn, bytes);
+        let unlisted = self.state.unlisted_ephemerals(txn);
+        let deletes = unlisted.iter().map(|path| {
+            (
+                &path[..],
+                txn::Change::Delete {
+                    path,
+                    reaped: false,
+                },
+            )
+        });
         // A multi's later operations see what its earlier ones have written.
         let (mut changes, mut written) = (Vec::new(), HashMap::new());
         let author = self.authors.get(&txn.header.session);
         for (path, change) in each_change(txn)
             .into_iter()
+            .chain(deletes)
             .filter(|_| txn.header.zxid > self.ignored)
         {
             let text = String::from_utf8_lossy(path);

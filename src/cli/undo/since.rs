@@ -76,7 +76,11 @@ impl Since {
                     self.ephemerals.insert(path.to_string());
                     true
                 }
-                Change::Create { .. } => false,
+                Change::Create { .. } => {
+                    // A close need not list the ephemerals that it deletes.
+                    self.ephemerals.remove(&*path);
+                    false
+                }
                 Change::Delete { .. } if self.ephemerals.remove(&*path) => true,
                 _ => {
                     let was = old.find(path.as_bytes()).map(|id| old[id].meta.stored);

@@ -50,6 +50,10 @@ impl Dialer {
     pub fn dial(&self, conn: ConnId, address: Address, opening: Box<[u8]>) -> io::Result<()> {
         let vetting = Arc::clone(&self.vetting);
         self.reporter.spawn(move |reporter| {
+            if let Err(error) = vetting.prepare(&address.host) {
+                reporter.warn(format_args!("cannot link to {address}: {error}"));
+                return reporter.send(Outcome::Dialed(conn, None));
+            }
             let socket = connect(&address, vetting.timeout())
                 .inspect_err(|error| tracing::debug!("cannot reach {address}: {error}"));
             let vet = |socket| vetting.dialed(socket, &address.host, &opening);

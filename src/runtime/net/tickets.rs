@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::dialer::connect;
@@ -14,7 +15,8 @@ use crate::sasl::kerberos::grant::{Answer, Grant, Request};
 use crate::wire::jute::Writer;
 
 /// For each KDC, so that a dead one leaves time to ask the next.
-const KDC_TIMEOUT: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_BYTES_MAX: u32 = 1 << 20;
 
 pub struct Tickets {
@@ -22,30 +24,50 @@ pub struct Tickets {
     keytab: SharedKeytab,
     /// By the member's host. An election need not wait for a KDC then, nor fail with it.
     kept: Mutex<BTreeMap<String, Grant>>,
+    renewals: Mutex<BTreeMap<String, JoinHandle<()>>>,
 }
 
 impl Tickets {
     pub fn new(login: KerberosLogin, keytab: SharedKeytab) -> Tickets {
-        let kept = Mutex::default();
         Tickets {
             login,
             keytab,
-            kept,
+            kept: Mutex::default(),
+            renewals: Mutex::default(),
         }
     }
 
-    /// A ticket in the second half of its life is replaced, if a KDC answers.
-    pub fn for_host(&self, host: &str) -> io::Result<Grant> {
+    /// It waits for a KDC only if it has no ticket. One in the second half of its life is replaced.
+    pub fn for_host(self: &Arc<Self>, host: &str) -> io::Result<Grant> {
         let now = Clock::start().now().wall_ms / 1000;
         let kept = self.kept.lock().expect("a panic aborts").get(host).cloned();
-        match kept.filter(|it| now < it.end) {
-            Some(kept) if now < kept.start.midpoint(kept.end) => Ok(kept),
-            kept => self.renew(host).or_else(|error| kept.ok_or(error)),
+        let Some(kept) = kept.filter(|it| now < it.end) else {
+            return self.fetch(host);
+        };
+        if now >= kept.start.midpoint(kept.end) {
+            self.renew_in_background(host);
         }
+        Ok(kept)
     }
 
     /// Also for a ticket that was refused, since the service may have a new key.
-    pub fn renew(&self, host: &str) -> io::Result<Grant> {
+    pub fn renew_in_background(self: &Arc<Self>, host: &str) {
+        let mut renewals = self.renewals.lock().expect("a panic aborts");
+        renewals.retain(|_, thread| !thread.is_finished());
+        let (tickets, own) = (Arc::clone(self), host.to_owned());
+        let renew = move || {
+            if let Err(error) = tickets.fetch(&own) {
+                tracing::debug!("keeping the ticket for {own}: {error}");
+            }
+        };
+        if !renewals.contains_key(host)
+            && let Ok(thread) = thread::Builder::new().name("dialer".into()).spawn(renew)
+        {
+            renewals.insert(host.to_owned(), thread);
+        }
+    }
+
+    fn fetch(&self, host: &str) -> io::Result<Grant> {
         let service = self.login.service_at(host);
         let mut result = Err(io::ErrorKind::NotFound.into());
         for kdc in &self.login.kdcs {
@@ -85,8 +107,8 @@ impl Tickets {
 }
 
 fn exchange(kdc: &Address, message: &[u8]) -> io::Result<Vec<u8>> {
-    let mut socket = connect(kdc, KDC_TIMEOUT)?;
-    socket.set_read_timeout(Some(KDC_TIMEOUT))?;
+    let mut socket = connect(kdc, CONNECT_TIMEOUT)?;
+    socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     socket.write_all(Vec::new().bytes(message))?;
     let mut length = [0; 4];
     socket.read_exact(&mut length)?;

@@ -3,7 +3,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::security::{Certificates, MemberKeytabs};
@@ -32,7 +32,7 @@ pub struct Vetting {
     sasl: Option<MemberSasl>,
     keytab: SharedKeytab,
     replays: Mutex<Replays>,
-    tickets: Option<Tickets>,
+    tickets: Option<Arc<Tickets>>,
     timeout: Duration,
 }
 
@@ -62,7 +62,7 @@ impl Vetting {
             .as_ref()
             .and_then(|it| it.login.clone())
         {
-            Some(MemberLogin::Kerberos(login)) => Some(Tickets::new(login, keytabs.login)),
+            Some(MemberLogin::Kerberos(login)) => Some(Tickets::new(login, keytabs.login).into()),
             _ => None,
         };
         Vetting {
@@ -86,6 +86,11 @@ impl Vetting {
         self.certificates.is_some() || self.sasl.is_some()
     }
 
+    /// Comes before a dial, since the other member would not wait for a KDC.
+    pub fn prepare(&self, host: &str) -> io::Result<()> {
+        (self.tickets.as_ref()).map_or(Ok(()), |it| it.for_host(host).map(drop))
+    }
+
     /// `opening` is sent before the login.
     pub fn dialed(&self, socket: TcpStream, host: &str, opening: &[u8]) -> io::Result<Opened> {
         let deadline = Instant::now() + self.timeout;
@@ -101,7 +106,7 @@ impl Vetting {
             talk.write(opening)?;
             talk.show_ticket(&grant).inspect_err(|error| {
                 if error.kind() == ErrorKind::PermissionDenied {
-                    _ = tickets.renew(host);
+                    tickets.renew_in_background(host);
                 }
             })?;
         } else if let Some(MemberLogin::Digest(login)) = login {

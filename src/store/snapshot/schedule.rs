@@ -20,7 +20,9 @@ pub struct Schedule {
     /// Drawn anew each time, so that the members of an ensemble do not snapshot together.
     due_at: Growth,
     growth: Growth,
+    /// Of the last snapshot, before any compression.
     snapshot_bytes: u64,
+    compresses: bool,
     rng: SmallRng,
 }
 
@@ -35,6 +37,7 @@ impl Schedule {
             due_at: limit,
             growth,
             snapshot_bytes,
+            compresses: config.compresses_snapshots,
             rng,
         };
         schedule.draw();
@@ -46,8 +49,17 @@ impl Schedule {
         self.growth.bytes = self.growth.bytes.saturating_add(bytes as u64);
     }
 
-    pub fn note_snapshot(&mut self, bytes: u64) {
-        self.snapshot_bytes = bytes;
+    /// The work of a snapshot follows the tree's size, which a compressed file does not show.
+    pub fn note_start(&mut self, estimated_bytes: u64) {
+        if self.compresses {
+            self.snapshot_bytes = estimated_bytes;
+        }
+    }
+
+    pub fn note_snapshot(&mut self, file_bytes: u64) {
+        if !self.compresses {
+            self.snapshot_bytes = file_bytes;
+        }
     }
 
     /// Whether a snapshot is due. If so, the wait for the next begins.
