@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, IsTerminal};
 use std::num::NonZero;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 
 use indicatif::HumanBytes;
@@ -58,7 +59,12 @@ pub fn run(args: &Args) -> Outcome {
         // Anew, since another user may have made the last.
         let note = source.last_backup();
         _ = fs::remove_file(&note);
-        if let Err(error) = File::create_new(&note) {
+        let created = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&note);
+        if let Err(error) = created {
             tracing::warn!(
                 "cannot write {note:?}: {error}; last_backup_age_ms will not show this backup"
             );

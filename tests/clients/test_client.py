@@ -159,6 +159,9 @@ def test_secrets_come_from_a_file_or_the_environment(rk, zk, root, tmp_path):
     rk.error("get", "/a")
     assert rk("--digest-file", file, "get", "/a") == ["1"]
     assert Tool(*rk.command, RINGKEEPER_DIGEST="ann:se:cret")("get", "/a") == ["1"]
+    for doubtful in ("", "ann:se:cret \n", "ann:se:cret\n \n", "ann:a\nbob:b"):
+        file.write_text(doubtful)
+        assert "on one line" in rk.error("--digest-file", file, "get", "/a", code=2)
     zk.delete(f"{root}/a")
 
 

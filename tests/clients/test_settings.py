@@ -120,7 +120,7 @@ def test_a_close_that_lists_nothing_is_the_same_to_java_history_and_audit(binary
             assert zk.get_children("/a") == []
         assert member.mntr("digest_mismatches_count") == 0
     first = ensemble.members[0]
-    assert "session ended" in Tool(binary)("history", first.config, "--path", "/a/b")
+    assert "session ended" in Tool(binary)("history", first.config, "--path", "/a/b")[-1]
     await_log(first, "znode=/a/b\tresult=success")
     assert "SessionCloseOrExpire\tznode=/a/b" in first.log()
 

@@ -61,16 +61,10 @@ impl Settings {
             (None, Some(home)) => home.into_options(),
             (None, None) => parse_servers(named.as_deref().unwrap_or("127.0.0.1"), timeout)?,
         };
-        if let Some(secret) = secret(&self.digest_file, "RINGKEEPER_DIGEST")? {
-            options.auth.push(("digest".into(), secret));
+        if let Some(Login { user, password }) = login(&self.digest_file, "RINGKEEPER_DIGEST")? {
+            (options.auth).push(("digest".into(), format!("{user}:{}", password.0)));
         }
-        if let Some(secret) = secret(&self.sasl_file, "RINGKEEPER_SASL")? {
-            let (user, password) = (secret.split_once(':')).ok_or_else(|| {
-                Failure::new("write the SASL login as user:password", EXIT_CONFIG)
-            })?;
-            let (user, password) = (user.into(), Secret(password.into()));
-            options.sasl = Some(Login { user, password });
-        }
+        options.sasl = login(&self.sasl_file, "RINGKEEPER_SASL")?;
         if self.trust_store.is_some() {
             let password = secret(&self.store_password_file, "RINGKEEPER_STORE_PASSWORD")?;
             let password = Password::Given(Secret(password.unwrap_or_default()));
@@ -103,6 +97,25 @@ pub fn parse_servers(text: &str, timeout: Duration) -> Result<Options, Failure> 
         sasl: None,
         timeout,
     })
+}
+
+/// A server takes any digest login, so a stray blank would silently make this client someone else.
+fn login(file: &Option<PathBuf>, variable: &str) -> Result<Option<Login>, Failure> {
+    let Some(text) = secret(file, variable)? else {
+        return Ok(None);
+    };
+    let has_strays = file.is_some() && (text.trim() != text || text.contains(['\r', '\n']));
+    let Some((user, password)) = text.split_once(':').filter(|_| !has_strays) else {
+        let source = file
+            .as_ref()
+            .map_or(variable.into(), |it| format!("{it:?}"));
+        let remedy = format!(
+            "{source}: write user:password on one line; if the password ends in a blank, put it in {variable}"
+        );
+        return Err(Failure::new(remedy, EXIT_CONFIG));
+    };
+    let (user, password) = (user.into(), Secret(password.into()));
+    Ok(Some(Login { user, password }))
 }
 
 fn secret(file: &Option<PathBuf>, variable: &str) -> Result<Option<String>, Failure> {
