@@ -171,8 +171,9 @@ def test_bitnamis_chart_with_authentication(start, tmp_path):
     assert (data / "data/ringkeeper/manifest.1").stat().st_uid == 1001
 
     # What a member does when it comes back with a new volume.
-    script = inside(name, "find", "/", "-xdev", "-name", "close-root.sh").stdout.strip()
-    inside(name, script, "/bitnami/zookeeper/none", "2181", "ann")
+    inside(
+        name, "/usr/local/lib/ringkeeper/close-root.sh", "/bitnami/zookeeper/none", "2181", "ann"
+    )
     with session(port) as zk:
         zk.create("/b")
 
