@@ -31,7 +31,7 @@ impl Ports {
     pub fn bind(config: &Config) -> Result<Ports, ServeError> {
         let bind = |address: &ClientAddress, keys| {
             retry_while(ErrorKind::AddrInUse, || {
-                listener::bind(address, listener::Options::of(config))
+                listener::bind(address, listener::Options::for_http(config))
             })
             .map_err(|source| {
                 let address = address.to_string();

@@ -113,6 +113,14 @@ impl Options {
             is_ipv4_only: config.is_ipv4_only,
         }
     }
+
+    /// `clientPortListenBacklog` is not for these ports.
+    pub fn for_http(config: &Config) -> Options {
+        Options {
+            backlog: None,
+            ..Options::of(config)
+        }
+    }
 }
 
 pub fn bind(address: &ClientAddress, options: Options) -> io::Result<TcpListener> {
