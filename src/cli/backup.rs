@@ -3,8 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, IsTerminal};
 use std::num::NonZero;
-use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 
 use indicatif::HumanBytes;

@@ -54,13 +54,10 @@ impl Dialect {
     pub fn route(self, code: i32) -> Route {
         match (Route::of(code), self) {
             (Route::Refused, Dialect::Keeper(offer)) => match code {
-                op::CREATE_IF_NOT_EXISTS | op::REMOVE_RECURSIVE | op::TRY_REMOVE => {
-                    if offer.has_writes {
-                        Route::Write
-                    } else {
-                        Route::Refused
-                    }
-                }
+                _ if is_keeper_write(code) => match offer.has_writes {
+                    true => Route::Write,
+                    false => Route::Refused,
+                },
                 op::CHECK | op::FILTERED_LIST..=op::LIST_RECURSIVE | op::DESCRIBE => Route::Read,
                 op::WORD => Route::Word,
                 _ => Route::Refused,
@@ -85,4 +82,12 @@ impl Dialect {
             _ => Read::decode(code, &mut Reader::new(body)),
         }
     }
+}
+
+#[inline]
+pub fn is_keeper_write(code: i32) -> bool {
+    matches!(
+        code,
+        op::CREATE_IF_NOT_EXISTS | op::REMOVE_RECURSIVE | op::TRY_REMOVE
+    )
 }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::Context;
+use super::dialect::is_keeper_write;
 use crate::id::Zxid;
 use crate::metrics::{Activity, Answered, Metrics};
 use crate::wire::codes::op;
@@ -54,11 +55,7 @@ impl Statistics {
         let traffic = &mut cx.metrics.counts.traffic;
         traffic.latency_micros.record(micros);
         traffic.reply_bytes.record(bytes.saturating_sub(4) as u64);
-        let is_keepers = matches!(
-            request.op,
-            op::CREATE_IF_NOT_EXISTS | op::TRY_REMOVE | op::REMOVE_RECURSIVE
-        );
-        match is_keepers || Route::of(request.op) == Route::Write {
+        match Route::of(request.op) == Route::Write || is_keeper_write(request.op) {
             true => cx.metrics.update_micros.record(micros),
             false => cx.metrics.read_micros.record(micros),
         }

@@ -77,12 +77,24 @@ pub fn configure(
     security.secure_address =
         ClientAddress::from_port_and_host(port, settings.filled("secureClientPortAddress"))?;
     let line = ensemble.and_then(|it| it.membership.members.get(&it.my_id));
-    if let Some(listed) = line.and_then(|line| line.secure_client.clone()) {
-        take_listed_address(security, listed, port, settings)?;
+    let listed = line.and_then(|line| line.secure_client.as_ref());
+    if let (Some(port), Some(keyed), Some(listed)) = (port, &security.secure_address, listed)
+        && (keyed.port != listed.port || (keyed.host.is_some() && keyed.host != listed.host))
+    {
+        return Err(port.error(format!(
+            "this member's server line has {listed} instead; remove one of the two"
+        )));
     }
+    security.secure_address = listed.cloned().or(security.secure_address.take());
+    // For messages, the line stands for the key.
+    let listed_port = listed.map(|listed| Setting {
+        origin: settings.file.clone(),
+        key: "secureClientPort".into(),
+        value: listed.port.to_string(),
+    });
     let unification = settings.if_true("client.portUnification")?;
     security.client_unification = unification.is_some();
-    if let Some(cause) = port.or(unification) {
+    if let Some(cause) = port.or(listed_port.as_ref()).or(unification) {
         let keys = Keys::new(settings, "ssl.");
         let tls = keys.read("client.certReload", false)?;
         keys.require_stores(&tls, cause, tls.client_auth != ClientAuth::None)?;
@@ -134,38 +146,6 @@ fn configure_metrics(security: &mut Security, settings: &Settings) -> Result<(),
     };
     keys.require_stores(&tls, cause, tls.client_auth == ClientAuth::Need)?;
     security.metrics_tls = Some(tls);
-    Ok(())
-}
-
-/// For the secure address in the member's own line. `port` is `secureClientPort`.
-fn take_listed_address(
-    security: &mut Security,
-    listed: ClientAddress,
-    port: Option<&Setting>,
-    settings: &Settings,
-) -> Result<(), ConfigError> {
-    match (port, &security.secure_address) {
-        (Some(port), Some(keyed))
-            if keyed.port != listed.port || (keyed.host.is_some() && keyed.host != listed.host) =>
-        {
-            return Err(port.error(format!(
-                "this member's server line has {listed} instead; remove one of the two"
-            )));
-        }
-        (Some(_), _) => {}
-        (None, _) => {
-            let keys = Keys::new(settings, "ssl.");
-            let tls = keys.read("client.certReload", false)?;
-            let cause = Setting {
-                origin: settings.file.clone(),
-                key: "secureClientPort".into(),
-                value: listed.port.to_string(),
-            };
-            keys.require_stores(&tls, &cause, tls.client_auth != ClientAuth::None)?;
-            security.client_tls = Some(tls);
-        }
-    }
-    security.secure_address = Some(listed);
     Ok(())
 }
 
