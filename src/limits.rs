@@ -68,8 +68,13 @@ pub const WORDS_WAITING_MAX: usize = 1024;
 /// On each HTTP port.
 pub const HTTP_CONNECTIONS_MAX: usize = 24;
 
-/// Links that other members have dialed.
-pub const MEMBER_LINKS_MAX: usize = 64;
+/// Links that others have dialed: two for each of so many members, and some for newcomers.
+pub fn member_links_max(members: usize) -> usize {
+    64 + 2 * members
+}
+
+/// Observers that one follower may report to its leader.
+pub const RELAYED_OBSERVERS_MAX: usize = 4096;
 
 /// Bytes of a request or reply that count as one unit of work.
 pub const WORK_BYTES: usize = 512;

@@ -40,6 +40,9 @@ pub trait ApplyHooks {
 
     /// A node has been made, or given new data or a new ACL.
     fn changed(&mut self, _node: &Node) {}
+
+    /// A node has been made or given this much data, or else deleted.
+    fn wrote(&mut self, _path: &[u8], _bytes: usize) {}
 }
 
 impl ApplyHooks for () {}
@@ -84,7 +87,8 @@ impl State {
     /// Whether `txn`, just applied with this result, shows that the tree is not its leader's.
     pub fn mismatch(&self, txn: &Txn<'_>, applied: &Result<(), Divergence>) -> Option<Mismatch> {
         let (zxid, digest) = (txn.header.zxid, self.tree.digest());
-        (applied.is_err() && txn.digest != Some(digest)).then_some(Mismatch { zxid, digest })
+        (applied.is_err() && !txn.digest.is_some_and(|it| self.tree.has_digest(it)))
+            .then_some(Mismatch { zxid, digest })
     }
 
     /// Good enough for a progress bar.
@@ -145,7 +149,7 @@ impl State {
         };
         result.map_err(|code| Divergence::Rejected(header.zxid, code))?;
         match txn.digest {
-            Some(digest) if digest != self.tree.digest() => Err(Divergence::Digest(header.zxid)),
+            Some(digest) if !self.tree.has_digest(digest) => Err(Divergence::Digest(header.zxid)),
             _ => Ok(()),
         }
     }
@@ -278,6 +282,7 @@ impl State {
                     foreseen.split_off(..2).and_then(<[_]>::first_chunk),
                 )?;
                 announce(tree, &tree[id], EventKind::Created, path, hooks);
+                hooks.wrote(path, tree[id].data_len());
                 Some(id)
             }
             Change::Delete { path, .. } => {
@@ -294,6 +299,7 @@ impl State {
                 let id = id.ok_or(Code::NO_NODE)?;
                 tree.set_data(id, path, data, version, by, foreseen);
                 hooks.event(EventKind::DataChanged, path, tree.shared_acl(&tree[id]));
+                hooks.wrote(path, tree[id].data_len());
                 Some(id)
             }
             Change::Reconfig { membership } => {
@@ -368,6 +374,7 @@ fn delete(
     };
     // First, while the node's ACL is still there to decide who hears.
     announce(tree, &tree[id], EventKind::Deleted, path, hooks);
+    hooks.wrote(path, 0);
     tree.delete(id, path, zxid, parent)
 }
 

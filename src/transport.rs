@@ -29,11 +29,13 @@ pub enum Inbound {
     Closed,
 }
 
-/// The two ports on which members talk to each other.
+/// The ports on which members talk to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
     Election,
     Quorum,
+    /// `observerMasterPort`, on which a follower serves observers as a leader would.
+    Observers,
 }
 
 /// What a shard tells the processor of a link to another member. Links have no framing.

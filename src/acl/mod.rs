@@ -6,6 +6,7 @@ mod names;
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -22,6 +23,9 @@ use crate::wire::records::{AclEntry, AclList};
 pub const NAMES_MAX: usize = 6;
 pub const NAME_BYTES_MAX: usize = 128;
 
+/// A scheme that only members use, among themselves.
+const ASCII_DIGEST: &[u8] = b"digest-ascii";
+
 pub mod perm {
     pub const READ: i32 = 1;
     pub const WRITE: i32 = 2;
@@ -37,6 +41,9 @@ pub struct Identities {
     address: Option<IpAddr>,
     /// Each is `user:base64(hash(user:password))`. Sorted.
     digests: Vec<String>,
+    /// The same logins as a JVM whose default charset is ASCII would take them, where that differs. Many
+    /// passwords give each of these, so they only match ACLs that such a JVM has made, and make none.
+    ascii_digests: Vec<String>,
     sasl: Option<String>,
     x509: Option<String>,
     is_super: bool,
@@ -70,6 +77,7 @@ impl Identities {
         Identities {
             address: None,
             digests: Vec::new(),
+            ascii_digests: Vec::new(),
             sasl: None,
             x509: None,
             is_super: false,
@@ -96,6 +104,7 @@ impl Identities {
                     who.address = text.split('%').next().and_then(|text| text.parse().ok())
                 }
                 (b"digest", digest) => who.digests.push(digest.into()),
+                (ASCII_DIGEST, digest) => who.ascii_digests.push(digest.into()),
                 (b"sasl", id) => who.sasl = Some(id.into()),
                 (b"x509", id) => who.x509 = Some(id.into()),
                 (b"super", _) => who.is_super = true,
@@ -103,13 +112,36 @@ impl Identities {
             }
         }
         who.digests.sort_unstable();
+        who.ascii_digests.sort_unstable();
         who
     }
 
     /// As they travel with a forwarded request.
     pub fn encode(&self) -> Vec<u8> {
+        self.encode_with(ASCII_DIGEST, self.ascii_digests.iter())
+    }
+
+    /// ZooKeeper has one scheme for both kinds of digest, and puts all into an `auth` ACL. So it gets an
+    /// ASCII one only if `guards`, the ACLs that decide about the write, name that already.
+    pub fn encode_for_zookeeper<'a>(&self, guards: impl Iterator<Item = AclList<'a>>) -> Vec<u8> {
+        let ids = guards.flat_map(AclList::entries).filter_map(|it| it.id);
+        let named = BTreeSet::from_iter(ids.filter_map(|id| find(&self.ascii_digests, id)));
+        self.encode_with(b"digest", named.into_iter())
+    }
+
+    #[inline]
+    pub fn has_ascii_digests(&self) -> bool {
+        !self.ascii_digests.is_empty()
+    }
+
+    fn encode_with<'a>(
+        &self,
+        scheme: &[u8],
+        more: impl ExactSizeIterator<Item = &'a String>,
+    ) -> Vec<u8> {
         let mut out = Vec::with_capacity(64);
-        self.encode_each(|digest| digest, &mut out);
+        self.encode_each(|digest| digest, more.len(), &mut out);
+        more.for_each(|id| _ = out.bytes(scheme).bytes(id.as_bytes()));
         out
     }
 
@@ -184,14 +216,11 @@ impl Identities {
             (Some(b"ip"), _) => return Ok(()),
             (Some(b"x509"), _) if self.x509.is_some() => return Ok(()),
             (Some(b"x509"), _) => return Err("the connection has no certificate"),
-            (Some(b"digest"), Some(secret)) => String::from_utf8_lossy(secret),
+            (Some(b"digest"), Some(secret)) => secret,
             (Some(b"digest"), None) => return Err("it has no credentials"),
             _ => return Err("its scheme is not digest, ip or x509"),
         };
-        let user = secret.split(':').next().unwrap_or_default();
-        let hash = hash::of(self.providers.digest, secret.as_bytes());
-        let hash = hash.ok_or("DigestAuthenticationProvider.enabled turns its scheme off")?;
-        let digest = format!("{user}:{}", BASE64_STANDARD.encode(hash));
+        let digest = self.digest_of(&String::from_utf8_lossy(secret))?;
         if let Err(at) = self.digests.binary_search(&digest) {
             if self.digests.iter().map(String::len).sum::<usize>() + digest.len()
                 > IDENTITY_BYTES_MAX
@@ -200,8 +229,39 @@ impl Identities {
             }
             self.is_super |= super_digest == Some(&digest);
             self.digests.insert(at, digest);
+            if !secret.is_ascii() {
+                self.add_ascii_digest(secret, super_digest)?;
+            }
         }
         Ok(())
+    }
+
+    fn add_ascii_digest(
+        &mut self,
+        secret: &[u8],
+        super_digest: Option<&str>,
+    ) -> Result<(), &'static str> {
+        let decode = |&byte: &u8| {
+            if byte.is_ascii() {
+                byte.into()
+            } else {
+                char::REPLACEMENT_CHARACTER
+            }
+        };
+        let digest = self.digest_of(&String::from_iter(secret.iter().map(decode)))?;
+        self.is_super |= super_digest == Some(&digest);
+        if let Err(at) = self.ascii_digests.binary_search(&digest) {
+            self.ascii_digests.insert(at, digest);
+        }
+        Ok(())
+    }
+
+    /// `login` is `user:password`.
+    fn digest_of(&self, login: &str) -> Result<String, &'static str> {
+        let user = login.split(':').next().unwrap_or_default();
+        let hash = hash::of(self.providers.digest, login.as_bytes());
+        let hash = hash.ok_or("DigestAuthenticationProvider.enabled turns its scheme off")?;
+        Ok(format!("{user}:{}", BASE64_STANDARD.encode(hash)))
     }
 
     /// Whether `acl` grants any of `perms`.
@@ -257,10 +317,11 @@ impl Identities {
     fn matches(&self, entry: AclEntry<'_>) -> bool {
         match (entry.scheme, entry.id) {
             (Some(b"world"), Some(b"anyone")) => true,
-            (Some(b"digest"), Some(id)) if self.providers.digest != DigestHash::None => self
-                .digests
-                .binary_search_by(|own| own.as_bytes().cmp(id))
-                .is_ok(),
+            (Some(b"digest"), Some(id)) if self.providers.digest != DigestHash::None => {
+                find(&self.digests, id)
+                    .or_else(|| find(&self.ascii_digests, id))
+                    .is_some()
+            }
             (Some(b"ip"), Some(id)) => ip::Network::parse(id)
                 .zip(self.address)
                 .is_some_and(|(net, address)| net.contains(address)),
@@ -373,16 +434,21 @@ impl Identities {
 
     /// The reply to whoAmI.
     pub fn encode_users(&self, out: &mut Vec<u8>) {
-        self.encode_each(|digest| digest.split(':').next().unwrap_or_default(), out);
+        self.encode_each(
+            |digest| digest.split(':').next().unwrap_or_default(),
+            0,
+            out,
+        );
     }
 
-    fn encode_each(&self, shown: impl Fn(&str) -> &str, out: &mut Vec<u8>) {
+    /// The caller appends `more` entries.
+    fn encode_each(&self, shown: impl Fn(&str) -> &str, more: usize, out: &mut Vec<u8>) {
         let named = [(b"sasl", &self.sasl), (b"x509", &self.x509)];
         let named = named
             .iter()
             .filter_map(|(scheme, id)| Some((scheme, id.as_ref()?)));
         let unnamed = usize::from(self.address.is_some()) + usize::from(self.is_super);
-        out.count(unnamed + self.digests.len() + named.clone().count());
+        out.count(more + unnamed + self.digests.len() + named.clone().count());
         if let Some(address) = self.address {
             out.bytes(b"ip").bytes(ip::java_text(address).as_bytes());
         }
@@ -396,6 +462,10 @@ impl Identities {
             out.bytes(*scheme).bytes(id.as_bytes());
         }
     }
+}
+
+fn find<'a>(sorted: &'a [String], id: &[u8]) -> Option<&'a String> {
+    sorted.get(sorted.binary_search_by(|own| own.as_bytes().cmp(id)).ok()?)
 }
 
 fn is_for_everyone(entry: AclEntry<'_>) -> bool {

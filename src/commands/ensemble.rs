@@ -1,9 +1,11 @@
 //! Commands about this member's place in its ensemble.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::View;
-use crate::config::{Address, ClientAddress, Member};
+use crate::config::{Address, Addresses, ClientAddress, Member};
 use crate::id::ServerId;
 use crate::mode::Mode;
 
@@ -36,7 +38,7 @@ pub fn leader(view: &View<'_>) -> Value {
     json!({
         "is_leader": view.status().sequencer.mode == Some(Mode::Leader),
         "leader_id": leader.map_or(-1, |id| id.0),
-        "leader_ip": leader.and_then(|id| line(view, id)).map_or("", |it| &it.quorum.host),
+        "leader_ip": leader.and_then(|id| line(view, id)).map_or("", |it| &it.quorum.first().host),
     })
 }
 
@@ -54,8 +56,8 @@ pub fn voting_view(view: &View<'_>) -> Value {
     let voters = members.filter(|(_, line)| view.config.ensemble.is_some() && !line.observer);
     let voters = voters.map(|(&id, line)| {
         let fields = json!({
-            "server_addresses": [line.quorum.to_string()],
-            "election_addresses": [line.election.to_string()],
+            "server_addresses": texts(&line.quorum),
+            "election_addresses": texts(&line.election),
             "client_address": client_address(view, id).unwrap_or_default(),
             "learner_type": "participant",
         });
@@ -84,18 +86,23 @@ pub fn zabstate(view: &View<'_>) -> Value {
     })
 }
 
-/// ZooKeeper shows every view that it has of a member's addresses. Here there is only ever one.
-fn addresses(address: &Address) -> Value {
-    let one = address.to_string();
+fn texts(addresses: &Addresses) -> Vec<String> {
+    addresses.iter().map(Address::to_string).collect()
+}
+
+/// ZooKeeper shows every view that it has of a member's addresses. A member's own are all reachable.
+fn addresses(addresses: &Addresses) -> Value {
+    let (all, one) = (texts(addresses), addresses.first().to_string());
+    let ports = BTreeSet::from_iter(addresses.iter().map(|it| it.port));
     json!({
         "empty": false,
-        "all_addresses": [one],
-        "wildcard_addresses": [format!("0.0.0.0:{}", address.port)],
-        "all_ports": [address.port],
-        "all_host_strings": [address.host],
+        "all_addresses": all,
+        "wildcard_addresses": Vec::from_iter(ports.iter().map(|port| format!("0.0.0.0:{port}"))),
+        "all_ports": ports,
+        "all_host_strings": BTreeSet::from_iter(addresses.iter().map(|it| &it.host)),
         "reachable_address": one,
-        "all_reachable_addresses": [one],
-        "all_reachable_addresses_or_all": [one],
+        "all_reachable_addresses": all,
+        "all_reachable_addresses_or_all": all,
         "reachable_or_one": one,
         "one": one,
     })

@@ -11,6 +11,7 @@ use crate::metrics::{Activity, Counts, Metrics};
 use crate::mode::Mode;
 use crate::state::{FrozenState, State};
 use crate::time::Now;
+use crate::tree::quota::QuotaTotals;
 use crate::wire::keeper::Offer;
 use crate::zab::MemberStatus;
 
@@ -60,6 +61,8 @@ pub enum Part {
 pub struct Facts {
     pub status: Status,
     pub metrics: Option<Box<Metrics>>,
+    /// They come with the metrics.
+    pub quotas: Vec<QuotaTotals>,
     pub listing: Listing,
     pub load: Window,
     pub frozen: Option<FrozenState>,

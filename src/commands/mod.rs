@@ -8,6 +8,7 @@ mod facts;
 mod json;
 mod keeper;
 mod listings;
+mod namespaces;
 pub mod prometheus;
 mod samples;
 mod server;

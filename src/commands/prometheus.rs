@@ -60,7 +60,7 @@ impl Scrapes {
             writeln!(out, "{name}_count {}", totals[at].len())?;
             writeln!(out, "{name}_sum {}", sums[at] as f64 / unit)?;
         }
-        Ok(())
+        super::namespaces::write_for_prometheus(view, out)
     }
 
     /// What has been added since the newest reading that is a window old.

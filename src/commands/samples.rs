@@ -92,6 +92,10 @@ fn clients(view: &View<'_>, all: &mut Samples) {
     all.counter("bytes_received_count", counts.bytes_received, "Bytes of requests");
     all.counter("response_bytes", counts.bytes_sent, "Bytes sent to clients");
     all.counter("connection_request_count", counts.handshakes, "Handshakes received");
+    all.counter("connection_revalidate_count", counts.resumes, "Those that asked to resume a session");
+    all.counter("ensemble_auth_success", counts.ensemble_auths, "Clients that have asked for this ensemble by name");
+    all.counter("ensemble_auth_fail", counts.ensemble_auths_failed, "Clients that have asked for another");
+    all.counter("ensemble_auth_skip", counts.ensemble_auths_skipped, "Clients that have asked, with no name to compare");
     all.counter("connection_drop_count", counts.hang_ups, "Connections that their client ended");
     all.counter("connection_rejected", status.clients.connections_refused + counts.handshakes_throttled, "Connections over a limit");
     all.counter("sessionless_connections_expired", status.clients.handshakes_missed, "Connections that never shook hands");
@@ -190,6 +194,13 @@ fn replication(view: &View<'_>, all: &mut Samples) {
     all.counter("holds_ridden", counts.holds_ridden, "Connections kept through an election");
     all.counter("holds_dropped", status.clients.holds_dropped, "Connections closed while they waited for a leader");
     all.counter("writes_resent", counts.writes_resent, "Writes sent again since a new history lacked them");
+    let member = &status.sequencer.member;
+    if status.sequencer.mode == Some(Mode::Observer) && let Some(id) = member.master.or(member.leader) {
+        all.gauge("observer_master_id", id.0 as f64, "The member that sends this observer its txns");
+    }
+    if status.sequencer.mode == Some(Mode::Follower) && view.config.ensemble.as_ref().is_some_and(|it| it.observer_master_port.is_some()) {
+        all.gauge("synced_observers", member.learners.iter().filter(|it| it.is_serving).count() as f64, "Observers that serve");
+    }
     if view.config.ensemble.is_some() {
         all.gauge("quorum_size", status.sequencer.member.membership.voters().count() as f64, "Voters");
     }
@@ -224,7 +235,7 @@ fn leadership(view: &View<'_>, all: &mut Samples) {
 }
 
 #[rustfmt::skip]
-pub fn summaries(metrics: &Metrics) -> [Summary<'_>; 17] {
+pub fn summaries(metrics: &Metrics) -> [Summary<'_>; 19] {
     let summary = |name, values, unit, help| Summary { name, help, values, unit };
     let [created, deleted, changed, children] = &metrics.watchers;
     [
@@ -240,6 +251,8 @@ pub fn summaries(metrics: &Metrics) -> [Summary<'_>; 17] {
         summary("election_time", &metrics.election_ms, 1, "Time of an election, in ms"),
         summary("follower_sync_time", &metrics.follower_sync_ms, 1, "Time from an election until a follower serves, in ms"),
         summary("observer_sync_time", &metrics.observer_sync_ms, 1, "Time from an election until an observer serves, in ms"),
+        summary("inflight_diff_count", &metrics.catching_up[0], 1, "Learners that catch up from memory at once"),
+        summary("inflight_snap_count", &metrics.catching_up[1], 1, "Learners that catch up by a SNAP or from the log files at once"),
         summary("unavailable_time", &metrics.unavailable_ms, 1, "Time between two spells of serving, in ms"),
         summary("node_created_watch_count", created, 1, "Watchers told of a create"),
         summary("node_deleted_watch_count", deleted, 1, "Watchers told of a delete"),
@@ -304,6 +317,7 @@ fn flat(view: &View<'_>) -> Vec<(String, Value)> {
             figures.map(|(label, value)| (format!("{label}_{name}"), (value / unit).into())),
         );
     }
+    all.extend(super::namespaces::flat(view));
     all
 }
 

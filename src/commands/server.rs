@@ -201,8 +201,8 @@ pub fn conf(view: &View<'_>, out: &mut String) -> fmt::Result {
     writeln!(out, "syncLimit={}", ticks(ensemble.sync_limit))?;
     writeln!(out, "electionAlg=3")?;
     if let Some(line) = membership.members.get(&ensemble.my_id) {
-        writeln!(out, "electionPort={}", line.election.port)?;
-        writeln!(out, "quorumPort={}", line.quorum.port)?;
+        writeln!(out, "electionPort={}", line.election.first().port)?;
+        writeln!(out, "quorumPort={}", line.quorum.first().port)?;
         writeln!(out, "peerType={}", u8::from(line.observer))?;
     }
     write!(out, "membership: \n{}", membership.text())

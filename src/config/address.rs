@@ -29,6 +29,58 @@ impl fmt::Display for Address {
     }
 }
 
+/// One port of a member, on each of its networks.
+///
+/// Invariant: there is at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Addresses(Vec<Address>);
+
+impl Addresses {
+    /// Each is listened on, and all must fit in a greeting.
+    pub const MAX: usize = 7;
+
+    pub fn new(all: Vec<Address>) -> Option<Addresses> {
+        (1..=Addresses::MAX)
+            .contains(&all.len())
+            .then_some(Addresses(all))
+    }
+
+    /// From `host:port|host:port`.
+    pub fn parse(text: &str) -> Option<Addresses> {
+        Addresses::new(text.split('|').map(Address::parse).collect::<Option<_>>()?)
+    }
+
+    pub fn first(&self) -> &Address {
+        &self.0[0]
+    }
+
+    /// The same hosts, with another port.
+    pub fn with_port(&self, port: u16) -> Addresses {
+        let moved = |it: &Address| Address { port, ..it.clone() };
+        Addresses(self.iter().map(moved).collect())
+    }
+}
+
+impl From<Address> for Addresses {
+    fn from(address: Address) -> Addresses {
+        Addresses(vec![address])
+    }
+}
+
+impl std::ops::Deref for Addresses {
+    type Target = [Address];
+
+    fn deref(&self) -> &[Address] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Addresses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.iter().map(Address::to_string)).join("|"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientAddress {
     /// A name or a bare IP address; `None` is every interface.

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::Membership;
 use super::message::{ConfigError, Warning};
-use super::sources::{Files, Settings};
+use super::sources::{self, Files, Settings};
 use super::{dynamic, kept};
 use crate::id::ServerId;
 
 const INIT_TICKS: u32 = 10;
 const SYNC_TICKS: u32 = 5;
+const REACH_MILLIS: i64 = 1000;
 const INT_MAX: i64 = i32::MAX as i64;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,14 @@ pub struct Ensemble {
     pub sync_limit: Duration,
     /// `cnxTimeout`
     pub connect_timeout: Duration,
+    /// `multiAddress.enabled`
+    pub multi_address: bool,
+    /// How long one address of a member has to accept a connection.
+    pub reach_timeout: Duration,
+    /// `observerMasterPort`
+    pub observer_master_port: Option<u16>,
+    /// `oraclePath`
+    pub oracle: Option<PathBuf>,
     /// `ringkeeper.holdTimeMs`: how long clients may wait for a leader before they are let go.
     pub hold_time: Duration,
     /// For the simulator: it makes and reads no claim on the quorum port, and answers a learner's
@@ -64,6 +73,10 @@ impl Ensemble {
             init_limit: tick * INIT_TICKS,
             sync_limit: tick * SYNC_TICKS,
             connect_timeout: Duration::from_secs(5),
+            multi_address: false,
+            reach_timeout: Duration::from_secs(5),
+            observer_master_port: None,
+            oracle: None,
             hold_time: Duration::from_secs(3),
             #[cfg(test)]
             imitates_zookeeper: false,
@@ -124,6 +137,15 @@ impl Ensemble {
         ] {
             *field = settings.boolean(key, *field)?;
         }
+        self.configure_links(settings)?;
+        if let Some(setting) = settings.get("oraclePath") {
+            self.oracle = Some(setting.path()?);
+            if !self.membership.is_pair() {
+                warnings.push(
+                    setting.warning("an oracle counts only while there are exactly two voters"),
+                );
+            }
+        }
         if let Some(setting) = settings.get("leaderServes") {
             match setting.value.as_str() {
                 "yes" => {}
@@ -148,6 +170,33 @@ impl Ensemble {
         Ok(())
     }
 
+    fn configure_links(&mut self, settings: &Settings) -> Result<(), ConfigError> {
+        if let Some(setting) = settings.get("observerMasterPort") {
+            let port = setting.integer(i32::MIN.into()..=u16::MAX.into(), "a port number")?;
+            self.observer_master_port = u16::try_from(port).ok().filter(|&port| port > 0);
+        }
+        self.multi_address = settings.boolean("multiAddress.enabled", false)?;
+        if let Some(id) = self
+            .membership
+            .multi_homed()
+            .filter(|_| !self.multi_address)
+        {
+            return Err(ConfigError(format!(
+                "{}: server {id} has several addresses; set multiAddress.enabled=true on every member, or keep one",
+                settings.file
+            )));
+        }
+        self.reach_timeout = self.connect_timeout;
+        if self.multi_address && settings.boolean("multiAddress.reachabilityCheckEnabled", true)? {
+            let millis = match settings.get("multiAddress.reachabilityCheckTimeoutMs") {
+                Some(setting) => setting.integer(1..=INT_MAX, "milliseconds")?,
+                None => REACH_MILLIS,
+            };
+            self.reach_timeout = Duration::from_millis(millis.unsigned_abs());
+        }
+        Ok(())
+    }
+
     /// A proposal that the store keeps is later than one beside zoo.cfg, whose saving removes it.
     pub(super) fn take_kept_next(
         &mut self,
@@ -163,6 +212,11 @@ impl Ensemble {
         }
         Ok(())
     }
+}
+
+/// Whether the file of `oraclePath`, with these bytes, lets this member lead without the other.
+pub fn oracle_grants(file: &[u8]) -> bool {
+    sources::trim(&sources::text(file)).starts_with('1')
 }
 
 fn limit(

@@ -115,6 +115,11 @@ pub const KEYS: &[Group] = &[
             "initLimit",
             "syncLimit",
             "cnxTimeout",
+            "observerMasterPort",
+            "multiAddress.enabled",
+            "multiAddress.reachabilityCheckEnabled",
+            "multiAddress.reachabilityCheckTimeoutMs",
+            "oraclePath",
             "quorumListenOnAllIPs",
             "tcpKeepAlive",
             "syncEnabled",
@@ -193,7 +198,6 @@ pub const KEYS: &[Group] = &[
             "snapshotSizeFactor",
             "forceSnapshotSync",
             "forward_learner_requests_to_commit_processor_disabled",
-            "multiAddress.*",
             "fastleader.*",
             "leader.*",
             "follower.*",
@@ -237,18 +241,10 @@ pub const KEYS: &[Group] = &[
         names: &["txnLogSizeLimitInKb"],
     },
     Group {
-        treatment: Treatment::Refused {
-            feature: "observers that follow a follower",
-            harmless: &["0", "-1"],
-        },
-        names: &["observerMasterPort"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "several addresses for one member",
+        treatment: Treatment::Pending {
             harmless: &["false"],
         },
-        names: &["multiAddress.enabled"],
+        names: &["emulate353TTLNodes"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -256,27 +252,6 @@ pub const KEYS: &[Group] = &[
             harmless: &["3"],
         },
         names: &["electionAlg"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "quorum oracles",
-            harmless: &[],
-        },
-        names: &["oraclePath"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "checking certificates for revocation",
-            harmless: &["false"],
-        },
-        names: &["ssl.crl", "ssl.ocsp", "ssl.quorum.crl", "ssl.quorum.ocsp"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "FIPS mode",
-            harmless: &["false"],
-        },
-        names: &["fips-mode"],
     },
     Group {
         treatment: Treatment::Refused {
@@ -301,13 +276,6 @@ pub const KEYS: &[Group] = &[
             harmless: &["org.apache.zookeeper.audit.Slf4jAuditLogger"],
         },
         names: &["audit.impl.class"],
-    },
-    Group {
-        treatment: Treatment::Refused {
-            feature: "the TTL nodes of ZooKeeper 3.5.3",
-            harmless: &["false"],
-        },
-        names: &["emulate353TTLNodes"],
     },
 ];
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::address::{Address, ClientAddress, parse_host};
+use super::address::{Address, Addresses, ClientAddress, parse_host};
 
 const FORM: &str = "write host:quorumPort:electionPort[:participant|observer][;[host:]clientPort[;[host:]securePort]], \
                     with any IPv6 address in brackets";
@@ -12,8 +12,9 @@ const ANY_HOST: &str = "0.0.0.0";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     /// Where it listens for learners while it leads.
-    pub quorum: Address,
-    pub election: Address,
+    pub quorum: Addresses,
+    /// On the same hosts, in the same order.
+    pub election: Addresses,
     pub observer: bool,
     /// Only what the line gives; `clientPort` is not copied here.
     pub client: Option<ClientAddress>,
@@ -26,19 +27,71 @@ impl Member {
     pub(super) fn parse(text: &str) -> Result<Member, &'static str> {
         let (server, client) = text.split_once(';').unwrap_or((text, ""));
         let (client, secure_client) = client.split_once(';').unwrap_or((client, ""));
-        if server.contains('|') {
-            return Err("ringkeeper does not support several addresses for one member; keep one");
+        let routes = server.trim_end_matches('|').split('|').map(Route::parse);
+        let mut routes = routes.collect::<Result<Vec<_>, _>>()?;
+        let mut roles = routes.iter().filter_map(|route| route.is_observer);
+        let observer = roles.next().unwrap_or(false);
+        if roles.any(|other| other != observer) {
+            return Err("all of a member's addresses must have the same role");
         }
-        let host_end = server.find(']').map(|at| at + 1).or(server.find(':'));
-        let (host, rest) = server.split_at(host_end.ok_or(FORM)?);
+        // In the order in which ZooKeeper writes them.
+        routes.sort_by_key(|route| java_host(&route.quorum.host).replace('[', ""));
+        routes.dedup_by(|one, other| {
+            (&one.quorum, &one.election) == (&other.quorum, &other.election)
+        });
+        let (quorum, election) = routes
+            .into_iter()
+            .map(|it| (it.quorum, it.election))
+            .unzip();
+        let addresses = |all| Addresses::new(all).ok_or("give a member at most 7 addresses");
+        Ok(Member {
+            quorum: addresses(quorum)?,
+            election: addresses(election)?,
+            observer,
+            client: parse_client(client)?,
+            secure_client: parse_client(secure_client)?,
+        })
+    }
+
+    /// Its quorum and election address on each network.
+    pub fn routes(&self) -> impl Iterator<Item = (&Address, &Address)> + Clone {
+        self.quorum.iter().zip(self.election.iter())
+    }
+
+    /// The hosts and ports that no other member can have. A loopback or wildcard address means
+    /// something else on each machine, and names are compared as written.
+    pub(super) fn exclusive_sockets(&self) -> impl Iterator<Item = (String, u16)> {
+        let clients = self.client.iter().chain(&self.secure_client);
+        let client = clients.filter_map(|client| Some((client.host.as_ref()?, client.port)));
+        (self.quorum.iter().chain(self.election.iter()))
+            .map(|address| (&address.host, address.port))
+            .chain(client)
+            .map(|(host, port)| (host.to_ascii_lowercase(), port))
+            .filter(|(host, _)| match host.parse::<IpAddr>() {
+                Ok(ip) => !ip.is_loopback() && !ip.is_unspecified(),
+                Err(_) => host != "localhost",
+            })
+    }
+}
+
+/// What stands between two `|`.
+struct Route {
+    quorum: Address,
+    election: Address,
+    is_observer: Option<bool>,
+}
+
+impl Route {
+    fn parse(text: &str) -> Result<Route, &'static str> {
+        let host_end = text.find(']').map(|at| at + 1).or(text.find(':'));
+        let (host, rest) = text.split_at(host_end.ok_or(FORM)?);
         let host = parse_host(host.trim()).ok_or(FORM)?;
         let rest = rest.to_ascii_lowercase();
         let fields: Vec<&str> = rest.split(':').map(str::trim).collect();
-        let (quorum, election, observer) = match fields[..] {
-            ["", quorum, election] | ["", quorum, election, "participant" | ""] => {
-                (quorum, election, false)
-            }
-            ["", quorum, election, "observer"] => (quorum, election, true),
+        let (quorum, election, is_observer) = match fields[..] {
+            ["", quorum, election] | ["", quorum, election, ""] => (quorum, election, None),
+            ["", quorum, election, "participant"] => (quorum, election, Some(false)),
+            ["", quorum, election, "observer"] => (quorum, election, Some(true)),
             _ => return Err(FORM),
         };
         let address = |port: &str| {
@@ -47,33 +100,15 @@ impl Member {
                 .map(|port| Address { host, port })
                 .or(Err(FORM))
         };
-        let member = Member {
-            quorum: address(quorum)?,
-            election: address(election)?,
-            observer,
-            client: parse_client(client)?,
-            secure_client: parse_client(secure_client)?,
-        };
-        if member.quorum == member.election {
+        let (quorum, election) = (address(quorum)?, address(election)?);
+        if quorum == election {
             return Err("the quorum port and the election port must differ");
         }
-        Ok(member)
-    }
-
-    /// The hosts and ports that no other member can have. A loopback or wildcard address means
-    /// something else on each machine, and names are compared as written.
-    pub(super) fn exclusive_sockets(&self) -> impl Iterator<Item = (String, u16)> {
-        let clients = self.client.iter().chain(&self.secure_client);
-        let client = clients.filter_map(|client| Some((client.host.as_ref()?, client.port)));
-        [&self.quorum, &self.election]
-            .map(|address| (&address.host, address.port))
-            .into_iter()
-            .chain(client)
-            .map(|(host, port)| (host.to_ascii_lowercase(), port))
-            .filter(|(host, _)| match host.parse::<IpAddr>() {
-                Ok(ip) => !ip.is_loopback() && !ip.is_unspecified(),
-                Err(_) => host != "localhost",
-            })
+        Ok(Route {
+            quorum,
+            election,
+            is_observer,
+        })
     }
 }
 
@@ -84,12 +119,15 @@ impl fmt::Display for Member {
         } else {
             "participant"
         };
-        let host = java_host(&self.quorum.host);
-        write!(
-            f,
-            "{host}:{}:{}:{role}",
-            self.quorum.port, self.election.port
-        )?;
+        let routes = self.routes().map(|(quorum, election)| {
+            format!(
+                "{}:{}:{}",
+                java_host(&quorum.host),
+                quorum.port,
+                election.port
+            )
+        });
+        write!(f, "{}:{role}", Vec::from_iter(routes).join("|"))?;
         if self.client.is_none() && self.secure_client.is_some() {
             f.write_str(";")?;
         }

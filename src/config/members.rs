@@ -180,7 +180,7 @@ fn is_ensemble(
             "{file}: even all voters together are no quorum; give them more weight"
         )));
     }
-    if voters == 2 {
+    if voters == 2 && settings.get("oraclePath").is_none() {
         warnings.push(Warning(format!(
             "{file}: two voters are no safer from an outage than one; use three"
         )));

@@ -29,8 +29,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use address::{Address, ClientAddress, parse_host};
-pub use ensemble::Ensemble;
+pub use address::{Address, Addresses, ClientAddress, parse_host};
+pub use ensemble::{Ensemble, oracle_grants};
 pub use jvm::Flags;
 pub use load::{find_client_address, listed_members, load, review};
 pub use member::Member;
@@ -152,6 +152,11 @@ pub enum Io {
 }
 
 impl Config {
+    /// How many servers its ensemble lists.
+    pub fn member_count(&self) -> usize {
+        (self.ensemble.as_ref()).map_or(0, |it| it.membership.members.len())
+    }
+
     /// The defaults, which are ZooKeeper's except for `purge`. No port is among them.
     pub fn new(data_dir: PathBuf) -> Config {
         let tick = Duration::from_secs(3);

@@ -75,7 +75,15 @@ pub fn answer(
     };
     let (conn, identities) = (client.conn(), client.login.identities());
     let offer = client.dialect.offer();
-    let mut reading = Reading::new(&cx.state.tree, watches, conn, session.id, identities, offer);
+    let mut reading = Reading::new(
+        &cx.state.tree,
+        watches,
+        conn,
+        session.id,
+        identities,
+        offer,
+        &mut cx.metrics.namespaces,
+    );
     let mut outcome = Outcome::Answered(0);
     let bytes = (client.outbox).push(|out| outcome = reading.answer(xid, cx.state.zxid, read, out));
     client.statistics.note_reply(header, arrived, bytes, cx);

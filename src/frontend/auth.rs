@@ -46,7 +46,7 @@ impl Authenticator {
                 .is_some_and(|it| it.0.as_bytes().ct_eq(secret).into()) =>
             {
                 client.login.change(cx.config, Identities::add_owner);
-                (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, |_| Ok(())));
+                answer_auth(client, header.xid, Ok(()));
                 0
             }
             Ok(Auth::Add {
@@ -54,14 +54,17 @@ impl Authenticator {
                 secret,
             }) if let Some(names) = &cx.config.security.ensemble_names => {
                 let asked = secret.unwrap_or_default();
-                if asked.is_empty()
-                    || names.is_empty()
-                    || names.iter().any(|it| it.as_bytes() == asked)
-                {
-                    (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, |_| Ok(())));
+                let counts = &mut cx.metrics.counts;
+                if asked.is_empty() || names.is_empty() {
+                    counts.ensemble_auths_skipped += 1;
+                    answer_auth(client, header.xid, Ok(()));
+                } else if names.iter().any(|it| it.as_bytes() == asked) {
+                    counts.ensemble_auths += 1;
+                    answer_auth(client, header.xid, Ok(()));
                 } else {
                     // With no reply, the client tries its next server.
-                    cx.metrics.counts.traffic.auth_failures += 1;
+                    counts.ensemble_auths_failed += 1;
+                    counts.traffic.auth_failures += 1;
                     client.refuse("it asks for an ensemble that ensembleAuthName does not name");
                 }
                 0
@@ -71,8 +74,7 @@ impl Authenticator {
                 let result = (client.login).change(cx.config, |it| {
                     it.authenticate(scheme, secret, super_digest)
                 });
-                let code = |_: &mut _| result.map_err(|_| Code::AUTH_FAILED);
-                (client.outbox).push(|out| reply(out, header.xid, Zxid::ZERO, code));
+                answer_auth(client, header.xid, result.map_err(|_| Code::AUTH_FAILED));
                 if let Err(why) = result {
                     cx.metrics.counts.traffic.auth_failures += 1;
                     client.refuse(format!("its auth packet failed: {why}"));
@@ -131,10 +133,15 @@ impl Authenticator {
 /// For any other request, while the connection lacks an identity that is enforced.
 #[cold]
 pub fn refuse_unauthenticated(client: &mut Client, xid: i32, cx: &mut Context<'_>) {
-    let code = |_: &mut _| Err(Code::AUTH_REQUIRED);
-    client.outbox.push(|out| reply(out, xid, Zxid::ZERO, code));
+    answer_auth(client, xid, Err(Code::AUTH_REQUIRED));
     client.statistics.note_packets(1, cx.metrics);
     client.refuse("it has not authenticated, and this server enforces that");
+}
+
+fn answer_auth(client: &mut Client, xid: i32, result: Result<(), Code>) {
+    client
+        .outbox
+        .push(|out| reply(out, xid, Zxid::ZERO, |_| result));
 }
 
 /// Unlike any other reply, it has its body even with an error, and the Java client reads that.

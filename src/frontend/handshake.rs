@@ -82,6 +82,7 @@ impl Handshakes {
             cx.metrics.counts.handshakes_throttled += 1;
             return client.refuse("handshakes come faster than connection_throttle_tokens allows");
         }
+        cx.metrics.counts.resumes += u64::from(!is_new);
         let (session, step) = identify(&request, timeout, sessions, cx);
         let read_only = request.read_only.map(|_| cx.mode() == Some(Mode::ReadOnly));
         client.begin_handshake(

@@ -36,6 +36,11 @@ impl ApplyHooks for Notifier<'_> {
     }
 
     #[inline]
+    fn wrote(&mut self, path: &[u8], bytes: usize) {
+        self.metrics.namespaces.note_write(path, bytes);
+    }
+
+    #[inline]
     fn changed(&mut self, node: &Node) {
         self.stats.push(node.stat());
     }

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use super::clients::{create, handshake, histories, request};
 use super::pieces::{self, Pieces};
-use super::server::socket::{CLIENT, ELECTION, LEADER, LEARNER, MASK};
+use super::server::socket::{CLIENT, ELECTION, LEADER, LEARNER, MASK, OTHER_LEARNER};
 use super::server::{Server, THEN_HANG_UP, THEN_PAUSE};
 use crate::acl::Identities;
 use crate::config::{Config, Ensemble, Membership};
 use crate::hard_state::{Doubt, Lineage};
-use crate::id::{Epoch, ServerId, SessionId, Zxid};
+use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
 use crate::txn::{Change, Txn, TxnHeader};
 use crate::wire::codes::{Code, op, xid};
 use crate::wire::election::{Greeting, Notification, Sender, Standing, Vote};
 use crate::wire::jute::{Reader, Writer};
 use crate::wire::member_auth::{AuthPacket, Status};
-use crate::wire::quorum::{self, Forwarded, SNAP_SIGNATURE, ToLeader, ToLearner};
+use crate::wire::quorum::{self, Forwarded, Presence, SNAP_SIGNATURE, ToLeader, ToLearner};
 
 /// The one socket number that names no socket. Its pieces go straight to the parsers.
 const ALONE: u8 = MASK;
@@ -29,6 +29,8 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let membership = Membership::parse(MEMBERS.as_bytes()).expect("it is well formed");
     config.ensemble = Some(Ensemble {
         reconfig: true,
+        multi_address: true,
+        observer_master_port: Some(2191),
         ..Ensemble::new(ServerId(1), membership, config.tick)
     });
     (config.frame_bytes_max, config.ttl_nodes) = (1024, true);
@@ -65,7 +67,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         status: Status::InProgress,
         token: b"token".into(),
     };
-    let weighted = "server.1=[fe80::1%eth0]:1:2:participant;[::]:3\nserver.2=b:1:2:observer;4\n\
+    let weighted = "server.1=[fe80::1%eth0]:1:2:participant;[::]:3\nserver.2=b:1:2|c:1:2:observer;4\n\
                     group.1=1\nweight.1=2\nversion=100000002";
     let mut seeds = vec![
         Pieces::default().add(ALONE, login.encode()).bytes(),
@@ -175,6 +177,14 @@ fn lead(seed: &mut Pieces, last: Zxid, session: SessionId, has_reconfig: bool) {
         ToLeader::Ping(&touches),
         ToLeader::Ping(b""),
         ToLeader::Ping(b""),
+        ToLeader::Observer {
+            link: ConnId(9),
+            id: ServerId(9),
+            is_zookeeper: true,
+            presence: Presence::Synced,
+        },
+        ToLeader::Via(ConnId(9)),
+        ToLeader::Ping(&touches),
         forward(op::CLOSE_SESSION, b"", &identities),
         ack(3),
     ] {
@@ -244,6 +254,25 @@ fn following(history: &[Vec<u8>], by_snap: bool) -> Pieces {
     tell(seed, ToLearner::Sync);
     tell(seed, ToLearner::Ping(Zxid::ZERO));
     seed.add(CLIENT | THEN_HANG_UP, request(op::PING, []));
+    for packet in [
+        ToLeader::Info {
+            id: ServerId(9),
+            observer: true,
+            accepted: EPOCH,
+            membership_version: Zxid::ZERO,
+            claim: b"",
+        },
+        ToLeader::AckEpoch {
+            last: last.zxid,
+            current: None,
+        },
+        ToLeader::Ack(Zxid::new(EPOCH, 0)),
+        ToLeader::Request(Forwarded::sync()),
+    ] {
+        seed.write(OTHER_LEARNER, |out| packet.encode(out));
+    }
+    tell(seed, ToLearner::Sync);
+    seed.add(OTHER_LEARNER | THEN_HANG_UP, []);
     let membership = next.as_bytes();
     commit(
         seed,

@@ -6,6 +6,7 @@ mod config;
 mod disk;
 mod members;
 pub mod pieces;
+mod revocation;
 mod sasl;
 mod server;
 mod store;
@@ -44,7 +45,8 @@ pub const TARGETS: &[Target] = targets![
     zookeeper,
     config,
     sasl,
-    certificates
+    certificates,
+    revocation
 ];
 
 /// The body of a snapshot.

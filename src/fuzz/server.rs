@@ -32,6 +32,7 @@ pub mod socket {
     pub const ELECTION: u8 = 2;
     pub const OTHER_ELECTION: u8 = 3;
     pub const LEARNER: u8 = 4;
+    /// On a server that has a leader, it is an observer's.
     pub const OTHER_LEARNER: u8 = 5;
     /// Only the server opens this one.
     pub const LEADER: u8 = 6;
@@ -225,6 +226,9 @@ impl Server {
         self.inputs.push(match socket {
             CLIENT | OTHER_CLIENT => Input::Client(conn, Inbound::Opened(peer)),
             ELECTION | OTHER_ELECTION => Input::Link(conn, LinkEvent::Accepted(Port::Election)),
+            OTHER_LEARNER if self.sockets.contains_key(&LEADER) => {
+                Input::Link(conn, LinkEvent::Accepted(Port::Observers))
+            }
             LEARNER | OTHER_LEARNER => Input::Link(conn, LinkEvent::Accepted(Port::Quorum)),
             _ => return,
         });

@@ -1,20 +1,32 @@
 //! Which history a store holds. Epochs and zxids compare only within one history.
 //!
-//! A history forks where it goes on without its quorum: after a restore, on a lone server, or
-//! under another server list. A fork has a new id, and records how much it shares with each ancestor.
+//! A history forks where it goes on without its quorum: after a restore, on a lone server, under
+//! another server list, or by an oracle's grant. A fork has a new id, and records how much it shares
+//! with each ancestor.
 
 use crate::id::{HistoryId, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
 /// Beyond this the middle ones are forgotten, which can only make two histories seem less related.
 const ANCESTORS_MAX: usize = 64;
+/// Stored in the top bit of an ancestor's last txn, which no zxid uses.
+const ENDED: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Ancestor {
+    id: HistoryId,
+    /// The last txn that this history has of it.
+    through: Zxid,
+    /// One of its two voters left it by an oracle's grant, so none of its later txns was committed.
+    has_ended: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lineage {
     /// Absent in a history from ZooKeeper or format 1, until its leader names it.
     id: Option<HistoryId>,
-    /// Oldest first, each with the last txn that this history has of it.
-    ancestors: Vec<(HistoryId, Zxid)>,
+    /// Oldest first.
+    ancestors: Vec<Ancestor>,
     /// How far a server that knows no id may hold this history.
     unnamed_through: Zxid,
 }
@@ -63,9 +75,37 @@ impl Lineage {
 
     /// A history that is this one through txn `at`, and its own after that.
     pub fn forked(&self, id: HistoryId, at: Zxid) -> Lineage {
-        let mut ancestors = Vec::from_iter(self.ids().map(|(id, through)| (id, through.min(at))));
+        self.left_at(at, false, id)
+    }
+
+    /// The same, for one of two voters that goes on alone, with every txn that it has acknowledged.
+    pub fn continued_alone(&self, id: HistoryId, at: Zxid) -> Lineage {
+        let next = self.left_at(at, true, id);
+        // The other voter may be ZooKeeper, which must be able to come back.
+        if self.is_open() { next.opened() } else { next }
+    }
+
+    /// Whether this history goes on from `other`, which has committed nothing since.
+    pub fn has_ended(&self, other: &Lineage) -> bool {
+        (self.ancestors.iter()).any(|it| it.has_ended && Some(it.id) == other.id)
+    }
+
+    fn left_at(&self, at: Zxid, has_ended: bool, id: HistoryId) -> Lineage {
+        let parent = self.id.map(|id| Ancestor {
+            id,
+            through: at,
+            has_ended,
+        });
+        let cut = |&it: &Ancestor| Ancestor {
+            through: it.through.min(at),
+            has_ended: it.has_ended && it.through <= at,
+            ..it
+        };
+        let mut ancestors = Vec::from_iter(self.ancestors.iter().map(cut).chain(parent));
         // A parent with no txn of its own says nothing that its own parent does not.
-        if matches!(ancestors[..], [.., (_, before), (_, last)] if before == last) {
+        if !has_ended
+            && matches!(ancestors[..], [.., before, last] if before.through == last.through)
+        {
             ancestors.pop();
         }
         if ancestors.len() > ANCESTORS_MAX {
@@ -92,14 +132,18 @@ impl Lineage {
 
     fn ids(&self) -> impl Iterator<Item = (HistoryId, Zxid)> {
         let own = self.id.map(|id| (id, Lineage::ALL));
-        self.ancestors.iter().copied().chain(own)
+        self.ancestors
+            .iter()
+            .map(|it| (it.id, it.through))
+            .chain(own)
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.u64(self.id.map_or(0, |id| id.0.get()));
         out.u64(self.unnamed_through.0).count(self.ancestors.len());
-        for (id, through) in &self.ancestors {
-            out.u64(id.0.get()).u64(through.0);
+        for it in &self.ancestors {
+            let mark = if it.has_ended { ENDED } else { 0 };
+            out.u64(it.id.0.get()).u64(it.through.0 | mark);
         }
     }
 
@@ -110,8 +154,13 @@ impl Lineage {
             return Err(DecodeError::Invalid("number of ancestors"));
         }
         let ancestors = (0..count).map(|_| {
-            let ancestor = id(input)?.ok_or(DecodeError::Invalid("history id"))?;
-            Ok((ancestor, Zxid(input.u64()?)))
+            let id = id(input)?.ok_or(DecodeError::Invalid("history id"))?;
+            let stored = input.u64()?;
+            Ok(Ancestor {
+                id,
+                through: Zxid(stored & !ENDED),
+                has_ended: stored & ENDED != 0,
+            })
         });
         Ok(Lineage {
             id: own,
@@ -138,6 +187,20 @@ mod tests {
         assert_eq!(fork(&late, 4, 30).shared_with(&early), Zxid(10));
         assert_eq!(fork(&late, 4, 5).shared_with(&root), Zxid(5));
         assert_eq!(root.shared_with(&Lineage::default()), Zxid::ZERO);
+    }
+
+    #[test]
+    fn a_voter_that_goes_on_alone_ends_its_parent_until_a_restore_goes_back_behind_that() {
+        let root = fork(&Lineage::default(), 1, 0);
+        let alone = root.continued_alone(HistoryId(2.try_into().unwrap()), Zxid(10));
+        let mut bytes = Vec::new();
+        alone.encode(&mut bytes);
+        assert_eq!(
+            Lineage::decode(&mut Reader::new(&bytes)).as_ref(),
+            Ok(&alone)
+        );
+        assert!(alone.has_ended(&root) && fork(&alone, 3, 15).has_ended(&root));
+        assert!(!fork(&alone, 3, 5).has_ended(&root) && !fork(&root, 3, 10).has_ended(&root));
     }
 
     #[test]

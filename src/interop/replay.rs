@@ -70,7 +70,7 @@ pub(super) fn replay(
     let mut compare = |state: &State, recorded: Option<u64>, path: &Path, offset| {
         let (zxid, at_snapshot_end) = (state.zxid, digest.filter(|(zxid, _)| *zxid == state.zxid));
         match recorded.or(at_snapshot_end.map(|(_, digest)| digest)) {
-            Some(digest) if digest == state.tree.digest() => mismatch = None,
+            Some(digest) if state.tree.has_digest(digest) => mismatch = None,
             Some(_) if mismatch.is_none() && zxid >= shown => {
                 let path = path.into();
                 mismatch = Some(InteropError::Digest { path, offset, zxid });

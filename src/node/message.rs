@@ -1,6 +1,6 @@
 //! What the roles send each other, and which role carries out each of the processor's effects.
 
-use crate::config::{Address, Member, Membership};
+use crate::config::{Address, Membership};
 use crate::id::ConnId;
 use crate::processor::{self, Input};
 use crate::store::maintenance::{Request, Rewrite};
@@ -22,8 +22,8 @@ pub enum ToShard {
     Socket(ConnId, Outbound),
     /// With the bytes to send before a login, if members log in.
     Dial(ConnId, Address, Box<[u8]>),
-    /// This member's own server line has changed.
-    Listen(Box<Member>),
+    /// This membership is now in force.
+    Listen(Box<Membership>),
 }
 
 pub enum ToLog {
@@ -89,7 +89,7 @@ impl From<Effect> for Message {
                 Message::Shard(conn.shard(), ToShard::Dial(conn, address, opening))
             }
             // The first shard has the listening sockets.
-            Effect::Listen(line) => Message::Shard(0, ToShard::Listen(Box::new(line))),
+            Effect::Listen(membership) => Message::Shard(0, ToShard::Listen(Box::new(membership))),
             Effect::Append(txns, _) => Message::Log(ToLog::Append(txns)),
             Effect::Roll => Message::Log(ToLog::Roll),
             Effect::Stop => Message::Log(ToLog::Stop),

@@ -40,6 +40,10 @@ pub enum Input {
     SocketsRead(u8, Duration),
     /// How much memory the process has.
     Resident(usize),
+    /// Whether the file of `oraclePath` lets this member lead alone. It is repeated while it does.
+    Oracle(bool),
+    /// The hosts in this member's new server line do not resolve as its old ones do.
+    Moved,
     /// Comes about ten times a second.
     Tick,
     /// The server hands over if it leads, seals its log, and exits.
@@ -181,6 +185,8 @@ impl Processor {
             Input::Answer(conn, text) => self.front_end.answer_word(conn, text),
             Input::SocketsRead(shard, through) => _ = self.sockets_read.insert(shard, through),
             Input::Resident(bytes) => sequencer.note_resident(bytes),
+            Input::Oracle(is_granted) => sequencer.note_oracle(is_granted, shared.now),
+            Input::Moved => sequencer.note_moved(),
             Input::Tick => self.tick(),
             Input::Stop => sequencer.stop(),
         }

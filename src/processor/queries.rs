@@ -53,11 +53,14 @@ impl Queries {
         cx: &mut Context<'_>,
     ) {
         let (mut refusal, mut metrics, mut load) = (None, None, Default::default());
-        let mut shed = 0;
+        let (mut shed, mut quotas) = (0, Vec::new());
         match query {
             Query::Look(Need::Nothing) => {}
             Query::SetTraceMask(mask) => self.trace_mask = mask,
-            Query::Look(Need::Metrics) => metrics = Some(Box::new(cx.metrics.clone())),
+            Query::Look(Need::Metrics) => {
+                metrics = Some(Box::new(cx.metrics.clone()));
+                quotas = cx.state.tree.quota_totals();
+            }
             _ if sequencer.mode().is_none() => refusal = Some(NOT_SERVING),
             Query::Look(Need::Load) => {
                 metrics = Some(Box::new(cx.metrics.clone()));
@@ -86,6 +89,7 @@ impl Queries {
         let facts = self.answer(ticket, front_end, sequencer, cx);
         facts.refusal = refusal.map(String::from);
         facts.metrics = metrics;
+        facts.quotas = quotas;
         facts.load = load;
         facts.connections_shed = shed;
     }
@@ -125,6 +129,7 @@ impl Queries {
         let facts = Facts {
             status: self.status(front_end, sequencer, cx),
             metrics: None,
+            quotas: Vec::new(),
             listing: Listing::default(),
             load: Default::default(),
             frozen: None,

@@ -7,6 +7,7 @@
 mod authors;
 mod control;
 mod disk;
+mod forwarding;
 mod memory;
 mod messages;
 mod passwords;
@@ -162,7 +163,7 @@ impl Sequencer {
     pub fn handle(&mut self, request: Request<'_>, cx: &mut Context<'_>) {
         match self.zab.leads() {
             true => self.handle_as_leader(request, cx),
-            false => self.pass_to_leader(request),
+            false => self.pass_to_leader(request, cx),
         }
     }
 
@@ -192,7 +193,7 @@ impl Sequencer {
     }
 
     #[inline]
-    fn pass_to_leader(&mut self, request: Request<'_>) {
+    fn pass_to_leader(&mut self, request: Request<'_>, cx: &Context<'_>) {
         let zab = &mut self.zab;
         match request {
             Request::Submit(write) => zab.tell_leader(ToLeader::Request(Forwarded {
@@ -200,7 +201,7 @@ impl Sequencer {
                 cxid: write.cxid,
                 op: write.op,
                 body: write.body,
-                identities: &write.identities.encode(),
+                identities: &forwarding::identities(&write, zab, &cx.state.tree),
             })),
             Request::Sync(conn, sync) => zab.sync(conn, sync),
             Request::OpenSession(session, timeout) => {
@@ -232,6 +233,15 @@ impl Sequencer {
 
     pub fn hear_link(&mut self, conn: ConnId, event: LinkEvent) {
         self.zab.hear(conn, event);
+    }
+
+    pub fn note_oracle(&mut self, is_granted: bool, now: Now) {
+        self.zab.note_oracle(is_granted, now);
+    }
+
+    pub fn note_moved(&mut self) {
+        self.zab
+            .hand_over("a reconfig has given it another address");
     }
 
     /// Ends in [`zab::Effect::Stop`].
@@ -298,6 +308,9 @@ impl Sequencer {
                 Event::Synced(conn) => return Some(Notice::Synced(conn)),
                 Event::Revalidated { session, valid } => {
                     return Some(Notice::Revalidated { session, valid });
+                }
+                Event::CatchingUp { is_fed, count } => {
+                    cx.metrics.catching_up[usize::from(is_fed)].record(count as u64)
                 }
                 Event::LearnerLost(learner) => self.sessions.note_learner_lost(learner, cx.now),
                 Event::Touched {

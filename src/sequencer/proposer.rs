@@ -95,6 +95,9 @@ impl Proposer {
         let remarks = prepare.finish();
         if let Some(excess) = remarks.excess {
             warn_throttled!(self.quota_warnings, cx.now, "{excess}");
+            if excess.hard {
+                cx.metrics.namespaces.note_quota_error(&excess.quota_path);
+            }
         }
         assert!(out.len() > start, "a zxid that is taken gets a txn");
         let counts = &mut cx.metrics.counts;

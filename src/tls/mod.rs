@@ -2,6 +2,7 @@
 
 mod hello;
 mod names;
+pub mod revocation;
 mod stores;
 mod stream;
 mod subject;
@@ -16,18 +17,19 @@ use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache};
+use rustls::server::{NoServerSessionStorage, ResolvesServerCert, ServerSessionMemoryCache};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
 use self::hello::FAST_GROUPS;
 pub use self::hello::{Hello, PartialHello};
+use self::revocation::Stapler;
 pub use self::stores::{Contents, read_file};
 pub use self::stream::{Scratch, Stream};
 pub use self::subject::of as subject_of;
 pub use self::trust::Trust;
-use crate::config::security::Tls;
+use crate::config::security::{Revocation, Tls};
 
 /// Each holds its client's certificates, which are seldom over 4 KiB.
 const SESSIONS_CACHED: usize = 4096;
@@ -73,7 +75,18 @@ impl Context {
         let trusted = contents.trusted()?;
         let own_ends = ends(identity.as_ref().map_or(&[], |key| &key.cert));
         let trusted_ends = ends(&trusted);
+        let identity = identity.map(Arc::new);
+        let stapled = identity
+            .clone()
+            .filter(|_| settings.revocation == Some(Revocation::Ocsp));
+        let stapler = stapled.and_then(|key| {
+            Stapler::new(key, &trusted, provider.signature_verification_algorithms)
+        });
         let identity = identity.map(|key| Arc::new(SingleCertAndKey::from(key)));
+        let shown: Option<Arc<dyn ResolvesServerCert>> = match stapler {
+            Some(stapler) => Some(Arc::new(stapler)),
+            None => identity.clone().map(|it| it as _),
+        };
         let trust = Arc::new(Trust::new(trusted, settings, &provider));
 
         let mut fast_provider = CryptoProvider::clone(&provider);
@@ -84,8 +97,8 @@ impl Context {
                 .with_protocol_versions(&versions)
                 .map_err(no_suite)?
                 .with_client_cert_verifier(trust.clone());
-            Ok(identity.clone().map(|identity| {
-                let mut server = builder.with_cert_resolver(identity);
+            Ok(shown.clone().map(|shown| {
+                let mut server = builder.with_cert_resolver(shown);
                 server.send_tls13_tickets = if resumes { 2 } else { 0 };
                 server.session_storage = match resumes {
                     true => sessions.clone(),

@@ -239,6 +239,11 @@ pub(super) fn explain(error: rustls::Error) -> io::Error {
         InvalidCertificate(InvalidPurpose) => {
             "its certificate's key usage lacks digitalSignature; issue one that has it"
         }
+        InvalidCertificate(CertificateError::Other(why))
+            if why.0.is::<super::revocation::Refusal>() =>
+        {
+            return io::Error::new(ErrorKind::InvalidData, why.to_string());
+        }
         NoCertificatesPresented => "it showed no certificate, and clientAuth is need",
         InvalidMessage(_) => "what it sent is not TLS",
         _ => return io::Error::new(ErrorKind::InvalidData, error),

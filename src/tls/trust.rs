@@ -17,9 +17,10 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme,
 };
-use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity};
+use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity, VerifiedPath};
 use x509_parser::prelude::{FromDer, KeyUsage as KeyBits, X509Certificate, X509Version};
 
+use super::revocation::{Checker, Issued, Refusal};
 use crate::config::security::{ClientAuth, Tls};
 use crate::wire::der::{self, context, element};
 
@@ -32,10 +33,15 @@ pub struct Trust {
     /// holder of a key can sign other dates and names with it.
     trusted: Vec<CertificateDer<'static>>,
     /// Those that may issue, and when. webpki would let any of them, at any time.
-    anchors: Vec<(TrustAnchor<'static>, RangeInclusive<i64>)>,
+    anchors: Vec<(
+        TrustAnchor<'static>,
+        RangeInclusive<i64>,
+        CertificateDer<'static>,
+    )>,
     issuers: Vec<DistinguishedName>,
     client_auth: ClientAuth,
     algorithms: WebPkiSupportedAlgorithms,
+    revocation: Option<Checker>,
 }
 
 impl Trust {
@@ -44,9 +50,9 @@ impl Trust {
         settings: &Tls,
         provider: &CryptoProvider,
     ) -> Trust {
-        let anchor = |cert| {
+        let anchor = |cert: &CertificateDer<'static>| {
             let anchor = webpki::anchor_from_trusted_cert(cert).ok()?.to_owned();
-            Some((anchor, lifetime(&parse(cert).ok()?)))
+            Some((anchor, lifetime(&parse(cert).ok()?), cert.clone()))
         };
         let anchors = Vec::from_iter(trusted.iter().filter(|it| may_issue(it)).filter_map(anchor));
         let parsed = trusted.iter().flat_map(parse);
@@ -60,6 +66,7 @@ impl Trust {
             anchors,
             issuers,
             client_auth: settings.client_auth,
+            revocation: settings.revocation.map(Checker::new),
             algorithms: provider.signature_verification_algorithms,
         }
     }
@@ -68,6 +75,7 @@ impl Trust {
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
+        stapled: &[u8],
         now: UnixTime,
         usage: KeyUsage,
     ) -> Result<(), Error> {
@@ -95,7 +103,7 @@ impl Trust {
         let leaf = EndEntityCert::try_from(leaf).map_err(refusal)?;
         let in_date = self.anchors.iter().filter(|it| it.1.contains(&seconds));
         let anchors = Vec::from_iter(in_date.map(|it| it.0.clone()));
-        leaf.verify_for_usage(
+        let path = leaf.verify_for_usage(
             &algorithms,
             &anchors,
             &intermediates,
@@ -103,9 +111,41 @@ impl Trust {
             usage,
             None,
             None,
-        )
-        .map(drop)
-        .map_err(refusal)
+        );
+        self.check_revocation(&path.map_err(refusal)?, stapled, seconds)
+    }
+
+    /// As in Java, it covers each certificate of the chain but the trusted one.
+    fn check_revocation(
+        &self,
+        path: &VerifiedPath<'_>,
+        stapled: &[u8],
+        now: i64,
+    ) -> Result<(), Error> {
+        let Some(checker) = &self.revocation else {
+            return Ok(());
+        };
+        let anchor = self.anchors.iter().find(|it| it.0 == *path.anchor());
+        let mut chain = vec![path.end_entity().der()];
+        chain.extend(path.intermediate_certificates().map(|it| it.der()));
+        chain.push(anchor.expect("the path ends in one of them").2.clone());
+        let chain = chain.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        // From the top, so that no address from a revoked issuer is used.
+        let checked = chain
+            .array_windows()
+            .rev()
+            .try_for_each(|[subject, issuer]| {
+                checker.check(
+                    Issued {
+                        subject,
+                        issuer,
+                        algorithms: &self.algorithms,
+                    },
+                    stapled,
+                    now,
+                )
+            });
+        checked.map_err(|why: Refusal| CertificateError::Other(OtherError(Arc::new(why))).into())
     }
 
     /// In TLS 1.2 a scheme does not name the curve, so it stands for several algorithms.
@@ -154,7 +194,7 @@ fn may_issue(cert: &CertificateDer<'_>) -> bool {
 }
 
 /// webpki does not read the key usage extension. Without one, any use is allowed.
-fn allows(cert: &X509Certificate<'_>, usage: fn(&KeyBits) -> bool) -> bool {
+pub fn allows(cert: &X509Certificate<'_>, usage: fn(&KeyBits) -> bool) -> bool {
     (cert.key_usage()).is_ok_and(|bits| bits.is_none_or(|bits| usage(bits.value)))
 }
 
@@ -280,7 +320,7 @@ impl ClientCertVerifier for Trust {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.verify(leaf, intermediates, now, KeyUsage::client_auth())
+        self.verify(leaf, intermediates, &[], now, KeyUsage::client_auth())
             .map(|()| ClientCertVerified::assertion())
     }
 
@@ -293,10 +333,10 @@ impl ServerCertVerifier for Trust {
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         _name: &ServerName<'_>,
-        _ocsp: &[u8],
+        stapled: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.verify(leaf, intermediates, now, KeyUsage::server_auth())
+        self.verify(leaf, intermediates, stapled, now, KeyUsage::server_auth())
             .map(|()| ServerCertVerified::assertion())
     }
 

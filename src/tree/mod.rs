@@ -4,6 +4,7 @@
 //! index of whole paths finds a node at any depth. Nothing recurses, and nothing is copied per parent.
 
 mod acls;
+mod ascii_digest;
 mod directories;
 mod frozen;
 mod fuzzy;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 pub use acls::AclId;
 use acls::Acls;
+use ascii_digest::AsciiDigest;
 pub use directories::Totals;
 use directories::{Directory, DirectoryId};
 pub use frozen::{FrozenTree, Nodes, Walk};
@@ -44,6 +46,7 @@ pub struct Tree {
     ephemerals: BTreeSet<(SessionId, NodeId)>,
     reapable: BTreeSet<NodeId>,
     digest: u64,
+    ascii_digest: AsciiDigest,
     /// Paths and data together: ZooKeeper's approximate_data_size.
     data_bytes: u64,
     /// `/zookeeper/quota`, which every write consults.
@@ -126,6 +129,7 @@ impl Tree {
             ephemerals: BTreeSet::new(),
             reapable: BTreeSet::new(),
             digest: 0,
+            ascii_digest: AsciiDigest::default(),
             data_bytes: 0,
             quota_root: None,
         };
@@ -146,6 +150,12 @@ impl Tree {
         self.digest
     }
 
+    /// Whether a server that gives this digest has the same tree.
+    #[inline]
+    pub fn has_digest(&self, digest: u64) -> bool {
+        digest == self.digest || digest == self.digest.wrapping_add(self.ascii_digest.offset())
+    }
+
     pub fn data_bytes(&self) -> u64 {
         self.data_bytes
     }
@@ -161,6 +171,7 @@ impl Tree {
         let bytes = (self.data_bytes as usize + self.acls.bytes()) / 8 * 9;
         bytes
             + self.len() * NODE_BYTES
+            + self.ascii_digest.memory_bytes()
             + self.directories.len() * DIRECTORY_BYTES
             + (self.ephemerals.len() + self.reapable.len()) * OWNED_NODE_BYTES
     }
@@ -387,6 +398,7 @@ impl Tree {
             self.directories.remove(node.directory.0);
         }
         self.acls.release(node.acl);
+        self.ascii_digest.note_deleted(id);
         self.digest = self.digest.wrapping_sub(node.meta.digest());
         self.data_bytes -= (path.len() + node.data_len()) as u64;
         self.unlist_owner(id, &node.meta.stored);
@@ -412,6 +424,7 @@ impl Tree {
             node.meta = meta;
             node.replace_data(data);
         });
+        self.ascii_digest.note_content(id, path, data, &meta);
         self.charge_quota(path, 0, growth);
     }
 
@@ -438,6 +451,7 @@ impl Tree {
         let node = &mut self.nodes[id.0];
         let (old_digest, old_len) = (node.meta.digest(), node.data_len());
         change(node);
+        self.ascii_digest.note_stat(id, &node.meta);
         let growth = node.data_len() as i64 - old_len as i64;
         self.digest = self
             .digest
@@ -518,6 +532,9 @@ impl Tree {
         let stored = node.meta.stored;
         let id = NodeId(self.nodes.insert(node));
         self.list_owner(id, &stored);
+        let node = &self.nodes[id.0];
+        self.ascii_digest
+            .note_content(id, path, node.data(), &node.meta);
         id
     }
 

@@ -204,6 +204,16 @@ impl Meta {
         self.digest.into()
     }
 
+    /// Its share, were that the CRC of its path and data.
+    pub(super) fn digest_with(self, content_crc: u32) -> u64 {
+        Meta {
+            content_crc,
+            ..self
+        }
+        .resealed()
+        .digest()
+    }
+
     pub fn with_data(
         mut self,
         path: &[u8],
@@ -255,7 +265,7 @@ impl Meta {
     }
 }
 
-fn content_crc(path: &[u8], data: Option<&[u8]>) -> u32 {
+pub(super) fn content_crc(path: &[u8], data: Option<&[u8]>) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     crc.update(if path == path::ROOT { b"" } else { path });
     crc.update(data.unwrap_or_default());

@@ -12,6 +12,16 @@ use crate::path;
 const LIMITS: &[u8] = b"zookeeper_limits";
 const STATS: &[u8] = b"zookeeper_stats";
 
+/// How many nodes below `/zookeeper/quota` a scrape may visit, since other requests wait for it.
+const TOTALS_NODES_MAX: i64 = 4096;
+
+/// The sums over the quotas of one namespace, of nodes and then of bytes. A limit that is not set is -1.
+pub struct QuotaTotals {
+    pub namespace: Vec<u8>,
+    pub limits: [i64; 2],
+    pub usage: [i64; 2],
+}
+
 /// A limit that a write would pass.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Excess {
@@ -73,6 +83,52 @@ impl Tree {
             excess("bytes", "byteHardLimit", bytes),
         ];
         both.into_iter().flatten().max_by_key(|excess| excess.hard)
+    }
+
+    /// Leaves out the namespaces for which there is no time.
+    pub fn quota_totals(&self) -> Vec<QuotaTotals> {
+        let tops = self
+            .quota_root
+            .into_iter()
+            .flat_map(|root| self.children(&self[root]));
+        let mut left = TOTALS_NODES_MAX;
+        let fitting = tops.take(TOTALS_NODES_MAX as usize).filter(|top| {
+            let nodes = 1 + self.below(top).nodes;
+            let fits = nodes <= left;
+            left -= if fits { nodes } else { 0 };
+            fits
+        });
+        fitting
+            .filter_map(|top| self.totals_of(top.name()))
+            .collect()
+    }
+
+    fn totals_of(&self, namespace: &[u8]) -> Option<QuotaTotals> {
+        let (mut limits, mut usage, mut has_any) = ([-1; 2], [0_i64; 2], false);
+        for id in self
+            .subtree(self.child(self.quota_root?, namespace)?)
+            .skip(1)
+        {
+            let (name, text) = (self[id].name(), self[id].data());
+            has_any |= name == LIMITS;
+            for (at, keys) in [["countHardLimit", "count"], ["byteHardLimit", "bytes"]]
+                .into_iter()
+                .enumerate()
+            {
+                match (name, keys.map(|key| field(text, key))) {
+                    (LIMITS, [limit @ (0..), _] | [_, limit @ (0..)]) => {
+                        limits[at] = limit.saturating_add(limits[at].max(0))
+                    }
+                    (STATS, [_, used @ (0..)]) => usage[at] = usage[at].saturating_add(used),
+                    _ => {}
+                }
+            }
+        }
+        has_any.then(|| QuotaTotals {
+            namespace: namespace.into(),
+            limits,
+            usage,
+        })
     }
 
     /// Counts every quota's usage afresh, as ZooKeeper does when it loads a snapshot.

@@ -12,7 +12,7 @@ const NOTIFICATION_VERSION: i32 = 2;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Greeting<'a> {
     pub from: ServerId,
-    /// The dialer's own election address, as `host:port`.
+    /// The dialer's own election address, as `host:port`. Several have `|` between them.
     pub address: &'a [u8],
 }
 
@@ -28,7 +28,11 @@ impl<'a> Greeting<'a> {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.long(GREETING).long(self.from.0).bytes(self.address);
+        let version = match self.address.contains(&b'|') {
+            true => GREETING_MULTI_ADDRESS,
+            false => GREETING,
+        };
+        out.long(version).long(self.from.0).bytes(self.address);
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::codes::{op, xid};
 use super::jute::{DecodeError, Decoded, Reader, Writer};
-use crate::id::{Epoch, ServerId, SessionId, Zxid};
+use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 
 const PROTOCOL_VERSION: i32 = 0x10000;
 /// Follows the raw snapshot that comes after [`ToLearner::Snap`].
@@ -30,10 +30,12 @@ mod kind {
     pub const LEADER_INFO: i32 = 17;
     pub const ACK_EPOCH: i32 = 18;
     pub const INFORM_AND_ACTIVATE: i32 = 19;
-    /// These three are ringkeeper's own, and go only to a peer that has made a claim.
+    /// These are ringkeeper's own, and go only to a peer that has made a claim.
     pub const CLAIM: i32 = 0x524b;
     pub const STAND_ASIDE: i32 = 0x524c;
     pub const ASK_TO_LEAD: i32 = 0x524d;
+    pub const OBSERVER: i32 = 0x524e;
+    pub const VIA: i32 = 0x524f;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +72,16 @@ pub enum ToLearner<'a> {
     Sync,
     /// A handover follows, in which another member is to be elected.
     StandAside,
+    /// To an observer master: the observer on this link of its own may serve, or else must be dropped.
+    Admit {
+        link: ConnId,
+        is_admitted: bool,
+    },
+    /// To an observer master: a ping to pass on.
+    PingObserver {
+        link: ConnId,
+        zxid: Zxid,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +110,24 @@ pub enum ToLeader<'a> {
     Request(Forwarded<&'a [u8]>),
     /// An operator wants the sender to lead.
     AskToLead,
+    /// From an observer master: how the observer on this link of its own stands.
+    Observer {
+        link: ConnId,
+        id: ServerId,
+        is_zookeeper: bool,
+        presence: Presence,
+    },
+    /// From an observer master: the next packet is that of the observer on this link.
+    Via(ConnId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It waits for its history.
+    Waiting = 0,
+    /// It holds that, and waits to be admitted.
+    Synced = 1,
+    Gone = 2,
 }
 
 /// A client's request, on its way from a learner to the leader.
@@ -147,7 +177,7 @@ impl<'a> Packet<'a> {
     fn decode(input: &mut Reader<'a>, data_bytes_max: usize) -> Decoded<Packet<'a>> {
         let kind = input.int()?;
         if !(kind::REQUEST..=kind::INFORM_AND_ACTIVATE).contains(&kind)
-            && !(kind::CLAIM..=kind::ASK_TO_LEAD).contains(&kind)
+            && !(kind::CLAIM..=kind::VIA).contains(&kind)
         {
             return Err(DecodeError::Invalid("packet type"));
         }
@@ -246,6 +276,14 @@ impl<'a> ToLearner<'a> {
             },
             kind::SYNC => ToLearner::Sync,
             kind::STAND_ASIDE => ToLearner::StandAside,
+            kind::OBSERVER => ToLearner::Admit {
+                link: ConnId(data.u64()?),
+                is_admitted: data.bool()?,
+            },
+            kind::VIA => ToLearner::PingObserver {
+                link: ConnId(data.u64()?),
+                zxid,
+            },
             _ => return Err(DecodeError::Invalid("packet type")),
         })
     }
@@ -297,6 +335,14 @@ impl<'a> ToLearner<'a> {
                 })
             }
             Self::StandAside => bare(out, kind::STAND_ASIDE, Zxid::ZERO),
+            Self::Admit { link, is_admitted } => {
+                with_data(out, kind::OBSERVER, Zxid::ZERO, |out| {
+                    out.u64(link.0).bool(is_admitted)
+                })
+            }
+            Self::PingObserver { link, zxid } => {
+                with_data(out, kind::VIA, zxid, |out| out.u64(link.0))
+            }
             Self::Sync => bare(out, kind::SYNC, Zxid::ZERO),
         }
     }
@@ -339,6 +385,15 @@ impl<'a> ToLeader<'a> {
                 current: known(zxid).and(u32::try_from(data.int()?).ok()).map(Epoch),
             },
             kind::ASK_TO_LEAD => ToLeader::AskToLead,
+            kind::OBSERVER => ToLeader::Observer {
+                link: ConnId(data.u64()?),
+                id: ServerId(data.long()?),
+                is_zookeeper: data.bool()?,
+                presence: *[Presence::Waiting, Presence::Synced, Presence::Gone]
+                    .get(data.u32()? as usize)
+                    .ok_or(DecodeError::Invalid("state of an observer"))?,
+            },
+            kind::VIA => ToLeader::Via(ConnId(data.u64()?)),
             kind::ACK => ToLeader::Ack(zxid),
             kind::PING => ToLeader::Ping(data.rest()),
             kind::REVALIDATE => {
@@ -387,6 +442,18 @@ impl<'a> ToLeader<'a> {
                 });
             }
             Self::AskToLead => bare(out, kind::ASK_TO_LEAD, Zxid::ZERO),
+            Self::Observer {
+                link,
+                id,
+                is_zookeeper,
+                presence,
+            } => with_data(out, kind::OBSERVER, Zxid::ZERO, |out| {
+                out.u64(link.0)
+                    .long(id.0)
+                    .bool(is_zookeeper)
+                    .u32(presence as u32)
+            }),
+            Self::Via(link) => with_data(out, kind::VIA, Zxid::ZERO, |out| out.u64(link.0)),
             Self::Ack(zxid) => bare(out, kind::ACK, zxid),
             // Java needs empty data here, not null.
             Self::Ping(touches) => with_data(out, kind::PING, Zxid::ZERO, |out| out.raw(touches)),

@@ -28,6 +28,8 @@ pub struct Claim {
     pub was_alone: bool,
     /// It last ran alone, or among servers that its list no longer has.
     pub has_moved: bool,
+    /// Its history has two voters, and each commit needs both.
+    pub is_paired: bool,
     /// Made here from a vote, for a peer that sends no claim: ZooKeeper, or an earlier release.
     pub is_guess: bool,
 }
@@ -131,6 +133,7 @@ impl Claim {
             is_trusted: false,
             was_alone,
             has_moved: false,
+            is_paired: false,
             is_guess: true,
         }
     }
@@ -153,10 +156,16 @@ impl Claim {
             return Relation::Same;
         }
         let common = shared.min(self.last).min(other.last);
+        // What the one that was left behind has logged since, the other never acknowledged.
+        let surplus = |one: &Claim, other: &Claim| match one.surplus_after(common) {
+            _ if one.is_left_behind_by(other) => Surplus::Nothing,
+            surplus if other.is_left_behind_by(one) => surplus.max(Surplus::Sessions),
+            surplus => surplus,
+        };
         Relation::Forked {
             shared,
-            ours: self.surplus_after(common),
-            theirs: other.surplus_after(common),
+            ours: surplus(self, other),
+            theirs: surplus(other, self),
         }
     }
 
@@ -185,6 +194,13 @@ impl Claim {
         } else {
             shared.min(self.reach).min(other.reach)
         }
+    }
+
+    /// Whether `other` has gone on from this history by an oracle's grant, and still has all that it had then.
+    fn is_left_behind_by(&self, other: &Claim) -> bool {
+        self.is_paired
+            && matches!(other.doubt, None | Some(Doubt::Tail))
+            && other.lineage.has_ended(&self.lineage)
     }
 
     fn is_lone_data(&self) -> bool {
@@ -218,7 +234,8 @@ impl Claim {
             out.u32(self.overruled_before.0)
                 .bool(self.is_trusted)
                 .bool(self.was_alone)
-                .bool(self.has_moved);
+                .bool(self.has_moved)
+                .bool(self.is_paired);
         });
         out
     }
@@ -242,6 +259,7 @@ impl Claim {
                 is_trusted: body.bool()?,
                 was_alone: body.bool()?,
                 has_moved: body.bool()?,
+                is_paired: body.bool().unwrap_or(false),
                 is_guess: false,
             })
         });

@@ -18,13 +18,13 @@ pub struct Introduction {
 }
 
 impl Introduction {
-    /// This member's own: its claim, its server list and its bound on the state. A learner and a leader send the same.
-    pub fn encode(member: &Member) -> Vec<u8> {
+    /// A claim, with this member's server list and its bound on the state. A learner and a leader send the same.
+    pub fn encode(claim: &Claim, member: &Member) -> Vec<u8> {
         #[cfg(test)]
         if member.settings.imitates_zookeeper {
             return Vec::new();
         }
-        let mut bytes = member.claim().encode();
+        let mut bytes = claim.encode();
         bytes.bytes(member.memberships.current().text().as_bytes());
         bytes.u64(member.settings.state_bytes_max as u64);
         bytes
@@ -60,8 +60,8 @@ impl Introduction {
 }
 
 /// What a leader later tells a learner that has made a claim: its own claim, then the passwords.
-pub fn announcement(member: &Member) -> Vec<u8> {
-    let mut bytes = member.claim().encode();
+pub fn announcement(claim: &Claim, member: &Member) -> Vec<u8> {
+    let mut bytes = claim.encode();
     member.history.passwords().encode(&mut bytes);
     bytes
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::dials::Dials;
 use super::messages::Effect;
-use crate::config::Address;
+use crate::config::Addresses;
 use crate::id::ConnId;
 use crate::limits::BACKLOG_BYTES_MAX;
 use crate::transport::{LinkEvent, Outbound, Port};
@@ -20,31 +21,58 @@ const CREDIT_BYTES_MIN: usize = BACKLOG_BYTES_MAX / 4;
 pub struct Links {
     all: BTreeMap<ConnId, Link>,
     dialed: u64,
+    dials: Dials,
+    /// These two let a role skip its links in a pass that has no news for it.
+    accepted: u64,
+    election_events: u64,
     /// Dials and closes, in order, until the next flush.
     effects: Vec<Effect>,
 }
 
 impl Links {
-    pub fn dial(&mut self, port: Port, address: Address, opening: Vec<u8>) -> ConnId {
+    pub fn dial(&mut self, port: Port, addresses: Addresses, opening: Vec<u8>) -> ConnId {
         self.dialed += 1;
         let conn = ConnId::new(0, DIALED | self.dialed);
         self.all.insert(conn, Link::new(port));
         self.effects
-            .push(Effect::Dial(conn, address, opening.into()));
+            .push(self.dials.begin(conn, addresses, opening.into()));
         conn
     }
 
     pub fn hear(&mut self, conn: ConnId, event: LinkEvent) {
-        match (event, self.all.get_mut(&conn)) {
-            (LinkEvent::Accepted(port), _) => _ = self.all.insert(conn, Link::accepted(port)),
+        if let LinkEvent::Accepted(port) = event {
+            self.all.insert(conn, Link::accepted(port));
+            self.accepted += 1;
+        }
+        let link = self.all.get_mut(&conn);
+        self.election_events +=
+            u64::from(link.as_ref().is_some_and(|it| it.port == Port::Election));
+        match (event, link) {
+            (LinkEvent::Accepted(_), _) => {}
             // It was closed here while the dial was under way.
             (LinkEvent::Connected, None) => self.abort(conn),
             (_, None) => {}
-            (LinkEvent::Connected, Some(link)) => link.is_open = true,
+            (LinkEvent::Connected, Some(link)) => {
+                link.is_open = true;
+                self.dials.note_connected(conn);
+            }
             (LinkEvent::Received(bytes), Some(link)) => link.note_received(&bytes),
             (LinkEvent::Sent(len), Some(link)) => link.note_sent(len),
-            (LinkEvent::Closed, Some(link)) => link.has_ended = true,
+            (LinkEvent::Closed, Some(link)) => match self.dials.try_next(conn) {
+                Some(dial) => self.effects.push(dial),
+                None => link.has_ended = true,
+            },
         }
+    }
+
+    #[inline]
+    pub fn accepted(&self) -> u64 {
+        self.accepted
+    }
+
+    #[inline]
+    pub fn election_events(&self) -> u64 {
+        self.election_events
     }
 
     #[inline]
@@ -74,6 +102,7 @@ impl Links {
 
     /// Closes a link once what has been written to it is sent.
     pub fn close(&mut self, conn: ConnId) {
+        self.dials.cancel(conn);
         let Some(mut link) = self.all.remove(&conn) else {
             return;
         };
@@ -84,6 +113,7 @@ impl Links {
     }
 
     pub fn abort(&mut self, conn: ConnId) {
+        self.dials.cancel(conn);
         self.all.remove(&conn);
         self.effects.push(Effect::Socket(conn, Outbound::Abort));
     }

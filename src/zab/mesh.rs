@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::claim::Claim;
 use super::member::Member;
 use super::trust::Trust;
-use crate::config::{Address, Membership};
+use crate::config::{Addresses, Membership};
 use crate::id::{ConnId, ServerId};
 use crate::transport::Port;
 use crate::wire::election::{Greeting, Notification, Sender, Standing, Vote};
@@ -20,6 +20,8 @@ use crate::wire::jute::{DecodeError, Decoded, Reader};
 
 /// A peer that leaves this much unread is not listening.
 const UNSENT_BYTES_MAX: usize = 1 << 20;
+/// Between two looks at links on which nothing has happened. Each observer has one.
+const SWEEP_GAP: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Mesh {
@@ -29,6 +31,8 @@ pub struct Mesh {
     /// Members that hung up or refused a dial, and have had no link since. That one of them accepts
     /// a dial does not take it off this list, since a member that is stopping still listens.
     gone: BTreeSet<ServerId>,
+    events_seen: u64,
+    sweep_at: Duration,
 }
 
 struct ElectionLink {
@@ -193,7 +197,11 @@ impl Mesh {
     }
 
     pub fn receive(&mut self, member: &mut Member) -> Vec<Heard> {
-        let mut heard = Vec::new();
+        let (mut heard, events) = (Vec::new(), member.links.election_events());
+        if events == self.events_seen && member.now.elapsed < self.sweep_at {
+            return heard;
+        }
+        (self.events_seen, self.sweep_at) = (events, member.now.elapsed + SWEEP_GAP);
         for conn in Vec::from_iter(self.links.keys().copied()) {
             if !self.links.contains_key(&conn) {
                 continue;
@@ -269,7 +277,7 @@ impl Mesh {
             (Some(_), false) => Ok(false),
             (None, _) => {
                 let Greeting { from, address } = Greeting::decode(&mut input)?;
-                let told = str::from_utf8(address).ok().and_then(Address::parse);
+                let told = str::from_utf8(address).ok().and_then(Addresses::parse);
                 let unread = input.rest().len();
                 member.links.get_mut(conn).keep_unread(unread);
                 if from == member.id() {
@@ -309,7 +317,7 @@ impl Mesh {
         }
     }
 
-    fn dial(&mut self, peer: ServerId, address: Option<Address>, member: &mut Member) {
+    fn dial(&mut self, peer: ServerId, address: Option<Addresses>, member: &mut Member) {
         if let Some(address) = address {
             // The dialer sends the greeting itself if a login must follow it.
             let opening = if member.settings.logs_in {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::config::{self, Address, Membership};
+use crate::config::{Address, Membership};
 use crate::id::{ConnId, ServerId, SessionId};
 use crate::state::State;
 use crate::store::StoreChange;
@@ -19,8 +19,8 @@ pub enum Effect {
     Socket(ConnId, Outbound),
     /// The bytes are for a member that logs in, to send before it does.
     Dial(ConnId, Address, Box<[u8]>),
-    /// This member's own line has changed.
-    Listen(config::Member),
+    /// This membership is now in force, and may give this member other addresses.
+    Listen(Membership),
     /// Txns for the log, and how many.
     Append(Txns, usize),
     /// The log starts a new segment, and reports that as a change that is stored.
@@ -61,6 +61,11 @@ pub enum Event {
     /// An operator has made this the state.
     Restored(Box<State>),
     Synced(ConnId),
+    /// A learner has begun or finished catching up. So many now do, by a feed or else from memory.
+    CatchingUp {
+        is_fed: bool,
+        count: usize,
+    },
     /// On a leader: a learner has heard from a session.
     Touched {
         session: SessionId,

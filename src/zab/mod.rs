@@ -4,11 +4,13 @@
 //! the [`Event`]s, applies what is committed and adds its own requests; then [`Zab::flush`].
 //!
 //! [`Zab`] is a `member`, which lasts as long as the process, in one `role` at a time: an `election`,
-//! a `leader` or a `learner`. Votes travel over the `mesh`. `claim`, `trust` and `admission` decide
+//! a `leader` or a `learner`. A leader, or a follower that serves observers, keeps each learner as a
+//! `peer`. Votes travel over the `mesh`. `claim`, `trust` and `admission` decide
 //! whether another server belongs to this ensemble and holds the same history.
 
 mod admission;
 mod claim;
+mod dials;
 mod election;
 mod introduction;
 mod leader;
@@ -19,6 +21,8 @@ mod member;
 mod mesh;
 mod messages;
 mod outage;
+mod peer;
+mod peers;
 mod restore;
 mod role;
 mod status;
@@ -136,6 +140,9 @@ impl Zab {
             self.leaving = leader.flush(state, member).err();
             again = leader.has_confirmed_sync(member) || had_room != leader.has_room(member);
         }
+        if let (Role::Learning(learner), None) = (&mut self.role, &self.leaving) {
+            learner.flush(state, member);
+        }
         if let Some(leave) = self.leaving.take() {
             self.leave(leave);
         }
@@ -153,7 +160,7 @@ impl Zab {
         self.mesh.end_election();
         self.role = match outcome.leader == member.id() {
             true => Role::Leading(Leader::new(member)),
-            false => Role::Learning(Learner::new(outcome, member)),
+            false => Role::Learning(Learner::new(outcome, self.outage.failures(), member)),
         };
         // A member that is still looking would otherwise find out only when it next asks.
         if member.memberships.is_voter(member.id()) && self.role.may_name_its_leader() {
@@ -169,15 +176,21 @@ impl Zab {
             true => self.outage = Outage::starting(member.now.elapsed),
             false => self.outage.note_failure(&why),
         }
-        if let Role::Leading(leader) = &mut self.role {
-            leader.resign(member);
+        match &mut self.role {
+            Role::Leading(leader) => leader.resign(member),
+            Role::Learning(learner) => learner.resign(member),
+            Role::Looking(_) | Role::Retired => {}
         }
+        member.memberships.excuse(None);
         match member.candidacy.is_leaving_on_purpose() {
             true => tracing::info!("this member leaves its role: {why}"),
             false => tracing::warn!("this member is no longer a {role}: {why}"),
         }
         member.log_fresh();
-        for conn in member.links.on(Port::Quorum) {
+        for conn in [Port::Quorum, Port::Observers]
+            .map(|port| member.links.on(port))
+            .concat()
+        {
             member.links.close(conn);
         }
         member.outbox.raise(Event::Stopped);
@@ -205,8 +218,16 @@ impl Zab {
 impl Zab {
     pub fn hear(&mut self, conn: ConnId, event: LinkEvent) {
         let member = &mut self.member;
-        let is_accepted = matches!(event, LinkEvent::Accepted(_));
-        if is_accepted && matches!(self.role, Role::Retired) {
+        let is_welcome = match (&event, &self.role) {
+            (LinkEvent::Accepted(Port::Observers), Role::Learning(learner)) => {
+                !learner.is_observer()
+            }
+            (LinkEvent::Accepted(Port::Observers), _) | (LinkEvent::Accepted(_), Role::Retired) => {
+                false
+            }
+            _ => true,
+        };
+        if !is_welcome {
             return member.links.abort(conn);
         }
         let is_for_votes = matches!(event, LinkEvent::Accepted(Port::Election));
@@ -250,9 +271,16 @@ impl Zab {
     }
 
     pub fn note_fed(&mut self, link: ConnId, part: Part) {
-        if let Role::Leading(leader) = &mut self.role {
-            leader.fed(link, part, &mut self.member);
+        match &mut self.role {
+            Role::Leading(leader) => leader.fed(link, part, &mut self.member),
+            Role::Learning(learner) => learner.fed(link, part, &mut self.member),
+            Role::Looking(_) | Role::Retired => {}
         }
+    }
+
+    /// What the file of `oraclePath` says now.
+    pub fn note_oracle(&mut self, is_granted: bool, now: Now) {
+        self.member.oracle.note_reading(is_granted, now.elapsed);
     }
 
     /// A member with a full disk leads only if no other will.
@@ -316,7 +344,7 @@ impl Zab {
         (zxid, self.member.txns.push(zxid))
     }
 
-    /// On a learner: passes a client's request to the leader, or asks it about a session.
+    /// On a learner: passes a client's request to the leader.
     #[inline]
     pub fn tell_leader(&mut self, packet: ToLeader<'_>) {
         let Role::Learning(learner) = &self.role else {
@@ -342,7 +370,10 @@ impl Zab {
                 session,
                 valid: true,
             }),
-            _ => self.tell_leader(ToLeader::Revalidate { session, timeout }),
+            Role::Learning(learner) => learner.revalidate(session, timeout, &mut self.member),
+            Role::Looking(_) | Role::Retired => {
+                panic!("only a member with a leader resumes sessions")
+            }
         }
     }
 
@@ -568,6 +599,7 @@ impl Zab {
             role: "looking",
             phase: Phase::Election,
             leader: None,
+            master: None,
             membership: member.memberships.current().clone(),
             is_in_touch: false,
             learners: Vec::new(),
@@ -577,7 +609,7 @@ impl Zab {
         match &self.role {
             Role::Looking(_) | Role::Retired => {}
             Role::Leading(leader) => leader.describe(&mut status, recently, member),
-            Role::Learning(learner) => learner.describe(&mut status, recently),
+            Role::Learning(learner) => learner.describe(&mut status, recently, member),
         }
         status
     }
@@ -585,6 +617,16 @@ impl Zab {
     #[cfg(test)]
     pub fn counts(&self) -> crate::metrics::SyncCounts {
         self.member.counts
+    }
+
+    #[cfg(test)]
+    pub fn has_oracles_grant(&self) -> bool {
+        self.member.oracle.grants(self.member.now.elapsed)
+    }
+
+    #[cfg(test)]
+    pub fn leads_alone(&self) -> bool {
+        self.member.memberships.excused().is_some()
     }
 
     /// Whether its next report to a leader will name this session.

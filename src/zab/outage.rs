@@ -45,6 +45,10 @@ impl Outage {
         self.last_failure = Some(why.into());
     }
 
+    pub fn failures(&self) -> usize {
+        self.failures as usize
+    }
+
     /// How long the next election waits before it votes.
     pub fn retry_delay(&self) -> Duration {
         if self.failures == 0 {

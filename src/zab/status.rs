@@ -10,6 +10,8 @@ pub struct MemberStatus {
     pub role: &'static str,
     pub phase: Phase,
     pub leader: Option<ServerId>,
+    /// The follower that serves this observer in the leader's place.
+    pub master: Option<ServerId>,
     pub membership: Membership,
     /// Whether it has heard lately from its leader or, as leader, from a quorum.
     pub is_in_touch: bool,
@@ -37,7 +39,7 @@ impl Phase {
     }
 }
 
-/// A learner, as its leader sees it.
+/// A learner, as its leader or observer master sees it.
 pub struct LearnerStatus {
     pub id: ServerId,
     pub is_observer: bool,

@@ -88,6 +88,13 @@ impl TxnBuffer {
         unapplied.skip_while(|(zxid, _)| *zxid <= self.committed)
     }
 
+    /// Txns that have gone to the log and are committed, but not applied.
+    pub(super) fn committed_after(&self, after: Zxid) -> impl Iterator<Item = (Zxid, &[u8])> {
+        let unapplied = self.unapplied.iter().flat_map(|txns| txn::framed(&txns.0));
+        (unapplied.skip_while(move |(zxid, _)| *zxid <= after))
+            .take_while(|(zxid, _)| *zxid <= self.committed)
+    }
+
     /// The applied txns after `zxid`, if memory holds them all and `zxid` is in this history.
     pub(super) fn applied_after(&self, zxid: Zxid) -> Option<impl Iterator<Item = (Zxid, &[u8])>> {
         let first = self.applied.partition_point(|(last, _)| *last < zxid);

@@ -83,7 +83,7 @@ pub fn address_of(
     member: &Member,
     listening: &ClientAddress,
 ) -> Option<ClientAddress> {
-    let host = &member.quorum.host;
+    let host = &member.quorum.first().host;
     let on_its_host = |port| ClientAddress {
         host: Some(host.clone()),
         port,
@@ -92,7 +92,10 @@ pub fn address_of(
     let Some(client) = &member.client else {
         // Members mostly share one clientPort, which two on one machine cannot.
         let members = membership.members.values();
-        let is_shared = members.filter(|other| other.quorum.host == *host).count() > 1
+        let is_shared = members
+            .filter(|other| other.quorum.first().host == *host)
+            .count()
+            > 1
             || (is_loopback(host) && is_wildcard(listening));
         return (!is_shared).then(|| on_its_host(listening.port));
     };

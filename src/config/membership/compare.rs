@@ -12,14 +12,22 @@ impl Membership {
         self.voters().eq(other.voters()) && self.rule == other.rule
     }
 
-    /// Whether both give a server the same addresses. `None` if one of them does not say: it lacks
+    /// Whether both give a server the same addresses, on some network. `None` if one of them does not say: it lacks
     /// the line, or has a wildcard host there, as a container does in its own line.
     pub fn agrees_on(&self, id: ServerId, other: &Membership) -> Option<bool> {
         let (ours, theirs) = (self.members.get(&id)?, other.members.get(&id)?);
-        let ports = |line: &crate::config::Member| (line.quorum.port, line.election.port);
-        let hosts = (&ours.quorum.host, &theirs.quorum.host);
-        (!is_wildcard(&ours.quorum) && !is_wildcard(&theirs.quorum))
-            .then(|| ports(ours) == ports(theirs) && hosts.0.eq_ignore_ascii_case(hosts.1))
+        let is_same = |one: &Address, other: &Address| {
+            one.port == other.port && one.host.eq_ignore_ascii_case(&other.host)
+        };
+        let is_shared = |(quorum, election)| {
+            (theirs.routes()).any(|other| is_same(quorum, other.0) && is_same(election, other.1))
+        };
+        let has_wildcard = ours
+            .quorum
+            .iter()
+            .chain(theirs.quorum.iter())
+            .any(is_wildcard);
+        (!has_wildcard).then(|| ours.routes().any(is_shared))
     }
 
     pub fn agrees_on_all(&self, other: &Membership) -> bool {

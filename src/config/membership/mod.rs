@@ -30,8 +30,8 @@ impl Membership {
             port,
         };
         let member = Member {
-            quorum: address(0),
-            election: address(1),
+            quorum: address(0).into(),
+            election: address(1).into(),
             observer: false,
             client: None,
             secure_client: None,
@@ -61,6 +61,17 @@ impl Membership {
     pub fn voters(&self) -> impl Iterator<Item = ServerId> + Clone {
         let voters = self.members.iter().filter(|(_, member)| !member.observer);
         voters.map(|(id, _)| *id)
+    }
+
+    /// Whether there are two voters, and each quorum needs both.
+    pub fn is_pair(&self) -> bool {
+        self.voters().count() == 2 && self.voters().all(|id| !self.is_quorum(|it| it == id))
+    }
+
+    /// A member that has several addresses.
+    pub fn multi_homed(&self) -> Option<ServerId> {
+        let mut members = self.members.iter();
+        members.find_map(|(&id, line)| (line.quorum.len() > 1).then_some(id))
     }
 
     pub fn weight(&self, id: ServerId) -> u64 {

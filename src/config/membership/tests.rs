@@ -28,7 +28,7 @@ fn text_is_zookeepers_and_reads_back() {
          server.3=c:1:2:participant\ngroup.5=1:3\nweight.1=1\nweight.3=0\nversion=10000000a"
     );
     assert_eq!(parse(&membership.text()), membership);
-    let election = &membership.members[&ServerId(2)].election;
+    let election = membership.members[&ServerId(2)].election.first();
     assert_eq!(election.to_string(), "[::1]:2");
     assert_eq!(
         Address::parse("[0:0:0:0:0:0:0:1]:2").as_ref(),
@@ -71,7 +71,6 @@ fn bad_text_is_an_error() {
     for (line, part) in [
         ("server.5=a:1", "write host:"),
         ("server.5=a:1:1", "must differ"),
-        ("server.5=a:1:2|b:1:2", "several addresses"),
         ("server.5=a:1:2;3;4;5", "write host:"),
         ("server.01=a:1:2", "same number"),
         ("version=-1", "hex"),
@@ -134,4 +133,27 @@ fn a_whole_reconfig_ignores_the_lists() {
         "server.8=x:1:2:participant\nversion=3"
     );
     assert!(whole(2).is_err());
+}
+
+#[test]
+fn several_addresses_are_written_in_zookeepers_order_and_have_one_role() {
+    let membership = parse("server.1=b:3:4:observer | a:1:2|b:3:4;5\nserver.2=c:1:2|");
+    assert_eq!(
+        membership.lines(),
+        [
+            "server.1=a:1:2|b:3:4:observer;0.0.0.0:5",
+            "server.2=c:1:2:participant"
+        ]
+    );
+    assert_eq!(membership.multi_homed(), Some(ServerId(1)));
+    let eight = Vec::from_iter((0..8).map(|host| format!("h{host}:1:2"))).join("|");
+    for line in [
+        "a:1:2:observer|b:1:2:participant",
+        "a:1:2||b:1:2",
+        "a:1:2|b:1:1",
+        &eight,
+    ] {
+        let text = format!("server.1={line}\nserver.2=c:1:2");
+        assert!(Membership::parse(text.as_bytes()).is_err(), "{line}");
+    }
 }

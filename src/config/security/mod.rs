@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use principal::{Principal, Shortening};
 pub use sasl::{KerberosLogin, Login, Mechanism, MemberLogin, MemberSasl, Sasl, Users};
-pub use tls::{ClientAuth, Password, Store, Tls};
+pub use tls::{ClientAuth, Password, Revocation, Store, Tls};
 
 use super::message::{ConfigError, Warning};
 use super::setting::Setting;
@@ -109,8 +109,32 @@ pub(super) fn configure(
     let tls = tls::configure(security, settings, ensemble);
     let rest = providers(security, settings)
         .and_then(|()| sasl::configure(security, settings, ensemble, files, warnings))
-        .and_then(|()| enforcement(security, settings, warnings));
+        .and_then(|()| enforcement(security, settings, warnings))
+        .and_then(|()| fips_mode(security, settings, warnings));
     tls.err().into_iter().chain(rest.err()).collect()
+}
+
+/// In ZooKeeper it does not choose the cryptography, which is the JVM's. It only rules out DIGEST-MD5
+/// logins by this server, and reverse lookups of names.
+fn fips_mode(
+    security: &Security,
+    settings: &Settings,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), ConfigError> {
+    let Some(setting) = settings.if_true("fips-mode")? else {
+        return Ok(());
+    };
+    let login = security
+        .member_sasl
+        .as_ref()
+        .and_then(|it| it.login.as_ref());
+    if let Some(MemberLogin::Digest(_)) = login {
+        return Err(setting.error(
+            "members cannot log in with DIGEST-MD5 then; use Kerberos, or set it to false",
+        ));
+    }
+    warnings.push(setting.warning("ringkeeper's cryptography is not FIPS-validated"));
+    Ok(())
 }
 
 fn providers(security: &mut Security, settings: &Settings) -> Result<(), ConfigError> {

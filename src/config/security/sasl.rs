@@ -204,7 +204,9 @@ fn between_members(
             }
             None => Mechanism::DigestMd5(server.users()?),
         },
-        hosts: lines.map(|line| line.quorum.host.clone()).collect(),
+        hosts: (lines.flat_map(|line| line.quorum.iter()))
+            .map(|it| it.host.clone())
+            .collect(),
         required: required.is_some(),
         login: logs_in.map(login).transpose()?,
     }))

@@ -25,7 +25,17 @@ pub struct Tls {
     pub verify_client_name: bool,
     /// `allowReverseDnsLookup`
     pub reverse_lookup: bool,
+    pub revocation: Option<Revocation>,
     pub reload: bool,
+}
+
+/// How it is learnt whether a peer's certificate is revoked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Revocation {
+    /// `crl`
+    List,
+    /// `ocsp`, which falls back on the list.
+    Ocsp,
 }
 
 /// A PEM, PKCS12 or JKS file. Its content tells which: keytool writes PKCS12 under any name.
@@ -62,6 +72,7 @@ impl Tls {
             verify_server_name: true,
             verify_client_name: false,
             reverse_lookup: false,
+            revocation: None,
             reload: false,
         }
     }
@@ -197,7 +208,13 @@ impl<'a> Keys<'a> {
             verify_server_name,
             verify_client_name: verify_server_name
                 && boolean("clientHostnameVerification", between_members)?,
-            reverse_lookup: boolean("allowReverseDnsLookup", between_members)?,
+            reverse_lookup: boolean("allowReverseDnsLookup", between_members)?
+                && self.settings.if_true("fips-mode")?.is_none(),
+            revocation: match (boolean("ocsp", false)?, boolean("crl", false)?) {
+                (true, _) => Some(Revocation::Ocsp),
+                (false, true) => Some(Revocation::List),
+                (false, false) => None,
+            },
             reload: self.settings.if_true(reload_key)?.is_some(),
         })
     }

@@ -106,7 +106,7 @@ fn the_variables_of_the_jvm_are_split_as_in_java() {
     let with = |name, text| run(BASE, &variables(&[(name, text)]), &[]);
     fails(with("_JAVA_OPTIONS", "-Da='b"), "_JAVA_OPTIONS: a quote");
     fails(with("JVMFLAGS", "@gone"), "JVMFLAGS: cannot read");
-    fails(
+    warns(
         with("JAVA_TOOL_OPTIONS", "-Dzookeeper.fips-mode=true"),
         "FIPS",
     );

@@ -122,7 +122,8 @@ fn every_ensemble_key_reaches_its_field() {
     let lines = "tickTime=10 initLimit=7 syncLimit=3 cnxTimeout=0900 dynamicConfigFile=z.1a \
         reconfigEnabled=true standaloneEnabled=false quorumListenOnAllIPs=true tcpKeepAlive=true \
         leaderServes=no localSessionsEnabled=true localSessionsUpgradingEnabled=true \
-        readonlymode.enabled=true syncEnabled=false ringkeeper.holdTimeMs=5";
+        readonlymode.enabled=true syncEnabled=false ringkeeper.holdTimeMs=5 \
+        observerMasterPort=2191 multiAddress.enabled=true multiAddress.reachabilityCheckTimeoutMs=8";
     membership.version = Zxid(0x1a);
     let expected = Ensemble {
         my_id: ServerId(1),
@@ -133,6 +134,10 @@ fn every_ensemble_key_reaches_its_field() {
         init_limit: ms(70),
         sync_limit: ms(30),
         connect_timeout: ms(900),
+        multi_address: true,
+        reach_timeout: ms(8),
+        observer_master_port: Some(2191),
+        oracle: None,
         hold_time: ms(5),
         imitates_zookeeper: false,
         reconfig: true,
@@ -154,6 +159,33 @@ fn every_ensemble_key_reaches_its_field() {
             .ensemble
             .is_some()
     );
+}
+
+#[test]
+fn several_addresses_must_be_turned_on_and_an_oracle_needs_two_voters() {
+    let (files, two) = ([("/d/myid", "1")], "server.1=a:1:2\nserver.2=b:1:2");
+    fails(
+        with(&format!("{LIMITS}{two}|c:1:2\noraclePath=o"), &files),
+        "set multiAddress.enabled=true",
+    );
+    let pair = quiet(with(&format!("{LIMITS}{two}\noraclePath=o"), &files));
+    assert_eq!(pair.ensemble.unwrap().oracle, Some("o".into()));
+    warns(
+        with(&format!("{LIMITS}{THREE}oraclePath=o"), &files),
+        "exactly two voters",
+    );
+    for (file, grants) in [
+        ("1", true),
+        ("\u{feff} 1\r\n", true),
+        ("0\n", false),
+        ("", false),
+    ] {
+        assert_eq!(
+            crate::config::oracle_grants(file.as_bytes()),
+            grants,
+            "{file:?}"
+        );
+    }
 }
 
 #[test]

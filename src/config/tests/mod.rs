@@ -328,12 +328,10 @@ fn doubtful_settings_warn() {
 
 #[test]
 fn security_settings_are_refused_unless_harmless() {
-    for line in
-        "ssl.crl=true ssl.quorum.ocsp=true ssl.context.supplier.class=a.B authProvider.1=a.B \
-        ssl.authProvider=mine observerMasterPort=2191 \
-        DigestAuthenticationProvider.digestAlg=WHIRLPOOL oraclePath=o \
-        multiAddress.enabled=true server.1=a:1:2|b:1:2"
-            .split(' ')
+    for line in "ssl.context.supplier.class=a.B authProvider.1=a.B \
+        ssl.authProvider=mine \
+        DigestAuthenticationProvider.digestAlg=WHIRLPOOL"
+        .split(' ')
     {
         fails(with(line, &[]), "does not support");
     }

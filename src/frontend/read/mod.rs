@@ -8,6 +8,7 @@ use super::long_reply::{Gap, LongReply};
 use crate::acl::{Identities, perm};
 use crate::id::{ConnId, SessionId, Zxid};
 use crate::limits::{MULTI_READ_BYTES_MAX, TURN_WORK_MAX, WORK_BYTES};
+use crate::metrics::Namespaces;
 use crate::tree::{Node, NodeId, Tree};
 use crate::watch::{Modes, Watches};
 use crate::wire::codes::{Code, EventKind};
@@ -28,6 +29,7 @@ pub struct Reading<'a> {
     session: SessionId,
     identities: &'a Identities,
     offer: Option<Offer>,
+    namespaces: &'a mut Namespaces,
     /// Nodes visited, beyond what the size of the reply shows.
     work: usize,
     /// Set when a multiRead would pass one of its limits.
@@ -57,6 +59,7 @@ impl<'a> Reading<'a> {
         session: SessionId,
         identities: &'a Identities,
         offer: Option<Offer>,
+        namespaces: &'a mut Namespaces,
     ) -> Reading<'a> {
         Reading {
             tree,
@@ -65,6 +68,7 @@ impl<'a> Reading<'a> {
             session,
             identities,
             offer,
+            namespaces,
             work: 0,
             too_large: false,
             start: 0,
@@ -123,6 +127,7 @@ impl<'a> Reading<'a> {
                 // A missing node is watched too, for its creation.
                 self.watch(watch && node != Err(Code::NO_AUTH), path, Modes::DATA);
                 tree[node?].stat().encode(out);
+                self.namespaces.note_read(path, 0);
             }
             Read::GetData { path, watch } => {
                 let id = match self.readable(path, perm::READ) {
@@ -131,6 +136,7 @@ impl<'a> Reading<'a> {
                 };
                 let node = &tree[id];
                 self.watch(watch, path, Modes::DATA);
+                self.namespaces.note_read(path, node.data_len());
                 match self.has_time_for(0, out) {
                     true => _ = out.nullable(node.data()),
                     false => self.leave_gap(Gap::Data(id), node.data_len(), out),
@@ -145,6 +151,9 @@ impl<'a> Reading<'a> {
                 let node = &tree[self.readable(path, perm::READ)?];
                 self.watch(watch, path, Modes::CHILD);
                 let (work, bytes) = (node.meta.children as usize / 8, tree.listing_bytes(node));
+                let lengths = size_of::<u32>() * node.meta.children as usize;
+                self.namespaces
+                    .note_read(path, bytes.saturating_sub(lengths));
                 if self.has_time_for(work + bytes / WORK_BYTES, out.u32(node.meta.children)) {
                     tree.list_children(node, out);
                     self.work += work;

@@ -4,7 +4,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::placement::Placement;
 use crate::config::Config;
-use crate::limits::{HTTP_CONNECTIONS_MAX, MEMBER_LINKS_MAX};
+use crate::limits::{HTTP_CONNECTIONS_MAX, member_links_max};
 use crate::runtime::ServeError;
 
 /// The standard streams, signals, locks and ports; the log's segments and its device; the files that
@@ -40,7 +40,10 @@ pub fn client_descriptors(config: &Config, placement: &Placement) -> Result<usiz
         (monitoring.metrics.is_some(), http_port),
         (monitoring.secure_metrics.is_some(), http_port),
         // This member dials no more links than it accepts.
-        (config.ensemble.is_some(), 2 * MEMBER_LINKS_MAX),
+        (
+            config.ensemble.is_some(),
+            2 * member_links_max(config.member_count()),
+        ),
     ];
     let reserved = needs.iter().filter(|it| it.0).map(|it| it.1 as u64);
     let (limit, reserved) = (raise(Resource::Nofile), reserved.sum::<u64>());

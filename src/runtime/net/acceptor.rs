@@ -10,12 +10,14 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::dialer::{Dialer, Outcome};
 use super::listener::{Listener, Options, PortKind};
+use super::oracle;
 use super::security::Credentials;
 use super::tls_handshaker::TlsHandshakers;
 use super::vetting::{Opened, Vetting};
-use crate::config::{Address, Config, Member};
+use crate::config::{Address, Config, Membership};
 use crate::id::ConnId;
-use crate::limits::MEMBER_LINKS_MAX;
+use crate::limits::member_links_max;
+use crate::processor::Input;
 use crate::time::{Now, Throttle, warn_throttled};
 use crate::tls::Stream;
 
@@ -53,6 +55,7 @@ pub enum Ready {
     Accepted(Box<Accepted>),
     /// `None` if the dial failed.
     Dialed(ConnId, Option<Opened>),
+    Input(Input),
 }
 
 /// One descriptor from a pool. It goes back when its socket closes.
@@ -71,6 +74,8 @@ pub struct Acceptor {
     handshakers: Option<TlsHandshakers>,
     client_permits: Arc<AtomicUsize>,
     member_permits: Arc<AtomicUsize>,
+    /// How many of those there are, taken or not.
+    member_links_max: usize,
     warnings: Throttle,
 }
 
@@ -94,6 +99,10 @@ impl Acceptor {
             credentials.member_keytabs,
         ))?;
         let start = |certificates| TlsHandshakers::start(config, &certificates, &dialer.reporter);
+        if let Some(path) = config.ensemble.as_ref().and_then(|it| it.oracle.clone()) {
+            oracle::watch(path, &dialer.reporter)?;
+        }
+        let member_links_max = member_links_max(config.member_count());
         Ok(Acceptor {
             config: config.clone(),
             ports: listeners
@@ -107,7 +116,8 @@ impl Acceptor {
             handshakers: credentials.clients.map(start).transpose()?,
             dialer,
             client_permits: Arc::new(client_descriptors.into()),
-            member_permits: Arc::new(MEMBER_LINKS_MAX.into()),
+            member_permits: Arc::new(member_links_max.into()),
+            member_links_max,
             warnings: Throttle::default(),
         })
     }
@@ -153,18 +163,33 @@ impl Acceptor {
         Ok(())
     }
 
-    /// Moves to the addresses in this member's new server line.
-    pub fn listen_as(&mut self, line: &Member, epoll: &OwnedFd) -> io::Result<()> {
-        let on_all_ips = self
-            .config
-            .ensemble
-            .as_ref()
-            .is_some_and(|ensemble| ensemble.listen_on_all_ips);
-        for (kind, address) in PortKind::ALL
-            .into_iter()
-            .filter_map(|kind| Some((kind, kind.address(line, on_all_ips)?)))
-        {
-            let moved = Watched {
+    /// Makes room for the members of a new membership, and moves to the addresses in its own line.
+    pub fn listen_as(&mut self, membership: Membership, epoll: &OwnedFd) -> io::Result<()> {
+        self.allow_links(member_links_max(membership.members.len()));
+        let Some(ensemble) = &mut self.config.ensemble else {
+            return Ok(());
+        };
+        let old = std::mem::replace(&mut ensemble.membership, membership);
+        let [old, new] = [&old, &ensemble.membership].map(|it| it.members.get(&ensemble.my_id));
+        let Some(line) = new.filter(|_| new != old) else {
+            return Ok(());
+        };
+        if let Some(old) = old.filter(|old| old.quorum != line.quorum) {
+            self.dialer
+                .compare(old.quorum.clone(), line.quorum.clone())?;
+        }
+        for kind in PortKind::ALL {
+            let Some(mut wanted) = kind.addresses(line, ensemble) else {
+                continue;
+            };
+            self.ports
+                .retain(|it| it.listener.kind != kind || wanted.contains(&it.listener.address));
+            let has = |address: &_| {
+                (self.ports.iter())
+                    .any(|it| (it.listener.kind, &it.listener.address) == (kind, address))
+            };
+            wanted.retain(|address| !has(address));
+            self.ports.extend(wanted.into_iter().map(|address| Watched {
                 listener: Listener {
                     kind,
                     address,
@@ -172,18 +197,24 @@ impl Acceptor {
                 },
                 is_polled: false,
                 binding: None,
-            };
-            match self
-                .ports
-                .iter_mut()
-                .find(|port| port.listener.kind == kind)
-            {
-                Some(port) if port.listener.address == moved.listener.address => {}
-                Some(port) => *port = moved,
-                None => self.ports.push(moved),
+            }));
+        }
+        // Those that stay may have another place in the list.
+        for (key, port) in (0..).zip(&self.ports) {
+            if let Some(socket) = port.listener.socket.as_ref().filter(|_| port.is_polled) {
+                epoll::modify(epoll, socket, EventData::new_u64(key), EventFlags::IN)?;
             }
         }
         self.tend(epoll)
+    }
+
+    /// The descriptors for further links, accepted and dialed, come from the clients' share.
+    fn allow_links(&mut self, max: usize) {
+        let more = max.saturating_sub(self.member_links_max);
+        self.member_links_max += more;
+        self.member_permits.fetch_add(more, Ordering::Relaxed);
+        let take = |free: usize| free.saturating_sub(2 * more);
+        (self.client_permits).update(Ordering::Relaxed, Ordering::Relaxed, take);
     }
 
     pub fn dial(&self, conn: ConnId, address: Address, opening: Box<[u8]>) -> io::Result<()> {
@@ -197,6 +228,7 @@ impl Acceptor {
             match outcome {
                 Outcome::Dialed(conn, link) => ready.push(Ready::Dialed(conn, link)),
                 Outcome::Accepted(accepted) => ready.push(Ready::Accepted(accepted)),
+                Outcome::Input(input) => ready.push(Ready::Input(input)),
                 Outcome::Bound(kind, address, socket) => {
                     let mut listeners = self.ports.iter_mut().map(|port| &mut port.listener);
                     if let Some(listener) = listeners
@@ -244,11 +276,14 @@ impl Acceptor {
         epoll: &OwnedFd,
         now: Now,
     ) -> io::Result<Vec<(TcpStream, Arrival)>> {
-        let Watched {
+        let Some(Watched {
             listener: Listener { kind, socket, .. },
             is_polled,
             ..
-        } = &mut self.ports[key as usize];
+        }) = self.ports.get_mut(key as usize)
+        else {
+            return Ok(Vec::new());
+        };
         let (permits, remedy) = match kind {
             PortKind::Clients | PortKind::SecureClients => (
                 &self.client_permits,

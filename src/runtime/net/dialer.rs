@@ -10,8 +10,9 @@ use std::time::Duration;
 use super::acceptor::{Accepted, Arrival};
 use super::listener::{self, PortKind};
 use super::vetting::{Opened, Vetting};
-use crate::config::{Address, ClientAddress};
+use crate::config::{Address, Addresses, ClientAddress};
 use crate::id::ConnId;
+use crate::processor::Input;
 use crate::runtime::host::clock::Clock;
 use crate::runtime::mailbox::{self, Mailbox};
 use crate::time::{Throttle, warn_throttled};
@@ -25,6 +26,7 @@ pub enum Outcome {
     Dialed(ConnId, Option<Opened>),
     Accepted(Box<Accepted>),
     Bound(PortKind, ClientAddress, TcpListener),
+    Input(Input),
 }
 
 pub struct Dialer {
@@ -54,7 +56,7 @@ impl Dialer {
                 reporter.warn(format_args!("cannot link to {address}: {error}"));
                 return reporter.send(Outcome::Dialed(conn, None));
             }
-            let socket = connect(&address, vetting.timeout())
+            let socket = connect(&address, vetting.reach_timeout())
                 .inspect_err(|error| tracing::debug!("cannot reach {address}: {error}"));
             let vet = |socket| vetting.dialed(socket, &address.host, &opening);
             let link = socket.ok().map(vet).transpose().unwrap_or_else(|error| {
@@ -86,6 +88,21 @@ impl Dialer {
                 Err(error) => reporter.fail(&arrival, &error),
             }
             drop(place);
+        })
+    }
+
+    /// Tells the processor if none of this member's new addresses is one of its old ones, however spelt.
+    pub fn compare(&self, old: Addresses, new: Addresses) -> io::Result<()> {
+        self.reporter.spawn(move |reporter| {
+            let [old, new] = [old, new].map(|all| {
+                let resolved = all
+                    .iter()
+                    .flat_map(|it| (it.host.as_str(), it.port).to_socket_addrs());
+                Vec::from_iter(resolved.flatten())
+            });
+            if !new.iter().any(|address| old.contains(address)) {
+                reporter.send(Outcome::Input(Input::Moved));
+            }
         })
     }
 

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 
 use socket2::{Domain, Socket, Type};
 
-use crate::config::{Address, ClientAddress, Config, Member};
+use crate::config::{ClientAddress, Config, Ensemble, Member};
 use crate::runtime::ServeError;
 use crate::runtime::host::clock::retry_while;
 use crate::transport::Port;
@@ -19,30 +19,43 @@ pub enum PortKind {
 }
 
 impl PortKind {
-    pub const ALL: [PortKind; 4] = [
+    pub const ALL: [PortKind; 5] = [
         PortKind::Clients,
         PortKind::SecureClients,
         PortKind::Members(Port::Election),
         PortKind::Members(Port::Quorum),
+        PortKind::Members(Port::Observers),
     ];
 
     pub fn is_for_clients(self) -> bool {
         !matches!(self, PortKind::Members(_))
     }
 
-    /// Where a member with this server line listens, if the line says.
-    pub fn address(self, line: &Member, on_all_ips: bool) -> Option<ClientAddress> {
-        let Address { host, port } = match self {
-            PortKind::Clients => return line.client.clone(),
+    /// Where a member with this server line listens. `None` if the line does not say.
+    pub fn addresses(self, line: &Member, ensemble: &Ensemble) -> Option<Vec<ClientAddress>> {
+        let all = match (self, ensemble.observer_master_port) {
+            (PortKind::Clients, _) => return Some(vec![line.client.clone()?]),
             // Its stores are loaded only at a start.
-            PortKind::SecureClients => return None,
-            PortKind::Members(Port::Election) => line.election.clone(),
-            PortKind::Members(Port::Quorum) => line.quorum.clone(),
+            (PortKind::SecureClients, _) => return None,
+            (PortKind::Members(Port::Election), _) => line.election.clone(),
+            (PortKind::Members(Port::Quorum), _) => line.quorum.clone(),
+            (PortKind::Members(Port::Observers), Some(port)) if !line.observer => {
+                line.quorum.with_port(port)
+            }
+            (PortKind::Members(Port::Observers), _) => return Some(Vec::new()),
         };
-        Some(ClientAddress {
-            host: (!on_all_ips).then_some(host),
-            port,
-        })
+        let mut distinct = Vec::new();
+        for address in all.iter() {
+            let host = (!ensemble.listen_on_all_ips).then(|| address.host.clone());
+            let address = ClientAddress {
+                host,
+                port: address.port,
+            };
+            if !distinct.contains(&address) {
+                distinct.push(address);
+            }
+        }
+        Some(distinct)
     }
 }
 
@@ -53,16 +66,15 @@ pub struct Listener {
     pub socket: Option<TcpListener>,
 }
 
-/// A member's own name may not resolve yet, as in a pod that has just started. Only that is
-/// left to be tried again.
+/// A member's own name may not resolve yet, as in a pod that has just started. That is left to be
+/// tried again, and so is an `observerMasterPort` that another member on this machine has.
 pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
-    let address = |kind: PortKind| match (kind, &config.ensemble) {
-        (PortKind::Clients, _) => config.client_address.clone(),
-        (PortKind::SecureClients, _) => config.security.secure_address.clone(),
-        (_, Some(ensemble)) => kind.address(
-            ensemble.membership.members.get(&ensemble.my_id)?,
-            ensemble.listen_on_all_ips,
-        ),
+    let addresses = |kind: PortKind| match (kind, &config.ensemble) {
+        (PortKind::Clients, _) => Some(vec![config.client_address.clone()?]),
+        (PortKind::SecureClients, _) => Some(vec![config.security.secure_address.clone()?]),
+        (_, Some(ensemble)) => {
+            kind.addresses(ensemble.membership.members.get(&ensemble.my_id)?, ensemble)
+        }
         (_, None) => None,
     };
     let bind =
@@ -71,10 +83,11 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
         }) {
             Err(source)
                 if kind.is_for_clients()
-                    || matches!(
-                        source.kind(),
-                        ErrorKind::AddrInUse | ErrorKind::PermissionDenied
-                    ) =>
+                    || (kind != PortKind::Members(Port::Observers)
+                        && matches!(
+                            source.kind(),
+                            ErrorKind::AddrInUse | ErrorKind::PermissionDenied
+                        )) =>
             {
                 let keys = match kind {
                     PortKind::Clients => "clientPort and clientPortAddress",
@@ -95,7 +108,12 @@ pub fn bind_all(config: &Config) -> Result<Vec<Listener>, ServeError> {
         };
     PortKind::ALL
         .into_iter()
-        .filter_map(|kind| Some((kind, address(kind)?)))
+        .flat_map(|kind| {
+            addresses(kind)
+                .into_iter()
+                .flatten()
+                .map(move |it| (kind, it))
+        })
         .map(bind)
         .collect()
 }

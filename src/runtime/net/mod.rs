@@ -3,6 +3,7 @@
 pub mod acceptor;
 mod dialer;
 pub mod listener;
+mod oracle;
 pub mod security;
 pub mod shard;
 mod tickets;

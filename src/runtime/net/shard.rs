@@ -169,9 +169,11 @@ impl Shard {
                     outbox.tell(Input::Link(conn, LinkEvent::Closed));
                 }
             }
-            ShardMessage::Role(ToShard::Listen(line)) => {
+            ShardMessage::Role(ToShard::Listen(membership)) => {
                 if let Some(acceptor) = &mut self.setup.acceptor {
-                    acceptor.listen_as(&line, &self.epoll).context(LISTEN)?;
+                    acceptor
+                        .listen_as(*membership, &self.epoll)
+                        .context(LISTEN)?;
                 }
             }
         }
@@ -237,6 +239,7 @@ impl Shard {
                     };
                     outbox.deal(shard, accepted);
                 }
+                Ready::Input(input) => outbox.tell(input),
                 Ready::Dialed(conn, link) => {
                     let early = link.and_then(|link| self.register(conn, link, None, true).ok());
                     let event = early

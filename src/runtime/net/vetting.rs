@@ -33,7 +33,9 @@ pub struct Vetting {
     keytab: SharedKeytab,
     replays: Mutex<Replays>,
     tickets: Option<Arc<Tickets>>,
+    /// For all that follows a dial here.
     timeout: Duration,
+    reach_timeout: Duration,
 }
 
 /// A connection that has passed.
@@ -74,12 +76,13 @@ impl Vetting {
             takes_plain: !security.ssl_quorum || security.member_unification,
             sasl: security.member_sasl.clone(),
             timeout: (config.ensemble.as_ref()).map_or(config.tick, |it| it.connect_timeout),
+            reach_timeout: (config.ensemble.as_ref()).map_or(config.tick, |it| it.reach_timeout),
         }
     }
 
-    /// For a dial, and again for all that follows it here.
-    pub fn timeout(&self) -> Duration {
-        self.timeout
+    /// For a dial to one address.
+    pub fn reach_timeout(&self) -> Duration {
+        self.reach_timeout
     }
 
     pub fn is_needed(&self) -> bool {

@@ -19,6 +19,8 @@ pub enum Fault {
     OneWayCut,
     Delay,
     BrokenLink,
+    /// One server loses the first of its two networks, for good.
+    DeadInterface,
     Pause,
     SlowDisk,
     HungDisk,
@@ -120,6 +122,10 @@ impl Fault {
             }
             Fault::Delay => network.slow_down(until),
             Fault::BrokenLink => (0..=agenda.below(4)).for_each(|_| network.break_one(agenda)),
+            Fault::DeadInterface => {
+                agenda.tally.note(Path::DeadInterface);
+                network.dead_interface.get_or_insert(Host::Server(victim));
+            }
             Fault::Pause => servers[victim].machine.paused_until = until,
             Fault::SlowDisk => servers[victim].machine.slow_disk_until = until,
             Fault::HungDisk => servers[victim].machine.hung_disk_until = until,

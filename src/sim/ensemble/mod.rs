@@ -12,6 +12,7 @@ mod matrix;
 mod model;
 mod network;
 mod operator;
+mod oracle;
 mod plan;
 mod process;
 mod request;

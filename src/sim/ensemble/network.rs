@@ -49,6 +49,8 @@ enum Status {
 struct Socket {
     host: Host,
     status: Status,
+    /// Whether it is a link between members on their first network.
+    is_on_first: bool,
     incoming: VecDeque<(Duration, Packet)>,
 }
 
@@ -58,6 +60,8 @@ pub struct Network {
     /// Nothing passes from the first host to the second until that time.
     cuts: Vec<(Host, Host, Duration)>,
     slow_until: Duration,
+    /// Nothing passes to or from it on the first network.
+    pub dead_interface: Option<Host>,
     /// Nothing answers for these, not even with a refusal.
     pub unpowered: [bool; SERVERS_MAX + OTHER_SERVERS],
 }
@@ -78,11 +82,18 @@ impl Network {
         self.sockets.extend(ends.map(|(host, status)| Socket {
             host,
             status,
+            is_on_first: port.is_some(),
             incoming: VecDeque::new(),
         }));
         self.send(socket, Packet::Dialed(port), agenda);
         agenda.at(agenda.now + DIAL_TIMEOUT, Event::DialTimeout(socket));
         socket
+    }
+
+    pub fn move_to_second_network(&mut self, socket: SocketId) {
+        for end in [socket, socket.peer()] {
+            self.sockets[end.0].is_on_first = false;
+        }
     }
 
     pub fn send(&mut self, from: SocketId, packet: Packet, agenda: &mut Agenda) {
@@ -178,11 +189,19 @@ impl Network {
         let (now, from) = (agenda.now, self.sockets[at.peer().0].host);
         let socket = &mut self.sockets[at.0];
         let (host, status) = (socket.host, socket.status);
+        let is_dead = socket.is_on_first
+            && self
+                .dead_interface
+                .is_some_and(|it| it == host || it == from);
         let (due, packet) = socket.incoming.front_mut()?;
         self.cuts.retain(|&(.., until)| until > now);
         let cut = self.cuts.iter().find(|cut| (cut.0, cut.1) == (from, host));
         // A dial gives up by its own clock.
         let gives_up = status == Status::Dialing && matches!(packet, Packet::Ended);
+        if is_dead && !gives_up {
+            socket.incoming.clear();
+            return None;
+        }
         let due = cut
             .filter(|_| !gives_up)
             .map_or(*due, |cut| cut.2.max(*due));

@@ -24,6 +24,7 @@ pub const MEMORY: MemoryLimit = MemoryLimit(256 << 20);
 pub const BLOCK: u64 = 4096;
 const QUORUM_PORT: u16 = 2888;
 const ELECTION_PORT: u16 = 3888;
+const OBSERVER_MASTER_PORT: u16 = 2191;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -34,6 +35,10 @@ pub struct Plan {
     pub reconfig: bool,
     /// Whether clients ask for reconfigs.
     pub reconfigures: bool,
+    pub has_observer_masters: bool,
+    /// Whether each member is on a second network too, where its host starts with `u`.
+    pub has_two_networks: bool,
+    pub has_oracle: bool,
     /// Those that the operator may make.
     pub mistakes: Vec<Mistake>,
     /// Whether each reconfig lists a whole membership of three voters or more.
@@ -67,21 +72,34 @@ pub struct Plan {
 
 impl Plan {
     pub fn draw(agenda: &mut Agenda) -> Plan {
-        let (voters, observers) = match agenda.below(16) {
+        let kind = agenda.below(20);
+        let (voters, observers) = match kind {
             0 => (1, 0),
             1 => (2, 1),
             2 => (4, 0),
             3..=6 => (5, 0),
             7..=10 => (3, 1),
+            11..=12 => (3, 2),
+            13..=14 => (2, agenda.below(2)),
             _ => (3, 0),
         };
         let reconfig = voters > 1 && agenda.one_in(3);
         let has_operator = voters > 2 && !agenda.one_in(3);
-        let reconfigures = reconfig && (!has_operator || agenda.one_in(2));
+        let has_oracle = matches!(kind, 13..=14);
+        let reconfigures = reconfig && !has_oracle && (!has_operator || agenda.one_in(2));
+        let has_two_networks = voters > 1 && !has_operator && !reconfigures && agenda.one_in(2);
         let mistakes = (0..2 * usize::from(has_operator)).map(|_| agenda.pick(&Mistake::ALL));
         let mistakes = Vec::from_iter(mistakes);
         let listed = voters + observers;
         let mut members = Vec::from_iter((0..listed).map(|server| line(server, server >= voters)));
+        if has_two_networks {
+            for (server, line) in members.iter_mut().enumerate() {
+                *line = line.replace(
+                    '=',
+                    &format!("=u{}:{QUORUM_PORT}:{ELECTION_PORT}|", id(server)),
+                );
+            }
+        }
         if voters == 5 && agenda.one_in(4) {
             let groups = [
                 "group.1=1:257:513",
@@ -93,12 +111,16 @@ impl Plan {
         }
         let mut faults = Vec::from_iter(Fault::ALL.into_iter().filter(|_| agenda.one_in(2)));
         faults.push(agenda.pick(&Fault::ALL));
+        faults.extend(has_two_networks.then_some(Fault::DeadInterface));
         let readers = agenda.below(3);
         Plan {
             servers: if reconfigures { SERVERS_MAX } else { listed },
             members,
             reconfig,
             reconfigures,
+            has_observer_masters: observers == 2 || agenda.one_in(2),
+            has_two_networks,
+            has_oracle,
             mistakes,
             keeps_three_voters: has_operator || agenda.one_in(3),
             clients: readers + 1 + agenda.below(3),
@@ -134,6 +156,9 @@ impl Plan {
             members: Vec::from_iter((0..3).map(|server| line(server, false))),
             reconfig: false,
             reconfigures: false,
+            has_observer_masters: false,
+            has_two_networks: false,
+            has_oracle: false,
             mistakes: Vec::new(),
             clients: 5,
             readers: 0,
@@ -187,6 +212,7 @@ impl Plan {
         let server = first + id.parse::<usize>().ok()? / 256;
         match address.port {
             QUORUM_PORT => Some((server, Port::Quorum)),
+            OBSERVER_MASTER_PORT => Some((server, Port::Observers)),
             _ => Some((server, Port::Election)),
         }
     }
@@ -213,6 +239,8 @@ impl Plan {
             sync_limit: self.sync_limit,
             reconfig: self.reconfig,
             hold_time: self.hold_time,
+            observer_master_port: self.has_observer_masters.then_some(OBSERVER_MASTER_PORT),
+            multi_address: self.has_two_networks,
             imitates_zookeeper: self.zookeepers.contains(&server),
             ..Ensemble::new(id(server), membership, TICK)
         };

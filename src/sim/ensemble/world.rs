@@ -9,6 +9,7 @@ use super::damage;
 use super::history::History;
 use super::network::{Host, Network};
 use super::operator::Operator;
+use super::oracle::Oracle;
 use super::plan::{self, Plan, SYNC_LIMIT, TICK};
 use super::server::Server;
 use super::tally::Tally;
@@ -30,6 +31,7 @@ pub struct Shared {
     pub agenda: Agenda,
     pub network: Network,
     pub history: History,
+    pub oracle: Oracle,
     /// No new fault will come.
     pub is_calm: bool,
     /// From this time on, no fault so far still delays a message or hides a dead leader.
@@ -94,6 +96,7 @@ impl World {
             plan,
             agenda,
             network: Network::default(),
+            oracle: Oracle::default(),
             is_calm: false,
             settled_at: Duration::ZERO,
             damaged: None,
@@ -155,6 +158,9 @@ impl World {
     fn handle(&mut self, event: Event) {
         let (world, servers) = (&mut self.shared, &mut self.servers);
         let now = world.agenda.now;
+        if world.plan.has_oracle {
+            world.oracle.review(servers);
+        }
         let on =
             |server: usize| tracing::info_span!("", ?now, server = %plan::id(server)).entered();
         match event {

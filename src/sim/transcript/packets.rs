@@ -33,14 +33,14 @@ impl Stream {
     pub fn from_dialer(port: Port) -> Stream {
         Stream::new(match port {
             Port::Election => Next::Greeting,
-            Port::Quorum => Next::ToLeader,
+            Port::Quorum | Port::Observers => Next::ToLeader,
         })
     }
 
     pub fn to_dialer(port: Port) -> Stream {
         Stream::new(match port {
             Port::Election => Next::Notification,
-            Port::Quorum => Next::ToLearner,
+            Port::Quorum | Port::Observers => Next::ToLearner,
         })
     }
 
@@ -135,7 +135,8 @@ fn to_leader(packet: ToLeader<'_>) -> Option<String> {
             current: Some(epoch),
         } => format!("ACKEPOCH txn {last}, current epoch {}", epoch.0),
         ToLeader::Ack(zxid) => format!("ACK {zxid}"),
-        ToLeader::Ping(_) => return None,
+        ToLeader::Observer { id, presence, .. } => format!("OBSERVER {id} {presence:?}"),
+        ToLeader::Ping(_) | ToLeader::Via(_) => return None,
         ToLeader::Revalidate { .. } => "REVALIDATE".into(),
         ToLeader::Request(request) => {
             let name = match request.op {
@@ -173,7 +174,8 @@ fn to_learner(packet: ToLearner<'_>) -> Option<String> {
         ToLearner::Inform { zxid, txn, leader } => {
             format!("INFORM {zxid} {}{}", change(txn), activation(leader))
         }
-        ToLearner::Ping(_) => return None,
+        ToLearner::Admit { is_admitted, .. } => format!("ADMIT {is_admitted}"),
+        ToLearner::Ping(_) | ToLearner::PingObserver { .. } => return None,
         ToLearner::Revalidated { valid, .. } => format!("REVALIDATE {valid}"),
         ToLearner::Sync => "SYNC".into(),
     })

@@ -27,6 +27,9 @@ const RESEND_GAP_MAX: Duration = Duration::from_millis(1600);
 /// How long a member that would rather not lead waits for another that can.
 const RELUCTANCE: Duration = Duration::from_secs(1);
 
+/// How long the holder of an oracle's grant listens for the other voter, unless that has hung up.
+const PARTNER_WAIT: Duration = Duration::from_secs(1);
+
 pub struct Election {
     since: Duration,
     /// No vote is cast before then, so that a role that fails at once cannot spin.
@@ -100,6 +103,13 @@ impl Election {
             member.ballot.join_round(running.round);
             member.ballot.cast(running.vote);
             return Some(self.conclude(member));
+        }
+        if let Some(partner) = self.partner_to_excuse(mesh, member) {
+            tracing::warn!("the oracle lets this member lead without member {partner}");
+            member.ballot.cast(member.own_vote());
+            let outcome = self.conclude(member);
+            member.memberships.excuse(Some(partner));
+            return Some(outcome);
         }
         let vote = member.ballot.vote();
         let agrees = |id| id == member.id() || self.has_cast(id, vote, member);
@@ -321,6 +331,24 @@ impl Election {
             && !is_foreign
             && !rules.own().relation(&leader.claim).would_lose_writes()
             && member.memberships.current().is_quorum(follows)
+    }
+
+    /// The other of two voters, if the oracle lets this member lead and no election with that one can end.
+    fn partner_to_excuse(&self, mesh: &Mesh, member: &Member) -> Option<ServerId> {
+        let (now, is_granted) = (member.now.elapsed, member.oracle.grants(member.now.elapsed));
+        let partner = is_granted.then(|| member.memberships.partner())??;
+        let (own, heard) = (member.claim(), self.roster.get(&partner));
+        let relation = heard.map(|it| own.relation(&it.claim));
+        let is_behind = relation.is_some_and(|it| it.lacks_their_writes() && !it.is_conflict());
+        let patience = match heard {
+            _ if mesh.is_gone(partner) => FINALIZE_WAIT,
+            None => PARTNER_WAIT,
+            Some(_) => member.settings.sync_limit.max(PARTNER_WAIT),
+        };
+        let may_lead = (own.doubt.is_none() || own.is_trusted)
+            && self.reluctant_until.is_none()
+            && !member.list_change().has_other_voters();
+        (may_lead && !is_behind && now >= self.start_at + patience).then_some(partner)
     }
 
     /// Decides for the leader of this member's vote.

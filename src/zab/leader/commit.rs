@@ -1,21 +1,40 @@
 //! Which txns a quorum has, and their commit.
 
-use super::peer::{Peer, Stage};
-use super::peers::Peers;
 use crate::config::Membership;
 use crate::id::Zxid;
 use crate::zab::leave::Leave;
 use crate::zab::member::Member;
+use crate::zab::peer::{Peer, Stage};
+use crate::zab::peers::Peers;
 
 pub struct Committer {
     /// How far this member counts as a copy.
     own_ack: Zxid,
+    /// The voter that an oracle has excused has been sent the history. It may go on alone from that,
+    /// so every later commit needs it.
+    needs_excused: bool,
 }
 
 impl Committer {
     pub fn new(member: &Member) -> Committer {
         Committer {
             own_ack: member.txns.durable(),
+            needs_excused: false,
+        }
+    }
+
+    /// Ends an oracle's excuse once that is withdrawn or not needed, or would now be unsafe.
+    pub fn review_excuse(&mut self, peers: &Peers, member: &mut Member) {
+        let Some(partner) = member.memberships.excused() else {
+            return;
+        };
+        let is_syncing = peers.has_follower(partner, Stage::Syncing);
+        self.needs_excused |= is_syncing;
+        if !member.oracle.grants(member.now.elapsed)
+            || peers.has_follower(partner, Stage::Serving)
+            || (self.needs_excused && !is_syncing)
+        {
+            member.memberships.excuse(None);
         }
     }
 
@@ -58,7 +77,8 @@ impl Committer {
     /// The highest zxid that a quorum of `membership` has logged. Acks come in order, so each
     /// stands for all before it.
     fn acked_by_quorum(&self, membership: &Membership, peers: &Peers, member: &Member) -> Zxid {
-        let acked = |id| match id == member.id() {
+        let excused = (member.memberships.excused_in(membership)).filter(|_| !self.needs_excused);
+        let acked = |id| match id == member.id() || Some(id) == excused {
             true => self.own_ack,
             false => peers
                 .follower(id, Stage::Synced)

@@ -9,8 +9,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::peer::{Fault, Peer, Stage};
-use super::peers::Peers;
 use crate::hard_state::Lineage;
 use crate::id::{Epoch, ServerId, Zxid};
 use crate::state::State;
@@ -18,6 +16,8 @@ use crate::zab::claim::{Claim, Relation};
 use crate::zab::leave::Leave;
 use crate::zab::member::Member;
 use crate::zab::messages::Event;
+use crate::zab::peer::{Fault, Peer, Stage};
+use crate::zab::peers::Peers;
 
 /// How many ticks it waits for members of an earlier list, with whom its history need not fork.
 const FORK_TICKS: u32 = 2;
@@ -107,12 +107,9 @@ impl Establishment {
         let Some(current) = current.filter(|_| self.phase == Phase::AwaitingPromises) else {
             return Ok(());
         };
-        // A newcomer that an open reconfig needs cannot stand for election, yet it may be the only
-        // member that synced with the last leader. If its log ends where ours does, its higher epoch
-        // stands for no txn that this member lacks.
-        let is_newcomer = !member.memberships.current().is_voter(backer.id);
-        let is_same = is_newcomer && last == member.txns.last();
-        if !is_same && (current, last) > (member.history.current_epoch(), member.txns.last()) {
+        if !has_nothing_of_its_own(backer.id, last, member)
+            && (current, last) > (member.history.current_epoch(), member.txns.last())
+        {
             self.is_outdated |= member.memberships.is_voter(backer.id);
             return Err("its history is newer than this leader's".into());
         }
@@ -150,6 +147,9 @@ impl Establishment {
             || !self.fork_if_needed(peers, member)?
         {
             return Ok(false);
+        }
+        if member.memberships.excused().is_some() {
+            member.history.go_on_alone(member.txns.last());
         }
         // A membership from a static file gets its first version from its first leader.
         if member.memberships.all().all(|it| it.version == Zxid::ZERO) {
@@ -207,6 +207,19 @@ impl Establishment {
     }
 }
 
+/// A newcomer that an open reconfig needs cannot stand for election, yet it may have the newest history.
+/// Whatever was committed before that reconfig, or with it, is on a quorum of the current voters too.
+/// And a newcomer among ringkeepers acknowledges nothing later until the reconfig is in force for it,
+/// which would have made it a learner with a newer membership.
+fn has_nothing_of_its_own(id: ServerId, last: Zxid, member: &Member) -> bool {
+    let ends_by_reconfig = member
+        .memberships
+        .next()
+        .is_some_and(|it| last <= it.version);
+    !member.memberships.current().is_voter(id)
+        && (last == member.txns.last() || ends_by_reconfig || member.history.lineage().is_closed())
+}
+
 /// Once a quorum has registered, saves an epoch above all of theirs. Returns whether it has.
 fn choose_epoch(state: &State, peers: &Peers, member: &mut Member) -> bool {
     // A crash may have come between logging a reconfig and saving its file. But under a static or an
@@ -260,7 +273,9 @@ fn is_quorum(backers: impl Iterator<Item = Backer> + Clone, member: &Member) -> 
         let counts = |it: Backer| it.id == id && (observers_count || !it.is_observer);
         id == member.id() || backers.clone().any(counts)
     };
-    let (current, next) = (member.memberships.current(), member.memberships.next());
-    current.is_quorum(|id| backs(id, false))
-        && next.is_none_or(|it| it.is_quorum(|id| backs(id, true)))
+    let all = &member.memberships;
+    all.is_quorum_of(all.current(), |id| backs(id, false))
+        && all
+            .next()
+            .is_none_or(|it| all.is_quorum_of(it, |id| backs(id, true)))
 }

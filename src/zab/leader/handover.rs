@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::peer::Peer;
-use super::peers::Peers;
 use crate::zab::member::Member;
+use crate::zab::peer::Peer;
+use crate::zab::peers::Peers;
 
 /// The longest that writes pause for a follower that is behind.
 const DRAIN_MAX: Duration = Duration::from_millis(500);

@@ -3,12 +3,12 @@
 //! It gets one when every voter can say that it has none, so it never gets two. Once every member
 //! holds the id, the lineage is *closed*: data without an id is then another history's.
 
-use super::peer::{Peer, Stage};
-use super::peers::Peers;
-use super::rounds::Round;
 use crate::id::ServerId;
 use crate::zab::claim::{Claim, Relation};
 use crate::zab::member::Member;
+use crate::zab::peer::Round;
+use crate::zab::peer::{Attendee, Peer, Stage};
+use crate::zab::peers::Peers;
 
 #[derive(Default)]
 pub struct Naming {
@@ -23,7 +23,7 @@ impl Naming {
         if before.id().is_none() {
             name(peers, member);
             self.unnamed_through = sent;
-        } else if peers.reached(Stage::Synced).any(Peer::is_zookeeper) {
+        } else if peers.attendees().any(|it| it.is_synced && it.is_zookeeper) {
             member.history.set_lineage(before.opened());
         } else if member
             .memberships
@@ -44,8 +44,9 @@ impl Naming {
 
     /// A learner answers a ping only once the lineage that came before it is durable.
     fn holds_id(&self, id: ServerId, peers: &Peers, member: &Member) -> bool {
-        let has_answered = |peer: &Peer| peer.pings().answered() > self.unnamed_through;
-        id == member.id() || synced_ringkeeper(id, peers).is_some_and(has_answered)
+        let has_answered =
+            |it: Attendee| it.id == id && !it.is_zookeeper && it.answered > self.unnamed_through;
+        id == member.id() || peers.attendees().any(has_answered)
     }
 }
 

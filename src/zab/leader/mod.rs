@@ -1,7 +1,8 @@
 //! The leader. A standalone server is a leader whose quorum is itself.
 //!
-//! It wins an epoch (`establish`), brings each learner up to date (`peer`), and then proposes txns and
-//! commits those that a quorum has logged (`commit`). Pings (`rounds`) show that it still leads.
+//! It wins an epoch (`establish`), brings each learner up to date (`peer`), and then proposes txns, its
+//! own and its learners' (`requests`), and commits those that a quorum has logged (`commit`). Pings
+//! (`rounds`) show that it still leads.
 
 mod commit;
 mod establish;
@@ -9,10 +10,8 @@ mod handover;
 mod lineage;
 mod own_disk;
 mod passwords;
-mod peer;
-mod peers;
+mod requests;
 mod rounds;
-mod vetting;
 
 use std::time::Duration;
 
@@ -22,22 +21,21 @@ use self::handover::Handover;
 use self::lineage::Naming;
 use self::own_disk::OwnDisk;
 use self::passwords::PasswordChange;
-use self::peer::{Admission, Fault, Peer, PeerRequest, Stage};
-use self::peers::Peers;
 use self::rounds::Rounds;
-use self::vetting::Applicant;
 use super::leave::Leave;
 use super::member::Member;
-use super::messages::{Event, LearnerRequest, RequestKind};
+use super::messages::Event;
+use super::peer::{Admission, Peer, Stage};
+use super::peers::Peers;
 use super::status::{self, MemberStatus};
 use crate::config::Membership;
-use crate::id::{ConnId, ServerId, SessionId, Zxid};
-use crate::limits::{IN_FLIGHT_BYTES_MAX, LIGHT_WRITE_BYTES};
+use crate::id::{ConnId, ServerId, Zxid};
+use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::state::State;
 use crate::store::maintenance::Part;
-use crate::wire::codes::{Code, op};
-use crate::wire::jute::{DecodeError, Reader};
-use crate::wire::quorum::{self, ToLeader, ToLearner};
+use crate::transport::Port;
+use crate::wire::codes::Code;
+use crate::wire::quorum::ToLearner;
 use crate::wire::request::Reconfig;
 
 pub struct Leader {
@@ -53,6 +51,8 @@ pub struct Leader {
     /// What the learner that is furthest behind can keep up with.
     admission: Admission,
     handover: Option<Handover>,
+    /// Since the last pass a learner has said who it is, here or to an observer master.
+    has_arrivals: bool,
 }
 
 /// A pass.
@@ -71,6 +71,7 @@ impl Leader {
             own_disk: OwnDisk::new(member.now.elapsed),
             admission: Admission::All,
             handover: None,
+            has_arrivals: false,
         }
     }
 
@@ -85,7 +86,10 @@ impl Leader {
 
     /// Reads every link, and commits what can be.
     pub fn advance(&mut self, member: &mut Member) -> Result<(), Leave> {
-        self.peers.accept_new(member);
+        // One that leads alone forks first, so that no learner takes the old history for the new.
+        if self.is_serving() || member.memberships.excused().is_none() {
+            self.peers.accept_new(Port::Quorum, member);
+        }
         let mut at = 0;
         self.admission = Admission::All;
         while at < self.peers.count() {
@@ -95,7 +99,9 @@ impl Leader {
                 Err(fault) => self.peers.close(at, &fault, member),
             }
         }
-        self.peers.close_superseded(member);
+        if std::mem::take(&mut self.has_arrivals) {
+            self.close_superseded(member);
+        }
         if !self.is_serving() {
             return Ok(());
         }
@@ -119,6 +125,7 @@ impl Leader {
         if !self.is_serving() {
             return self.establishment.check_deadline(member);
         }
+        self.committer.review_excuse(&self.peers, member);
         if !member
             .memberships
             .is_quorum(|id| self.holds_history(id, member))
@@ -175,26 +182,21 @@ impl Leader {
             !(holds_off && peer.is_zookeeper()) && peer.awaits_round().is_none_or(has_its_round)
         };
         // As in ZooKeeper, only observers wait for a place. The first is for those that need no feed.
-        let mut places = [
-            member.settings.diff_syncs_max,
-            member.settings.snap_syncs_max,
-        ];
-        for peer in peers.iter().filter(|it| it.stage() == Stage::Syncing) {
-            let left = &mut places[usize::from(peer.is_fed(state, member))];
-            *left = left.saturating_sub(1);
-        }
+        let mut places = peers.free_places(member);
         let mut has_newcomer = false;
-        for peer in self.peers.iter_mut() {
+        for at in 0..self.peers.count() {
+            let peer = &mut self.peers[at];
             match peer.stage() {
                 Stage::Registered if phase >= Phase::AwaitingPromises => {
                     check_epoch_suits(peer, member)?;
-                    peer.tell_epoch(member);
+                    peer.tell_epoch(Some(&member.claim()), member);
                 }
                 Stage::Promised if phase >= Phase::Syncing && may_sync(peer) => {
                     let left = &mut places[usize::from(peer.is_fed(state, member))];
                     if *left > 0 || !peer.is_observer() || !is_serving {
                         *left = left.saturating_sub(1);
-                        peer.start_sync(is_serving, state, member);
+                        peer.start_sync(Some(&member.claim()), is_serving, state, member);
+                        self.peers.report_catching_up(at, member);
                     }
                 }
                 Stage::Synced if is_serving => {
@@ -203,7 +205,7 @@ impl Leader {
                 }
                 _ => {}
             }
-            peer.request_feed(state, member);
+            self.peers[at].request_feed(state, member);
         }
         if has_newcomer {
             self.naming
@@ -231,187 +233,6 @@ fn check_epoch_suits(peer: &Peer, member: &mut Member) -> Result<(), Leave> {
         )));
     }
     Ok(())
-}
-
-/// What learners send.
-impl Leader {
-    fn read(&mut self, at: usize, member: &mut Member) -> Result<(), Fault> {
-        let conn = self.peers[at].conn();
-        let bytes = member.links.get_mut(conn).take_input();
-        let mut input = Reader::new(&bytes);
-        loop {
-            let mut rest = input;
-            match ToLeader::decode(&mut rest, member.settings.packet_bytes_max) {
-                Ok(packet) => self.hear(at, packet, member)?,
-                Err(DecodeError::Truncated) => break,
-                Err(error) => {
-                    return Err(format!(
-                        "{error}; only members may connect to the quorum port, and all need the same jute.maxbuffer"
-                    ));
-                }
-            }
-            input = rest;
-        }
-        let unread = input.rest().len();
-        member.links.get_mut(conn).return_input(bytes, unread);
-        Ok(())
-    }
-
-    #[inline]
-    fn hear(&mut self, at: usize, packet: ToLeader<'_>, member: &mut Member) -> Result<(), Fault> {
-        let peer = &mut self.peers[at];
-        peer.note_heard(member.now.elapsed);
-        let has_history = peer.stage() >= Stage::Syncing;
-        let epoch_start = Zxid::new(member.history.current_epoch(), 0);
-        match (peer.stage(), packet) {
-            (
-                Stage::Connected,
-                ToLeader::Info {
-                    id,
-                    observer,
-                    accepted,
-                    membership_version,
-                    claim,
-                },
-            ) => {
-                let applicant = Applicant {
-                    id,
-                    is_observer: observer,
-                    accepted,
-                    membership_version,
-                    introduction: claim,
-                };
-                let registration = vetting::vet(
-                    applicant,
-                    self.is_serving(),
-                    self.rounds.sent(),
-                    &self.peers,
-                    member,
-                )?;
-                self.peers[at].register(registration);
-            }
-            (Stage::Told, ToLeader::AckEpoch { last, current }) => self
-                .establishment
-                .hear_epoch_ack(peer, last, current, member)?,
-            (_, ToLeader::Ack(zxid)) if has_history && zxid == epoch_start => {
-                peer.note_history_ack()?
-            }
-            // ZooKeeper 3.8.0 may acknowledge proposals before it does NEWLEADER.
-            (_, ToLeader::Ack(zxid)) if has_history && zxid <= member.txns.last() => {
-                peer.note_ack(zxid)
-            }
-            (Stage::Serving, ToLeader::Ping(report)) => {
-                let has_current_password = self.passwords.is_done_by(peer);
-                peer.note_ping_answer();
-                for (session, timeout) in quorum::touches(report) {
-                    member.outbox.raise(Event::Touched {
-                        session,
-                        timeout,
-                        has_current_password,
-                    });
-                }
-            }
-            (Stage::Serving, ToLeader::Revalidate { session, timeout }) => {
-                let round = self.rounds.want_next();
-                peer.requests_mut().push(PeerRequest::Revalidate {
-                    round,
-                    session,
-                    timeout,
-                });
-            }
-            #[cfg(test)]
-            (Stage::Serving, ToLeader::Request(request))
-                if request.op == op::SYNC && member.settings.imitates_zookeeper =>
-            {
-                let round = Default::default();
-                peer.requests_mut().push(PeerRequest::Sync { round });
-            }
-            (Stage::Serving, ToLeader::Request(request)) if request.op == op::SYNC => {
-                let round = self.rounds.want_next();
-                peer.requests_mut().push(PeerRequest::Sync { round });
-            }
-            (Stage::Serving, ToLeader::Request(request)) => {
-                peer.requests_mut().push(PeerRequest::write(request))
-            }
-            (Stage::Serving, ToLeader::AskToLead) => {
-                let successor = peer.id();
-                self.hand_over_to(successor, member)
-            }
-            (stage, _) => {
-                return Err(format!(
-                    "it sent a packet that has no place at stage {stage:?}"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// The next thing that a learner has asked for. Learners take turns, and a request that must wait
-    /// holds back those behind it on its link.
-    pub fn next_request(
-        &mut self,
-        is_held_back: impl Fn(ServerId) -> bool,
-        member: &mut Member,
-    ) -> Option<LearnerRequest> {
-        let mut idle = 0;
-        while idle < self.peers.count() {
-            let at = self.peers.next_turn();
-            let is_confirmed = |round| round <= self.rounds.confirmed(&self.peers, member);
-            let requests = self.peers[at].requests();
-            let is_ready = match requests.front() {
-                Some(_) if is_held_back(self.peers[at].id()) => false,
-                Some(PeerRequest::Write(_)) => {
-                    self.has_room(member)
-                        && (requests.bytes() <= LIGHT_WRITE_BYTES || self.has_room_to_spare(member))
-                }
-                Some(&PeerRequest::Sync { round }) => is_confirmed(round),
-                Some(&PeerRequest::Revalidate { round, .. }) => {
-                    is_confirmed(round) && self.has_room(member)
-                }
-                None => false,
-            };
-            if !is_ready {
-                idle += 1;
-                continue;
-            }
-            idle = 0;
-            let peer = &mut self.peers[at];
-            let kind = match peer.requests_mut().pop().expect("it is ready") {
-                PeerRequest::Write(request) => RequestKind::Write(request),
-                PeerRequest::Revalidate {
-                    session, timeout, ..
-                } => RequestKind::Resume {
-                    link: peer.conn(),
-                    session,
-                    timeout,
-                },
-                PeerRequest::Sync { .. } => {
-                    peer.answer(ToLearner::Sync, member);
-                    continue;
-                }
-            };
-            return Some(LearnerRequest {
-                learner: peer.id(),
-                is_zookeeper: peer.is_zookeeper(),
-                kind,
-            });
-        }
-        None
-    }
-
-    /// The answer follows the commits in flight. Otherwise an observer could take a txn of the last
-    /// connection for the result of a new request with the same cxid.
-    pub fn revalidated(
-        &mut self,
-        conn: ConnId,
-        session: SessionId,
-        valid: bool,
-        member: &mut Member,
-    ) {
-        if let Some(peer) = self.peers.find(conn) {
-            peer.answer(ToLearner::Revalidated { session, valid }, member);
-        }
-    }
 }
 
 /// What the sequencer asks for.
@@ -480,7 +301,11 @@ impl Leader {
             .reconfigured(joining, leaving, members, self.next_zxid(), voters_min)
             .inspect_err(|why| tracing::info!("refusing a reconfig: {why}"))
             .map_err(|_| Code::BAD_ARGUMENTS)?;
-        match next.is_quorum(|id| self.holds_history(id, member)) {
+        if next.multi_homed().is_some() && !member.memberships.ensemble().multi_address {
+            tracing::info!("refusing a reconfig: several addresses need multiAddress.enabled");
+            return Err(Code::BAD_ARGUMENTS);
+        }
+        match (member.memberships).is_quorum_of(&next, |id| self.holds_history(id, member)) {
             true => Ok(next),
             false => Err(Code::NEW_CONFIG_NO_QUORUM),
         }
@@ -503,9 +328,9 @@ impl Leader {
 
     /// The time up to which a learner, or else every learner, has reported the clients that it heard.
     pub fn reported_through(&self, learner: Option<ServerId>) -> Duration {
-        let serving = self.peers.reached(Stage::Serving);
-        let asked = serving.filter(|peer| learner.is_none_or(|id| id == peer.id()));
-        let times = asked.map(|peer| peer.pings().reported_through());
+        let serving = self.peers.reached(Stage::Serving).flat_map(Peer::all_pings);
+        let asked = serving.filter(|(id, _)| learner.is_none_or(|it| it == *id));
+        let times = asked.map(|(_, pings)| pings.reported_through());
         times.min().unwrap_or(Duration::MAX)
     }
 }
@@ -533,7 +358,7 @@ impl Leader {
         }
         for peer in self.peers.reached_mut(Stage::Serving) {
             if peer.id() != successor && !peer.is_zookeeper() {
-                peer.ask_to_stand_aside(member);
+                peer.send(ToLearner::StandAside, member);
             }
         }
         self.begin_handover("an operator wants another member to lead", member);

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::peer::{Peer, Stage};
-use super::peers::Peers;
-use super::rounds::Round;
 use crate::hard_state::Passwords;
 use crate::id::Zxid;
 use crate::zab::member::Member;
+use crate::zab::peer::Round;
+use crate::zab::peer::{Attendee, Stage};
+use crate::zab::peers::Peers;
 
 /// The last change of passwords, or else the start of this leader.
 pub struct PasswordChange {
@@ -29,15 +29,15 @@ impl PasswordChange {
     pub fn review(&mut self, sent: Round, peers: &mut Peers, member: &mut Member) {
         let passwords = member.history.passwords();
         let is_new = member.txns.last() == Zxid::ZERO;
-        let zookeeper = peers.reached(Stage::Promised).find(|it| it.is_zookeeper());
+        let zookeeper = peers.attendees().find(|it| it.is_zookeeper);
         if let (Some(peer), Some(_)) = (zookeeper, passwords.secret_in_use()) {
             tracing::warn!(
                 "session passwords become public, since server {} is ZooKeeper or an earlier release",
-                peer.id()
+                peer.id
             );
         }
         let is_here =
-            |id| id == member.id() || peers.reached(Stage::Synced).any(|it| it.id() == id);
+            |id| id == member.id() || peers.attendees().any(|it| it.is_synced && it.id == id);
         let next = if member.settings.wants_public_passwords || zookeeper.is_some() {
             passwords.made_public()
         } else if !passwords.may_be_secret()
@@ -73,8 +73,8 @@ impl PasswordChange {
 
     /// Whether the connections that this learner reports next have passwords of the current kind.
     /// It closes its connections for a change before it answers a later ping.
-    pub fn is_done_by(&self, peer: &Peer) -> bool {
-        peer.pings().answered() > self.after
+    pub fn is_done_by(&self, learner: Attendee) -> bool {
+        learner.answered > self.after
     }
 
     /// ZooKeeper would tell a client with a secret password that its session has expired. So such a

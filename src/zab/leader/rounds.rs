@@ -7,22 +7,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::peer::Stage;
-use super::peers::Peers;
 use crate::id::Zxid;
 use crate::time;
 use crate::zab::member::Member;
 use crate::zab::messages::Event;
-
-/// The first that is sent is 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Round(u64);
-
-impl Round {
-    pub fn next(self) -> Round {
-        Round(self.0 + 1)
-    }
-}
+use crate::zab::peer::{Round, Stage};
+use crate::zab::peers::Peers;
 
 /// Invariant: `confirmed <= sent`, and `wanted <= sent + 1`.
 #[derive(Default)]
@@ -75,10 +65,7 @@ impl Rounds {
         };
         let is_confirmed =
             |&round: &Round| member.memberships.is_quorum(|id| answered(id) >= round);
-        let rounds = peers
-            .iter()
-            .map(|peer| peer.pings().answered())
-            .chain([self.sent]);
+        let rounds = member.memberships.voters().map(answered).chain([self.sent]);
         let confirmed = rounds.filter(is_confirmed).max().unwrap_or_default();
         debug_assert!(confirmed <= self.sent);
         confirmed
@@ -105,9 +92,10 @@ impl Rounds {
     pub fn ping(&mut self, receipt: Zxid, peers: &mut Peers, member: &mut Member) {
         let (now, confirmed) = (member.now.elapsed, self.confirmed(peers, member));
         let is_wanted = self.wanted > self.sent && confirmed == self.sent;
-        let is_receipt_due =
-            (peers.reached(Stage::Serving)).any(|it| it.pings().is_receipt_due(confirmed));
-        if !is_wanted && !is_receipt_due && !self.is_due(now) {
+        let is_receipt_due = (peers.reached(Stage::Serving).flat_map(|it| it.all_pings()))
+            .any(|(_, pings)| pings.is_receipt_due(confirmed));
+        let is_timed = self.is_due(now);
+        if !is_wanted && !is_receipt_due && !is_timed {
             return;
         }
         self.sent = self.sent.next();
@@ -115,7 +103,7 @@ impl Rounds {
         self.due_at = time::next_multiple(now, member.settings.tick / 2);
         self.timed.get_or_insert((self.sent, now));
         for peer in peers.reached_mut(Stage::Serving) {
-            peer.ping(self.sent, confirmed, receipt, member);
+            peer.ping(self.sent, confirmed, is_timed, receipt, member);
         }
     }
 }

@@ -10,16 +10,21 @@
 //! NEWLEADER only after a ping or a txn of the new epoch. No leader sends either before a quorum
 //! has established it.
 
+mod answers;
 mod link;
+mod master;
+mod masters;
 mod plan;
 mod receiver;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
+use self::answers::{Answers, Asker};
 use self::link::LeaderLink;
+use self::master::Master;
+use self::masters::Masters;
 use self::plan::SyncPlan;
 use self::receiver::Receiver;
 use super::election::Outcome;
@@ -32,8 +37,9 @@ use crate::config::Membership;
 use crate::hard_state::Doubt;
 use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
-use crate::store::maintenance::Rewrite;
+use crate::store::maintenance::{Part, Rewrite};
 use crate::store::snapshot::Decoder;
+use crate::transport::Port;
 use crate::wire::jute::{DecodeError, Decoded, Reader};
 use crate::wire::quorum::{Forwarded, SNAP_SIGNATURE, ToLeader, ToLearner};
 
@@ -60,8 +66,9 @@ pub struct Learner {
     unanswered_pings: usize,
     /// When it last sent an ack, or had none to send.
     acked_at: Duration,
-    /// The leader answers syncs in order, and does not name them.
-    syncs: VecDeque<ConnId>,
+    answers: Answers,
+    /// While it serves, if it is a follower with an `observerMasterPort`.
+    master: Option<Box<Master>>,
     /// Whether it has sent a no-op for the syncs of this pass.
     has_sent_no_op: bool,
 }
@@ -97,12 +104,16 @@ enum Wait {
 }
 
 impl Learner {
-    pub fn new(outcome: Outcome, member: &Member) -> Learner {
+    /// `failures` is how many roles in a row have ended before this member served.
+    pub fn new(outcome: Outcome, failures: usize, member: &Member) -> Learner {
         let is_observer = member.memberships.lists_me_as_observer();
         Learner {
             stage: Stage::Dialing,
             is_observer,
-            link: LeaderLink::new(member.now.elapsed),
+            link: LeaderLink::new(
+                Masters::new(outcome.leader, failures, member),
+                member.now.elapsed,
+            ),
             plan: SyncPlan::new(outcome, member),
             receiver: Receiver::new(!is_observer),
             method: "DIFF",
@@ -112,7 +123,8 @@ impl Learner {
             receipt_at: None,
             unanswered_pings: 0,
             acked_at: member.now.elapsed,
-            syncs: VecDeque::new(),
+            answers: Answers::default(),
+            master: None,
             has_sent_no_op: false,
         }
     }
@@ -133,7 +145,7 @@ impl Learner {
         self.plan.follows_zookeeper()
     }
 
-    pub fn describe(&self, status: &mut MemberStatus, recently: Duration) {
+    pub fn describe(&self, status: &mut MemberStatus, recently: Duration, member: &Member) {
         status.role = match self.is_observer {
             true => "observing",
             false => "following",
@@ -147,6 +159,10 @@ impl Learner {
         };
         status.leader = Some(self.plan.leader());
         status.is_in_touch = self.link.heard_at() >= recently;
+        status.master = self.link.master();
+        status
+            .learners
+            .extend(self.master.iter().flat_map(|it| it.statuses(member)));
     }
 
     #[inline]
@@ -161,14 +177,48 @@ impl Learner {
             self.has_sent_no_op = true;
             self.send(ToLeader::Request(Forwarded::no_op(SessionId::NONE)), member);
         }
-        self.syncs.push_back(conn);
+        self.answers.syncs.push_back(Asker::Client(conn));
         self.send(ToLeader::Request(request), member);
+    }
+
+    pub fn revalidate(&mut self, session: SessionId, timeout: Duration, member: &mut Member) {
+        self.answers.verdicts.push_back(None);
+        self.send(ToLeader::Revalidate { session, timeout }, member);
+    }
+
+    /// Ends a pass. `state` has applied all that is committed.
+    #[inline]
+    pub fn flush(&mut self, state: &State, member: &mut Member) {
+        self.as_master(|master| master.flush(state, member));
+    }
+
+    pub fn fed(&mut self, link: ConnId, part: Part, member: &mut Member) {
+        self.as_master(|master| master.fed(link, part, member));
+    }
+
+    pub fn resign(&mut self, member: &mut Member) {
+        self.as_master(|master| master.resign(member));
+    }
+
+    #[inline]
+    fn as_master(&mut self, act: impl FnOnce(&mut Master)) {
+        if let Some(master) = &mut self.master {
+            act(master);
+        }
     }
 
     /// Reads the link, hands new txns to the log, and acknowledges those that are durable.
     pub fn advance(&mut self, applied: Zxid, member: &mut Member) -> Result<(), Leave> {
         self.has_sent_no_op = false;
         self.link.abort_others(member);
+        if !self.is_serving() {
+            member.links.abort_ended(Port::Observers);
+        }
+        if matches!(self.stage, Stage::Dialing | Stage::AwaitingEpoch)
+            && self.link.give_up_master(member)
+        {
+            self.stage = Stage::Dialing;
+        }
         if let Stage::Dialing = self.stage {
             if !self.link.dial(self.plan.leader(), member)? {
                 return Ok(());
@@ -181,6 +231,7 @@ impl Learner {
         let wait = self.read(&mut input, applied, member);
         let unread = input.rest().len();
         member.log_fresh();
+        self.as_master(|master| master.inform(None, member));
         let wait = wait?;
         let is_storing =
             wait == Wait::ForDisk && !self.is_serving() && member.store.has_progressed();
@@ -197,6 +248,9 @@ impl Learner {
                 self.send(ToLeader::Ack(zxid), member);
                 self.acked_at = member.now.elapsed;
             }
+        }
+        if let Some(master) = &mut self.master {
+            master.advance(&mut self.answers, member);
         }
         self.answer_pings(member);
         self.show_progress(member);
@@ -232,7 +286,7 @@ impl Learner {
             observer: self.is_observer,
             accepted: member.history.accepted_epoch(),
             membership_version: member.memberships.current().version,
-            claim: &Introduction::encode(member),
+            claim: &Introduction::encode(&member.claim(), member),
         };
         self.send(info, member);
         self.stage = Stage::AwaitingEpoch;
@@ -392,10 +446,17 @@ impl Learner {
             }
             Stage::AwaitingCommits if applied <= member.txns.committed() => {
                 let method = self.method;
+                let through = (self.link.master())
+                    .map_or(String::new(), |id| format!(", through member {id}"));
                 tracing::info!(
-                    "synced with leader {leader} by {method}, in epoch {}",
+                    "synced with leader {leader} by {method}, in epoch {}{through}",
                     epoch.0
                 );
+                if member.settings.observer_master_port.is_some() && !self.is_observer {
+                    self.master = Some(
+                        Master::new(self.link.conn(), self.plan.leader_claim(), member).into(),
+                    );
+                }
                 member.outbox.raise(Event::Serving);
                 Stage::Serving
             }
@@ -425,6 +486,7 @@ impl Learner {
             (_, ToLearner::Claim(bytes)) if takes_txns || is_before_sync => {
                 self.plan.hear_announcement(bytes, is_before_sync, member)?;
                 self.is_saving_announcement = true;
+                self.as_master(|master| master.note_announcement(member));
             }
             (_, ToLearner::StandAside) => member.candidacy.note_handover(),
             (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
@@ -442,12 +504,23 @@ impl Learner {
             (_, ToLearner::Ping(zxid)) if has_history => self.hear_ping(zxid, member),
             (_, ToLearner::Ping(_)) => self.is_leader_established = true,
             (Stage::Serving, ToLearner::Revalidated { session, valid }) => {
-                member.outbox.raise(Event::Revalidated { session, valid })
-            }
-            (Stage::Serving, ToLearner::Sync) => {
-                if let Some(conn) = self.syncs.pop_front() {
-                    member.outbox.raise(Event::Synced(conn));
+                match self.answers.verdicts.pop_front().flatten() {
+                    Some(link) => self.as_master(|master| master.pass_on(link, packet, member)),
+                    None => member.outbox.raise(Event::Revalidated { session, valid }),
                 }
+            }
+            (Stage::Serving, ToLearner::Sync) => match self.answers.syncs.pop_front() {
+                Some(Asker::Client(conn)) => member.outbox.raise(Event::Synced(conn)),
+                Some(Asker::Observer(link)) => {
+                    self.as_master(|master| master.pass_on(link, packet, member))
+                }
+                None => {}
+            },
+            (Stage::Serving, ToLearner::Admit { link, is_admitted }) => {
+                self.as_master(|master| master.note_admission(link, is_admitted, member))
+            }
+            (Stage::Serving, ToLearner::PingObserver { link, zxid }) => {
+                self.as_master(|master| master.pass_on(link, ToLearner::Ping(zxid), member))
             }
             _ => return Err(Leave::because("its leader sent a packet out of order")),
         }
@@ -517,6 +590,7 @@ impl Learner {
         self.receiver.commit(zxid, member)?;
         match leader {
             Some(leader) if !self.receiver.has_pending_snap() => {
+                self.as_master(|master| master.inform(Some(leader), member));
                 self.activate(zxid, leader, member)
             }
             _ => Ok(()),
@@ -529,6 +603,11 @@ impl Learner {
         if let Some(list) = &self.leaders_list {
             member.history.expect_governing(list, &member.memberships);
             member.expect_membership(list.clone());
+            // An established ringkeeper names only a committed membership. A newcomer's acks may count
+            // under that one alone, so it must be in force before the first.
+            if self.is_leader_established && !self.follows_zookeeper() {
+                member.activate(list.clone());
+            }
         }
         self.stage = match self.plan.may_promise() {
             true => Stage::SavingHistory,
@@ -593,15 +672,18 @@ impl Learner {
     /// member answered the last such ping.
     fn hear_ping(&mut self, zxid: Zxid, member: &mut Member) {
         let now = member.now.elapsed;
+        self.as_master(|master| master.note_ping(zxid, member));
         self.unanswered_pings += 1;
         self.answer_pings(member);
         if zxid != Zxid::ZERO
             && let Some(last) = self.receipt_at.replace(now)
         {
             // This ping may have been long on its way, so it counts for no later than it was due.
-            member
-                .contact
-                .record(now.min(last + member.settings.tick / 2));
+            let due = now.min(last + member.settings.tick / 2);
+            // With ZooKeeper on the way, a report waits at the observer master for the leader's next ping.
+            let is_relayed_late = self.link.master().is_some() && self.follows_zookeeper();
+            let delay = member.settings.tick / 2 * u32::from(is_relayed_late);
+            member.contact.record(due.saturating_sub(delay));
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A lineage is durable before the first txn that it describes, and changes in one step with a SNAP.
 
+use super::master::LeaderClaim;
 use crate::hard_state::{Doubt, Lineage, Passwords};
 use crate::id::{Epoch, ServerId, Zxid};
 use crate::wire::jute::{DecodeError, Reader};
@@ -18,6 +19,7 @@ pub struct SyncPlan {
     /// Whether it tells its leader that it has no history, in order to get a SNAP.
     wants_snap: bool,
     follows_zookeeper: bool,
+    leader_claim: Option<LeaderClaim>,
     /// What its lineage and passwords become with the leader's history.
     lineage: Lineage,
     passwords: Passwords,
@@ -29,6 +31,7 @@ impl SyncPlan {
             outcome,
             wants_snap: false,
             follows_zookeeper: false,
+            leader_claim: None,
             lineage: member.history.lineage().clone(),
             passwords: member.history.passwords(),
         }
@@ -49,6 +52,10 @@ impl SyncPlan {
 
     pub fn follows_zookeeper(&self) -> bool {
         self.follows_zookeeper
+    }
+
+    pub fn leader_claim(&self) -> Option<LeaderClaim> {
+        self.leader_claim
     }
 
     /// It now holds the leader's history, so others may count it towards that leader's quorum.
@@ -93,6 +100,10 @@ impl SyncPlan {
         self.wants_snap =
             self.is_other_history() || history.needs_snap_in(epoch) || distrusts_own_tree;
         self.follows_zookeeper = claim.is_none();
+        self.leader_claim = claim.map(|it| LeaderClaim {
+            id: it.id,
+            overruled_before: it.overruled_before,
+        });
         if self.follows_zookeeper {
             self.passwords = self.passwords.made_public().settled();
             self.adopt(&Lineage::default(), member);
@@ -133,6 +144,9 @@ impl SyncPlan {
         // The leader may have forked since LEADERINFO, at a txn before this member's last.
         if is_before_sync {
             check_nothing_is_lost(member.claim().relation(&claim))?;
+        }
+        if let Some(known) = &mut self.leader_claim {
+            known.overruled_before = claim.overruled_before;
         }
         self.adopt(&claim.lineage, member);
         Ok(())

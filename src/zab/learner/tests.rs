@@ -41,7 +41,7 @@ impl Repair {
             Now { elapsed, wall_ms },
         )
         .member;
-        let learner = Learner::new(Outcome::named(ServerId(2), &member), &member);
+        let learner = Learner::new(Outcome::named(ServerId(2), &member), 0, &member);
         let mut repair = Repair { learner, member };
         assert_eq!(repair.settle(), Ok(()));
         repair.tell_link(LinkEvent::Connected);

@@ -121,6 +121,8 @@ impl History {
             is_trusted: hard.is_trusted,
             was_alone: last > Zxid::ZERO && (has_had_no_leader || has_only_run_alone),
             has_moved: self.list_change(memberships).has_moved(),
+            is_paired: memberships.current().is_pair()
+                && !self.list_change(memberships).has_other_voters(),
             is_guess: false,
         }
     }
@@ -198,6 +200,17 @@ impl History {
     /// Gives the history a new id, and returns the txn after which it parts from the old one.
     pub fn fork(&mut self, last: Zxid) -> Zxid {
         fork(&mut self.hard, last, &mut self.random)
+    }
+
+    /// Forks for a voter that leads without the other. If an oracle lets both do so, neither's
+    /// writes can then be taken for the other's.
+    pub fn go_on_alone(&mut self, last: Zxid) {
+        if self.hard.doubt.is_some() {
+            self.fork(last);
+        } else if self.hard.lineage.id().is_some() {
+            let id = HistoryId(self.random.random());
+            self.hard.lineage = self.hard.lineage.continued_alone(id, last);
+        }
     }
 
     pub fn set_lineage(&mut self, lineage: Lineage) {

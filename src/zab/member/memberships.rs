@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::{self, Address, Config, Ensemble, Membership};
+use crate::config::{self, Addresses, Config, Ensemble, Membership};
 use crate::id::{ServerId, Zxid};
 
 /// The id in a standalone server's session ids, as in ZooKeeper.
@@ -14,6 +14,8 @@ pub struct Memberships {
     ensemble: Ensemble,
     /// Whether a membership with a version has listed this server.
     has_joined: bool,
+    /// The voter that counts as present, while an oracle lets this member lead without it.
+    excused: Option<ServerId>,
 }
 
 impl Memberships {
@@ -26,6 +28,7 @@ impl Memberships {
         Memberships {
             ensemble,
             has_joined,
+            excused: None,
         }
     }
 
@@ -69,7 +72,38 @@ impl Memberships {
 
     /// Whether the servers for which `has` holds are a quorum of both.
     pub fn is_quorum(&self, has: impl Fn(ServerId) -> bool) -> bool {
-        self.all().all(|membership| membership.is_quorum(&has))
+        self.all()
+            .all(|membership| self.is_quorum_of(membership, &has))
+    }
+
+    #[inline]
+    pub fn is_quorum_of(&self, membership: &Membership, has: impl Fn(ServerId) -> bool) -> bool {
+        let excused = self.excused_in(membership);
+        membership.is_quorum(|id| has(id) || Some(id) == excused)
+    }
+
+    #[inline]
+    pub fn excused(&self) -> Option<ServerId> {
+        self.excused
+    }
+
+    /// An oracle has no say over other voters than the two that there are now.
+    #[inline]
+    pub fn excused_in(&self, membership: &Membership) -> Option<ServerId> {
+        self.excused
+            .filter(|_| membership.counts_like(self.current()))
+    }
+
+    pub fn excuse(&mut self, voter: Option<ServerId>) {
+        self.excused = voter;
+    }
+
+    /// The other voter, if this member is one of a pair and no reconfig changes that.
+    pub fn partner(&self) -> Option<ServerId> {
+        let current = self.current();
+        let is_pair = current.is_pair() && self.all().all(|it| it.counts_like(current));
+        let other = current.voters().find(|&id| id != self.my_id());
+        other.filter(|_| is_pair && current.is_voter(self.my_id()))
     }
 
     pub fn is_voter(&self, id: ServerId) -> bool {
@@ -104,7 +138,7 @@ impl Memberships {
         self.all().find_map(|it| it.members.get(&id))
     }
 
-    pub fn election_address(&self, id: ServerId) -> Option<Address> {
+    pub fn election_address(&self, id: ServerId) -> Option<Addresses> {
         self.line_of(id).map(|line| line.election.clone())
     }
 
@@ -126,6 +160,7 @@ impl Memberships {
     pub(super) fn activate(&mut self, membership: Membership) {
         assert!(self.may_activate(&membership), "versions only rise");
         self.has_joined = self.must_save(&membership);
+        self.excused = self.excused_in(&membership);
         let next = &mut self.ensemble.next;
         next.take_if(|next| next.version <= membership.version);
         self.ensemble.membership = membership;

@@ -8,6 +8,7 @@ mod contact;
 mod history;
 mod list_change;
 mod memberships;
+mod oracle;
 mod outbox;
 mod pending_restore;
 mod settings;
@@ -21,6 +22,7 @@ use self::contact::Contact;
 use self::history::History;
 use self::list_change::ListChange;
 use self::memberships::Memberships;
+use self::oracle::Oracle;
 use self::outbox::Outbox;
 use self::pending_restore::PendingRestore;
 use self::settings::Settings;
@@ -55,6 +57,7 @@ pub struct Member {
     pub ballot: Ballot,
     pub candidacy: Candidacy,
     pub contact: Contact,
+    pub oracle: Oracle,
     pub links: Links,
     pub outbox: Outbox,
     pub counts: SyncCounts,
@@ -82,6 +85,7 @@ impl Member {
             ballot: Ballot::new(),
             candidacy: Candidacy::default(),
             contact: Contact::default(),
+            oracle: Oracle::default(),
             links: Links::default(),
             outbox: Outbox::default(),
             counts: SyncCounts::default(),
@@ -225,11 +229,7 @@ impl Member {
             membership.version,
             membership.voters().count()
         );
-        if let Some(line) = membership.members.get(&self.id())
-            && self.memberships.current().members.get(&self.id()) != Some(line)
-        {
-            self.outbox.send(Effect::Listen(line.clone()));
-        }
+        self.outbox.send(Effect::Listen(membership.clone()));
         self.memberships.activate(membership.clone());
         self.save_membership(membership, true);
         if self.history.record_reconfig(&self.memberships) {

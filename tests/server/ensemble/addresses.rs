@@ -3,7 +3,9 @@
 use std::fs;
 use std::net::{Ipv6Addr, TcpStream};
 
+use super::load::Load;
 use super::writes::fill;
+use super::{Mix, in_mixes};
 use crate::support::{Cluster, Hosts, Network, Program, Request, Seat, flag, in_namespaces};
 
 #[test]
@@ -115,4 +117,29 @@ fn a_member_with_no_client_port_warns_and_votes() {
     if cluster[1].is_ringkeeper() {
         assert!(cluster[1].log().contains("no client port is set"));
     }
+}
+
+in_mixes!(members_with_two_addresses_outlive_either_network: ringkeeper_only, ours_leading_java);
+
+fn members_with_two_addresses_outlive_either_network(mix: Mix) {
+    in_namespaces(|inside| {
+        let seats = [&mix.learner, &mix.leader].map(Seat::voter);
+        let mut cluster = Cluster::new(seats, |setup| {
+            (setup.property("zookeeper.multiAddress.enabled", true)).key("syncLimit", 5)
+        });
+        let lines = [1, 2].map(|id| {
+            let (quorum, election) = (cluster[id].quorum_address(), cluster[id].election_address());
+            let (quorum, election) = (quorum.port(), election.port());
+            cluster[id].line_with_host(&format!("127.0.2.{id}:{quorum}:{election}|127.0.1.{id}"))
+        });
+        (1..=2).for_each(|id| cluster[id].configure(&lines));
+        cluster.form(&[1, 2]);
+        let configs = [1, 2].map(|id| cluster[id].synced_client().data("/zookeeper/config"));
+        assert_eq!(configs[0], configs[1]);
+        let load = Load::start(&cluster, &[1, 2]);
+        for network in ["127.0.1.0/24", "127.0.2.0/24"] {
+            inside.without_network(network, || load.progress(&[1, 2]));
+        }
+        load.verify(&mut cluster);
+    });
 }

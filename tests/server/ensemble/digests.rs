@@ -5,7 +5,7 @@ use std::fs;
 use super::mistakes::{copy_store, forget_history_id, ringkeepers};
 use crate::moving::assert_has;
 use crate::storage::refusal;
-use crate::support::{Client, Cluster, Id, Program, Seat, wait_until};
+use crate::support::{Acl, Client, Cluster, Id, Program, Request, Seat, err, perm, wait_until};
 
 const DIVERGED: &str = "has a tree that is not its leader's";
 
@@ -119,4 +119,42 @@ fn a_repair_that_does_not_cure_is_not_repeated_for_ever() {
     fs::write(cluster[1].data_dir().join("initialize"), "").unwrap();
     cluster.start(&[1]);
     cluster[1].synced_client().create("/after");
+}
+
+/// Java before 18 takes its default charset from the locale, and `LANG=C` gives it this one.
+#[test]
+fn a_jvm_without_utf_8_is_followed_and_imported_and_its_owners_log_in() {
+    const LOGIN: &str = "ann:s\u{e9}same";
+    let seats = [Program::Ringkeeper, Program::zookeeper()].map(|it| Seat::voter(&it));
+    let mut cluster = Cluster::new(seats, |setup| setup);
+    cluster.tune(2, |setup| setup.property("file.encoding", "ANSI_X3.4-1968"));
+    cluster.form(&[1, 2]);
+    let as_user = |cluster: &Cluster, id: Id, login| {
+        let mut client = cluster[id].synced_client();
+        client.ok(Request::digest_auth(login));
+        client
+    };
+    let own = |path| Request::create_with_acl(path, Acl::new(perm::ALL, "auth", ""));
+    as_user(&cluster, 2, LOGIN).ok(own("/caf\u{e9}"));
+    let mut client = as_user(&cluster, 1, LOGIN);
+    client.ok(own("/caf\u{e9}/\u{4e2d}"));
+    client.ok(Request::set_data("/caf\u{e9}", "1"));
+    client.ok(own("/new"));
+    as_user(&cluster, 2, LOGIN).ok(Request::delete("/caf\u{e9}/\u{4e2d}"));
+    // That JVM takes this password for the other, but no new ACL does.
+    let alike = as_user(&cluster, 1, "ann:s\u{e8}same").call(Request::set_data("/new", ""));
+    assert_eq!(alike.err, err::NO_AUTH);
+    assert_eq!(cluster[1].metric("zk_digest_mismatches_count"), 0);
+
+    cluster.kill(&[2]);
+    cluster[2].server.setup = Seat::voter(&Program::Ringkeeper).setup();
+    cluster[2].configure(&cluster.lines(&[1, 2]));
+    cluster.start(&[2]);
+    for id in [1, 2] {
+        as_user(&cluster, id, LOGIN).ok(Request::set_data("/caf\u{e9}", "2"));
+        let stranger =
+            as_user(&cluster, id, "ann:sesame").call(Request::set_data("/caf\u{e9}", ""));
+        assert_eq!(stranger.err, err::NO_AUTH);
+    }
+    cluster.assert_no_digest_mismatch();
 }

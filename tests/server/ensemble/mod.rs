@@ -14,6 +14,8 @@ mod membership;
 mod mistakes;
 mod modes;
 mod moves;
+mod observer_masters;
+mod oracle;
 mod partitions;
 mod passwords;
 mod reconfig;

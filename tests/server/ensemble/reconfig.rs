@@ -212,3 +212,30 @@ fn parse(text: &Blob) -> (Vec<String>, i64) {
     lines.sort();
     (lines, i64::from_str_radix(version, 16).unwrap())
 }
+
+#[test]
+fn a_leader_stays_if_its_address_is_only_respelt_and_hands_over_if_that_is_another() {
+    let mut cluster = Cluster::of_subjects(3, allow_reconfig).formed();
+    let epoch = cluster[3].epoch();
+    let respell = |cluster: &Cluster, host: &str| {
+        let mut client = cluster[1].synced_client();
+        client.ok(Request::digest_auth(SUPER));
+        client.try_call(Request::Reconfig {
+            joining: cluster[3].line_with_host(host).into(),
+            leaving: Blob::NULL,
+            members: Blob::NULL,
+            from_config: -1,
+        });
+        wait_until("the leader has the new line", || {
+            cluster[3]
+                .word("conf")
+                .contains(&format!("server.3={host}:"))
+        });
+    };
+    respell(&cluster, "localhost");
+    // A restarted member finds the leader at its new line.
+    assert_eq!((cluster.restart(&[2]), cluster[3].epoch()), (3, epoch));
+    respell(&cluster, "127.0.0.2");
+    wait_until("another member leads", || cluster.leader() != 3);
+    cluster.agreed_tree();
+}

@@ -1,9 +1,11 @@
 //! The figures are true, users' text stays text, and secrets stay secret.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::{ringkeeper, start};
-use crate::support::{Connection, Request, flag, op, wait_until};
+use crate::support::{Connection, Program, Request, Setup, flag, op, wait_until};
 
 #[test]
 fn counts_follow_what_clients_do_until_they_are_reset() {
@@ -137,4 +139,49 @@ fn no_word_or_route_shows_a_secret() {
         all.contains("\"zookeeper.snapCount\" : \"4321\"") && all.contains("superDigest=<hidden>")
     );
     assert!(!(all + &server.log()).contains("hunter2"));
+}
+
+#[test]
+fn namespaces_and_quotas_are_counted_as_in_zookeeper() {
+    let [ours, theirs] = [Program::Ringkeeper, Program::zookeeper()].map(|program| {
+        let server = Setup::new(program).key("enforceQuota", true).start();
+        let mut client = server.client();
+        let create = |path: &str, data: &str| Request::create(path, data, flag::PERSISTENT);
+        client.pipeline(&[
+            create("/app", "12"),
+            create("/zookeeper/quota/app", ""),
+            create(
+                "/zookeeper/quota/app/zookeeper_limits",
+                "count=-1,bytes=99=;countHardLimit=2",
+            ),
+            create("/zookeeper/quota/app/zookeeper_stats", "count=0,bytes=0"),
+        ]);
+        for request in [
+            create("/app/one", "345"),
+            create("/app/two", ""),
+            Request::set_data("/app/one", "3456"),
+            Request::read(op::GET_DATA, "/app/one"),
+            Request::read(op::EXISTS, "/app"),
+            Request::read(op::GET_CHILDREN, "/app"),
+            create("/other", ""),
+            Request::delete("/other"),
+        ] {
+            client.call(request);
+        }
+        let is_compared =
+            |line: &&str| line.contains("_per_namespace") && !line.contains("_zookeeper_");
+        let number = |line: &str| {
+            line.split_once('\t')
+                .map(|(name, value)| (name.to_owned(), value.parse::<f64>().unwrap()))
+        };
+        BTreeMap::from_iter(
+            server
+                .word("mntr")
+                .lines()
+                .filter(is_compared)
+                .filter_map(number),
+        )
+    });
+    assert_eq!(ours, theirs);
+    assert_eq!(ours["zk_app_quota_exceeded_error_per_namespace"], 1.0);
 }

@@ -29,8 +29,7 @@ fn write_snapshots(server: &Server, count: usize) {
 #[test]
 fn check_names_every_refused_and_ignored_key_and_changes_nothing() {
     let server = ringkeeper().prepare();
-    let config =
-        "dataDir=data\nclientPort=1\noraclePath=o\nssl.crl=true\nflushDelay=5\nsnapcount=9\n";
+    let config = "dataDir=data\nclientPort=1\nelectionAlg=1\nssl.authProvider=mine\nflushDelay=5\nsnapcount=9\n";
     fs::write(server.directory().join("zoo.cfg"), config).unwrap();
     let report = run(&server, "check zoo.cfg", 2);
     let has_line = |verdict, part| {
@@ -39,8 +38,8 @@ fn check_names_every_refused_and_ignored_key_and_changes_nothing() {
             .any(|line| line.starts_with(verdict) && line.contains(part))
     };
     for (verdict, part) in [
-        ("FAILED", "oraclePath"),
-        ("FAILED", "ssl.crl"),
+        ("FAILED", "electionAlg"),
+        ("FAILED", "ssl.authProvider"),
         ("ignored", "flushDelay"),
         ("warning", "did you mean snapCount"),
         ("ok", "io_uring"),

@@ -13,6 +13,20 @@ const INSIDE: &str = "RINGKEEPER_TEST_PARENT_NAMESPACES";
 /// Proof that this process may change routes and mounts without touching the machine's.
 pub struct Inside(());
 
+impl Inside {
+    /// Drops all that is sent to these loopback addresses while `meanwhile` runs.
+    pub fn without_network(&self, prefix: &str, meanwhile: impl FnOnce()) {
+        // The rule for local addresses comes first unless it is moved.
+        run("ip rule add preference 2 table local");
+        run(&format!("ip rule add preference 1 to {prefix} blackhole"));
+        run("ip rule delete preference 0");
+        meanwhile();
+        run("ip rule add preference 0 table local");
+        run("ip rule delete preference 1");
+        run("ip rule delete preference 2");
+    }
+}
+
 /// Runs the calling test again in new namespaces, where `test` is its body. A process with
 /// threads cannot enter a user namespace itself.
 pub fn in_namespaces(test: impl FnOnce(&Inside)) {

@@ -78,7 +78,10 @@ pub fn cross_address(victim: usize, site: &mut Site<'_>) -> Script {
     let set_host = move |site: &mut Site<'_>, host: String| {
         let files = site.machine(victim).config.ensemble.as_mut().unwrap();
         let line = files.membership.members.get_mut(&plan::id(peer)).unwrap();
-        (line.quorum.host, line.election.host) = (host.clone(), host);
+        for addresses in [&mut line.quorum, &mut line.election] {
+            let (host, port) = (host.clone(), addresses.first().port);
+            *addresses = crate::config::Address { host, port }.into();
+        }
     };
     let disturbs = |it: &Fault| matches!(it, Fault::Delay | Fault::BrokenLink);
     let is_quiet = !site.world.plan.faults.iter().any(disturbs);

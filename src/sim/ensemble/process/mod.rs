@@ -122,6 +122,12 @@ impl Process {
             Task::Tick => {
                 tasks.schedule(Task::Tick, agenda.now + TICK / 2, agenda);
                 inboxes.send(Sender::Processor, Message::Processor(Input::Tick));
+                if let Some(is_granted) = world.oracle.reading(self.server) {
+                    inboxes.send(
+                        Sender::Processor,
+                        Message::Processor(Input::Oracle(is_granted)),
+                    );
+                }
                 self.log.tick(inboxes);
                 self.background.tick(tasks, agenda);
                 self.process(machine, world);
@@ -154,6 +160,7 @@ impl Process {
         let (mut logged, led) = (self.zab().txns().last(), self.zab().leads());
         let had_open_reconfig = self.has_open_reconfig();
         let served_as_leader = self.zab().mode() == Some(Mode::Leader);
+        let was_serving = self.zab().mode().is_some();
         let (before, was_repairing) = (self.rarities(), self.zab().is_repairing());
         let inputs = self.inboxes.take_for_processor(agenda).into_iter();
         let (now, mut effects) = (self.tasks.now(agenda), Vec::new());
@@ -203,6 +210,13 @@ impl Process {
             .filter(|_| world.plan.reaches_clients())
         {
             history.note_held(session, agenda.now);
+        }
+        if !was_serving && self.zab().mode().is_some() {
+            let rare = [
+                (Path::Relayed, self.zab().status().master.is_some()),
+                (Path::LedAlone, self.zab().leads_alone()),
+            ];
+            (rare.into_iter().filter(|it| it.1)).for_each(|(path, _)| agenda.tally.note(path));
         }
         if was_repairing && !self.zab().is_repairing() {
             agenda.tally.note(Path::Repair);

@@ -119,6 +119,9 @@ impl Shards {
                 let misroute = machine.misroute.filter(|&(from, _)| from == server);
                 let server = misroute.map_or(server, |(_, to)| to);
                 let id = network.dial(Host::Server(machine.index), server, Some(port), agenda);
+                if address.host.starts_with('u') {
+                    network.move_to_second_network(id);
+                }
                 self.adopt(conn, id, SocketState::for_member(conn));
             }
             // Addresses never change here.

@@ -1,10 +1,13 @@
 //! What the server counts about itself.
 
+mod namespaces;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+pub use self::namespaces::Namespaces;
 use crate::id::Zxid;
 
 /// As in ZooKeeper, so that members of either kind can be compared.
@@ -30,8 +33,11 @@ pub struct Metrics {
     /// From the end of an election until the member serves.
     pub follower_sync_ms: Distribution,
     pub observer_sync_ms: Distribution,
+    /// How many learners were catching up, from memory and by a feed, whenever that changed.
+    pub catching_up: [Distribution; 2],
     /// How many connections each change was told to, by kind of event.
     pub watchers: [Distribution; 4],
+    pub namespaces: Namespaces,
     /// The tree's digest after recent txns.
     pub digests: VecDeque<(Zxid, u64)>,
 }
@@ -60,6 +66,12 @@ pub struct Counts {
     pub sessions_expired: u64,
     /// Sessions that a learner has asked this member about.
     pub revalidations_served: u64,
+    /// Handshakes that ask to resume a session.
+    pub resumes: u64,
+    /// Auth packets of the scheme `ensemble`: for this ensemble, for another, and those with nothing to compare.
+    pub ensemble_auths: u64,
+    pub ensemble_auths_failed: u64,
+    pub ensemble_auths_skipped: u64,
     pub proposals: u64,
     pub commits: u64,
     pub elections: u64,
@@ -122,7 +134,7 @@ pub struct Answered {
 #[derive(Clone, Copy)]
 pub struct Spread {
     pub count: u64,
-    sum: u64,
+    pub sum: u64,
     pub last: u64,
     min: u64,
     pub max: u64,

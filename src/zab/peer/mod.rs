@@ -1,10 +1,12 @@
-//! One learner, as its leader sees it: how far it has come, and what it is sent.
+//! One learner, as its leader or observer master sees it: how far it has come, and what it is sent.
 
 mod feed;
 mod lag;
 mod liveness;
 mod pings;
+mod relayed;
 mod requests;
+pub mod vetting;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,15 +15,18 @@ use self::feed::{Feed, encode_diff};
 pub use self::lag::Admission;
 use self::lag::Lag;
 use self::liveness::Liveness;
-use self::pings::Pings;
+pub use self::pings::{Pings, Round};
+use self::relayed::Relayed;
+pub use self::relayed::{Attendee, RelayedObserver};
 pub use self::requests::PeerRequest;
 use self::requests::RequestQueue;
-use super::rounds::Round;
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
+use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::state::State;
 use crate::store::maintenance::{Part, Request};
 use crate::txn::{self, Txns};
-use crate::wire::quorum::ToLearner;
+use crate::wire::jute::{DecodeError, Reader};
+use crate::wire::quorum::{ToLeader, ToLearner};
 use crate::zab::claim::Claim;
 use crate::zab::introduction::{Introduction, announcement};
 use crate::zab::links::Links;
@@ -83,6 +88,7 @@ pub struct Peer {
     /// How much of a SNAP it has been sent, until it has caught up.
     snap_bytes: usize,
     requests: RequestQueue,
+    relayed: Relayed,
     /// Each is sent after the commit of its txn.
     answers: VecDeque<(Zxid, ToLearner<'static>)>,
 }
@@ -110,6 +116,7 @@ impl Peer {
             is_fed: false,
             snap_bytes: 0,
             requests: RequestQueue::default(),
+            relayed: Relayed::default(),
             answers: VecDeque::new(),
         }
     }
@@ -162,6 +169,11 @@ impl Peer {
             }
             _ => self.is_fed,
         }
+    }
+
+    /// The same, once its sync has begun.
+    pub fn has_needed_feed(&self) -> bool {
+        self.is_fed
     }
 
     pub fn awaits_round(&self) -> Option<Round> {
@@ -225,11 +237,10 @@ impl Peer {
         self.advance_to(Stage::Registered);
     }
 
-    pub fn tell_epoch(&mut self, member: &mut Member) {
-        let introduction = match self.is_zookeeper() {
-            true => Vec::new(),
-            false => Introduction::encode(member),
-        };
+    /// `claim` is the leader's, if it makes one.
+    pub fn tell_epoch(&mut self, claim: Option<&Claim>, member: &mut Member) {
+        let claim = claim.filter(|_| !self.is_zookeeper());
+        let introduction = claim.map_or(Vec::new(), |it| Introduction::encode(it, member));
         ToLearner::LeaderInfo(member.history.accepted_epoch(), &introduction)
             .encode(self.output(&mut member.links));
         self.advance_to(Stage::Told);
@@ -245,10 +256,16 @@ impl Peer {
     }
 
     /// Sends it what it lacks, NEWLEADER and the open proposals. From then on it gets all that is new.
-    pub fn start_sync(&mut self, is_established: bool, state: &State, member: &mut Member) {
+    pub fn start_sync(
+        &mut self,
+        claim: Option<&Claim>,
+        is_established: bool,
+        state: &State,
+        member: &mut Member,
+    ) {
         self.registration.awaits_round = None;
-        if !self.is_zookeeper() {
-            ToLearner::Claim(&announcement(member)).encode(member.links.output(self.conn));
+        if let Some(claim) = claim.filter(|_| !self.is_zookeeper()) {
+            ToLearner::Claim(&announcement(claim, member)).encode(member.links.output(self.conn));
         }
         self.send_history(state, member);
         // A learner puts this membership in force at UPTODATE, so it must be committed by then.
@@ -396,24 +413,151 @@ impl Peer {
         }
     }
 
-    pub fn send_announcement(&mut self, bytes: &[u8], member: &mut Member) {
-        ToLearner::Claim(bytes).encode(self.output(&mut member.links));
+    /// Packets that are the same for many learners.
+    #[inline]
+    pub fn send_encoded(&mut self, bytes: &[u8], member: &mut Member) {
+        self.output(&mut member.links).extend_from_slice(bytes);
     }
 
-    pub fn ask_to_stand_aside(&mut self, member: &mut Member) {
-        ToLearner::StandAside.encode(self.output(&mut member.links));
+    pub fn send(&mut self, packet: ToLearner<'_>, member: &mut Member) {
+        packet.encode(self.output(&mut member.links));
     }
 
-    /// `receipt` is the zxid that the ping carries if it is one.
-    pub fn ping(&mut self, round: Round, confirmed: Round, receipt: Zxid, member: &mut Member) {
-        let is_receipt = self.pings.send(round, confirmed, member.now.elapsed);
-        let zxid = if is_receipt { receipt } else { Zxid::ZERO };
-        ToLearner::Ping(zxid).encode(self.output(&mut member.links));
+    /// Sends `round` to it and to the observers behind it. `receipt` is the zxid for those pings that are
+    /// one. Observers confirm nothing, so they are spared a round that is only for a sync.
+    pub fn ping(
+        &mut self,
+        round: Round,
+        confirmed: Round,
+        is_timed: bool,
+        receipt: Zxid,
+        member: &mut Member,
+    ) {
+        let (now, out) = (member.now.elapsed, member.links.output(self.conn));
+        let send = |pings: &mut Pings, is_wanted: bool| {
+            let is_due = is_wanted || pings.is_receipt_due(confirmed);
+            is_due.then(|| {
+                if pings.send(round, confirmed, now) {
+                    receipt
+                } else {
+                    Zxid::ZERO
+                }
+            })
+        };
+        if let Some(zxid) = send(&mut self.pings, is_timed || !self.registration.is_observer) {
+            ToLearner::Ping(zxid).encode(out);
+        }
+        for (&link, observer) in &mut self.relayed.observers {
+            if let Some(zxid) = observer.pings.as_mut().and_then(|it| send(it, is_timed)) {
+                ToLearner::PingObserver { link, zxid }.encode(out);
+            }
+        }
+    }
+}
+
+/// The observers behind it, if it is an observer master.
+impl Peer {
+    #[inline]
+    pub fn relayed_mut(&mut self) -> &mut Relayed {
+        &mut self.relayed
     }
 
-    pub fn note_ping_answer(&mut self) {
-        self.pings.note_answer();
+    /// The learner itself, or the observer that `via` names. `None` if that one has gone.
+    #[inline]
+    pub fn sender(&self, via: Option<ConnId>) -> Option<Attendee> {
+        match via {
+            Some(link) => Some(self.relayed.observers.get(&link)?.attendee()),
+            None => Some(Attendee {
+                id: self.id(),
+                is_zookeeper: self.is_zookeeper(),
+                is_synced: self.stage >= Stage::Synced,
+                answered: self.pings.answered(),
+            }),
+        }
     }
+
+    pub fn relays(&self, id: ServerId) -> bool {
+        self.relayed.link_of(id).is_some()
+    }
+
+    pub fn attendees(&self) -> impl Iterator<Item = Attendee> + Clone {
+        let relayed = self
+            .relayed
+            .observers
+            .values()
+            .map(RelayedObserver::attendee);
+        self.sender(None).into_iter().chain(relayed)
+    }
+
+    /// Its own pings, and those of each observer behind it that serves.
+    pub fn all_pings(&self) -> impl Iterator<Item = (ServerId, &Pings)> {
+        let relayed = self.relayed.observers.values();
+        let relayed = relayed.filter_map(|it| Some((it.id, it.pings.as_ref()?)));
+        [(self.id(), &self.pings)].into_iter().chain(relayed)
+    }
+
+    pub fn note_ping_answer(&mut self, via: Option<ConnId>) {
+        let pings = match via {
+            Some(link) => (self.relayed.observers.get_mut(&link)).and_then(|it| it.pings.as_mut()),
+            None => Some(&mut self.pings),
+        };
+        if let Some(pings) = pings {
+            pings.note_answer();
+        }
+    }
+
+    /// Nothing more that came over this link of the master's will count.
+    pub fn forget_observer(&mut self, link: ConnId, member: &mut Member) {
+        if let Some(gone) = self
+            .relayed
+            .observers
+            .remove(&link)
+            .filter(|it| it.pings.is_some())
+        {
+            member.outbox.raise(Event::LearnerLost(gone.id));
+        }
+    }
+
+    /// For an observer that has come by another way.
+    pub fn dismiss_observer(&mut self, id: ServerId, member: &mut Member) {
+        if let Some(link) = self.relayed.link_of(id) {
+            self.forget_observer(link, member);
+            self.send(
+                ToLearner::Admit {
+                    link,
+                    is_admitted: false,
+                },
+                member,
+            );
+        }
+    }
+}
+
+/// Gives `hear` each whole packet that has come on a learner's link.
+#[inline]
+pub fn read_packets(
+    conn: ConnId,
+    member: &mut Member,
+    mut hear: impl FnMut(ToLeader<'_>, &mut Member) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let bytes = member.links.get_mut(conn).take_input();
+    let mut input = Reader::new(&bytes);
+    loop {
+        let mut rest = input;
+        match ToLeader::decode(&mut rest, member.settings.packet_bytes_max) {
+            Ok(packet) => hear(packet, member)?,
+            Err(DecodeError::Truncated) => break,
+            Err(error) => {
+                return Err(format!(
+                    "{error}; only members may connect to the quorum port, and all need the same jute.maxbuffer"
+                ));
+            }
+        }
+        input = rest;
+    }
+    let unread = input.rest().len();
+    member.links.get_mut(conn).return_input(bytes, unread);
+    Ok(())
 }
 
 /// Its link.
@@ -441,9 +585,11 @@ impl Peer {
         }
         // Writes queue for as long as a SNAP is sent and then stored. A fixed bound would drop
         // every learner of a large tree, again and again.
-        let queued_max = usual_max + 2 * self.snap_bytes;
-        if queued > queued_max {
-            return Err(format!("over {queued_max} bytes are queued for it"));
+        let own_max = usual_max + 2 * self.snap_bytes;
+        // Each observer behind it forwards as much as a learner may.
+        let queued_max = own_max + self.relayed.observers.len() * IN_FLIGHT_BYTES_MAX;
+        if queued > queued_max || link.unsent() + held > own_max {
+            return Err(format!("over {own_max} bytes are queued for it"));
         }
         let has_taken_more = self.liveness.note_bytes_taken(link.sent());
         if has_taken_more && self.stage == Stage::Syncing {
@@ -477,6 +623,10 @@ impl Peer {
         let was_silent = member.now.elapsed - self.heard_at() > member.settings.sync_limit;
         if self.stage == Stage::Serving && !was_silent {
             member.outbox.raise(Event::LearnerLost(self.id()));
+        }
+        // They could report only through it, and may well be alive.
+        for link in Vec::from_iter(self.relayed.observers.keys().copied()) {
+            self.forget_observer(link, member);
         }
         self.end_feed(member);
     }

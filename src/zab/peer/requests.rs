@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::id::SessionId;
+use super::Round;
+use crate::id::{ConnId, SessionId};
 use crate::wire::quorum::Forwarded;
-use crate::zab::leader::rounds::Round;
 
 /// What a queued request takes beyond its own bytes.
 const OVERHEAD_BYTES: usize = 128;
@@ -52,25 +52,26 @@ impl PeerRequest {
 /// Invariant: `bytes` is the sum over `queue`.
 #[derive(Default)]
 pub struct RequestQueue {
-    queue: VecDeque<PeerRequest>,
+    /// Each with the link of the observer that it is from, if the learner has only passed it on.
+    queue: VecDeque<(Option<ConnId>, PeerRequest)>,
     bytes: usize,
 }
 
 impl RequestQueue {
     #[inline]
-    pub fn push(&mut self, request: PeerRequest) {
+    pub fn push(&mut self, via: Option<ConnId>, request: PeerRequest) {
         self.bytes += request.bytes();
-        self.queue.push_back(request);
+        self.queue.push_back((via, request));
     }
 
     #[inline]
-    pub fn front(&self) -> Option<&PeerRequest> {
+    pub fn front(&self) -> Option<&(Option<ConnId>, PeerRequest)> {
         self.queue.front()
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<PeerRequest> {
-        let request = self.queue.pop_front()?;
+        let (_, request) = self.queue.pop_front()?;
         self.bytes -= request.bytes();
         debug_assert_eq!(self.queue.is_empty(), self.bytes == 0);
         Some(request)
@@ -81,7 +82,8 @@ impl RequestQueue {
     }
 
     pub fn syncs(&self) -> usize {
-        let is_sync = |request: &&PeerRequest| matches!(request, PeerRequest::Sync { .. });
+        let is_sync =
+            |(_, request): &&(_, PeerRequest)| matches!(request, PeerRequest::Sync { .. });
         self.queue.iter().filter(is_sync).count()
     }
 }

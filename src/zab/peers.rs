@@ -1,25 +1,33 @@
-//! All of a leader's learners, and what can be asked of them together.
+//! All learners of a leader or an observer master, and what can be asked of them together.
 
 use std::ops::{Index, IndexMut};
 
-use super::peer::{Peer, Stage};
+use super::peer::{Attendee, Peer, Stage};
 use crate::config::Membership;
 use crate::id::{ConnId, ServerId};
 use crate::transport::Port;
+use crate::wire::quorum::ToLearner;
+use crate::zab::claim::Claim;
 use crate::zab::introduction::announcement;
 use crate::zab::member::Member;
+use crate::zab::messages::Event;
 
 /// In the order in which they connected.
 #[derive(Default)]
 pub struct Peers {
     all: Vec<Peer>,
     turn: usize,
+    /// How many links had been accepted when it last looked.
+    accepted: u64,
 }
 
 impl Peers {
-    /// Takes up the links that have come in on the quorum port.
-    pub fn accept_new(&mut self, member: &mut Member) {
-        for conn in member.links.on(Port::Quorum) {
+    /// Takes up the links that have come in on `port`.
+    pub fn accept_new(&mut self, port: Port, member: &mut Member) {
+        if std::mem::replace(&mut self.accepted, member.links.accepted()) == self.accepted {
+            return;
+        }
+        for conn in member.links.on(port) {
             if self.find(conn).is_none() {
                 member.links.get_mut(conn).set_paused(false);
                 self.all.push(Peer::new(conn, member.now.elapsed));
@@ -31,17 +39,43 @@ impl Peers {
         self.all.remove(at).close(fault, member);
     }
 
-    /// Of two links from one learner, the older is dead or soon will be.
-    pub fn close_superseded(&mut self, member: &mut Member) {
-        while let Some(at) = (0..self.count()).find(|&at| self.is_superseded(at)) {
-            self.close(at, "it has connected again", member);
-        }
+    /// Of two links from one learner, the older is dead or soon will be. It compares every pair.
+    pub fn superseded(&self) -> Option<usize> {
+        let is_known = |peer: &Peer| peer.stage() >= Stage::Registered;
+        (0..self.count()).find(|&at| {
+            let (peer, later) = (&self.all[at], &self.all[at + 1..]);
+            is_known(peer) && later.iter().any(|it| is_known(it) && it.id() == peer.id())
+        })
     }
 
-    fn is_superseded(&self, at: usize) -> bool {
-        let is_known = |peer: &Peer| peer.stage() >= Stage::Registered;
-        let (peer, later) = (&self.all[at], &self.all[at + 1..]);
-        is_known(peer) && later.iter().any(|it| is_known(it) && it.id() == peer.id())
+    pub fn position(&self, wanted: impl Fn(&Peer) -> bool) -> Option<usize> {
+        self.iter().position(wanted)
+    }
+
+    /// Those that have accepted the epoch, and the observers behind them.
+    pub fn attendees(&self) -> impl Iterator<Item = Attendee> + Clone {
+        self.reached(Stage::Promised).flat_map(Peer::attendees)
+    }
+
+    /// How many more may begin to catch up from memory, and by a feed.
+    pub fn free_places(&self, member: &Member) -> [usize; 2] {
+        let left = |max: usize, is_fed| max.saturating_sub(self.catching_up(is_fed));
+        [
+            left(member.settings.diff_syncs_max, false),
+            left(member.settings.snap_syncs_max, true),
+        ]
+    }
+
+    /// For when the one at `at` has begun or finished.
+    pub fn report_catching_up(&self, at: usize, member: &mut Member) {
+        let is_fed = self.all[at].has_needed_feed();
+        let count = self.catching_up(is_fed);
+        member.outbox.raise(Event::CatchingUp { is_fed, count });
+    }
+
+    fn catching_up(&self, is_fed: bool) -> usize {
+        let is_such = |it: &&Peer| it.stage() == Stage::Syncing && it.has_needed_feed() == is_fed;
+        self.iter().filter(is_such).count()
     }
 
     #[inline]
@@ -96,12 +130,15 @@ impl Peers {
         voters.filter_map(|id| self.follower(id, Stage::Synced))
     }
 
-    /// Who leads under `next`: this member if it still votes at the same address, or else the
-    /// voter that has the most of its log.
+    /// Who leads under `next`: this member if it still votes on the same port, or else the voter that
+    /// has the most of its log. Only the resolver can say whether another host is another machine.
     pub fn leader_under(&self, next: &Membership, member: &Member) -> ServerId {
         let me = member.id();
         let [before, after] = [member.memberships.current(), next].map(|it| it.members.get(&me));
-        if next.is_voter(me) && before.map(|line| &line.quorum) == after.map(|line| &line.quorum) {
+        let keeps_port = before.zip(after).is_some_and(|(before, after)| {
+            (before.quorum.iter()).any(|old| after.quorum.iter().any(|new| new.port == old.port))
+        });
+        if next.is_voter(me) && keeps_port {
             return me;
         }
         let synced = next
@@ -113,10 +150,15 @@ impl Peers {
     /// Saves a new lineage or new passwords, and tells the learners that understand them.
     pub fn announce(&mut self, member: &mut Member) {
         member.save();
-        let bytes = announcement(member);
+        self.pass_on(&member.claim(), member);
+    }
+
+    /// `claim` is the leader's.
+    pub fn pass_on(&mut self, claim: &Claim, member: &mut Member) {
+        let bytes = announcement(claim, member);
         for peer in self.reached_mut(Stage::Syncing) {
             if !peer.is_zookeeper() {
-                peer.send_announcement(&bytes, member);
+                peer.send(ToLearner::Claim(&bytes), member);
             }
         }
     }

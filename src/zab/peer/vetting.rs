@@ -1,13 +1,12 @@
-//! Which learners a leader takes. It decides at their first packet, before one can take another's
+//! Which learners a leader or an observer master takes. It decides at their first packet, before one can take another's
 //! place or raise the epoch.
 
-use super::peer::{Fault, Registration};
-use super::peers::Peers;
-use super::rounds::Round;
+use super::{Fault, Registration, Round};
 use crate::hard_state::Doubt;
 use crate::id::{Epoch, ServerId, Zxid};
 use crate::zab::introduction::Introduction;
 use crate::zab::member::Member;
+use crate::zab::peers::Peers;
 use crate::zab::trust::Trust;
 
 /// A FOLLOWERINFO or an OBSERVERINFO.

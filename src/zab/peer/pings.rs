@@ -8,7 +8,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::zab::leader::rounds::Round;
+/// One ping to each learner. The first that is sent is 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Round(u64);
+
+impl Round {
+    pub fn next(self) -> Round {
+        Round(self.0 + 1)
+    }
+}
 
 /// The first receipt has no earlier one to speak for, so a learner needs two.
 const RECEIPTS_NEEDED: u8 = 2;
