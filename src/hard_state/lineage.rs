@@ -4,7 +4,7 @@
 //! another server list, or by an oracle's grant. A fork has a new id, and records how much it shares
 //! with each ancestor.
 
-use crate::id::{HistoryId, Zxid};
+use crate::id::{Epoch, HistoryId, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};
 
 /// Beyond this the middle ones are forgotten, which can only make two histories seem less related.
@@ -17,8 +17,15 @@ struct Ancestor {
     id: HistoryId,
     /// The last txn that this history has of it.
     through: Zxid,
-    /// One of its two voters left it by an oracle's grant, so none of its later txns was committed.
-    has_ended: bool,
+    /// The epoch in which one of its two voters left it by an oracle's grant.
+    ended_in: Option<Epoch>,
+}
+
+/// How far one of two voters had come when it went on alone. Nothing later can have been committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub epoch: Epoch,
+    pub last: Zxid,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,35 +82,39 @@ impl Lineage {
 
     /// A history that is this one through txn `at`, and its own after that.
     pub fn forked(&self, id: HistoryId, at: Zxid) -> Lineage {
-        self.left_at(at, false, id)
+        self.left_at(at, None, id)
     }
 
     /// The same, for one of two voters that goes on alone, with every txn that it has acknowledged.
-    pub fn continued_alone(&self, id: HistoryId, at: Zxid) -> Lineage {
-        let next = self.left_at(at, true, id);
+    pub fn continued_alone(&self, id: HistoryId, end: End) -> Lineage {
+        let next = self.left_at(end.last, Some(end.epoch), id);
         // The other voter may be ZooKeeper, which must be able to come back.
         if self.is_open() { next.opened() } else { next }
     }
 
-    /// Whether this history goes on from `other`, which has committed nothing since.
-    pub fn has_ended(&self, other: &Lineage) -> bool {
-        (self.ancestors.iter()).any(|it| it.has_ended && Some(it.id) == other.id)
+    /// Where this history went on alone from `other`, if it did.
+    pub fn end_of(&self, other: &Lineage) -> Option<End> {
+        let ancestor = self.ancestors.iter().find(|it| Some(it.id) == other.id)?;
+        Some(End {
+            epoch: ancestor.ended_in?,
+            last: ancestor.through,
+        })
     }
 
-    fn left_at(&self, at: Zxid, has_ended: bool, id: HistoryId) -> Lineage {
+    fn left_at(&self, at: Zxid, ended_in: Option<Epoch>, id: HistoryId) -> Lineage {
         let parent = self.id.map(|id| Ancestor {
             id,
             through: at,
-            has_ended,
+            ended_in,
         });
         let cut = |&it: &Ancestor| Ancestor {
             through: it.through.min(at),
-            has_ended: it.has_ended && it.through <= at,
+            ended_in: it.ended_in.filter(|_| it.through <= at),
             ..it
         };
         let mut ancestors = Vec::from_iter(self.ancestors.iter().map(cut).chain(parent));
         // A parent with no txn of its own says nothing that its own parent does not.
-        if !has_ended
+        if ended_in.is_none()
             && matches!(ancestors[..], [.., before, last] if before.through == last.through)
         {
             ancestors.pop();
@@ -142,8 +153,11 @@ impl Lineage {
         out.u64(self.id.map_or(0, |id| id.0.get()));
         out.u64(self.unnamed_through.0).count(self.ancestors.len());
         for it in &self.ancestors {
-            let mark = if it.has_ended { ENDED } else { 0 };
-            out.u64(it.id.0.get()).u64(it.through.0 | mark);
+            out.u64(it.id.0.get());
+            match it.ended_in {
+                Some(epoch) => out.u64(it.through.0 | ENDED).u32(epoch.0),
+                None => out.u64(it.through.0),
+            };
         }
     }
 
@@ -159,7 +173,9 @@ impl Lineage {
             Ok(Ancestor {
                 id,
                 through: Zxid(stored & !ENDED),
-                has_ended: stored & ENDED != 0,
+                ended_in: (stored & ENDED != 0)
+                    .then(|| input.u32().map(Epoch))
+                    .transpose()?,
             })
         });
         Ok(Lineage {
@@ -192,15 +208,21 @@ mod tests {
     #[test]
     fn a_voter_that_goes_on_alone_ends_its_parent_until_a_restore_goes_back_behind_that() {
         let root = fork(&Lineage::default(), 1, 0);
-        let alone = root.continued_alone(HistoryId(2.try_into().unwrap()), Zxid(10));
+        let end = End {
+            epoch: Epoch(1),
+            last: Zxid(10),
+        };
+        let alone = root.continued_alone(HistoryId(2.try_into().unwrap()), end);
         let mut bytes = Vec::new();
         alone.encode(&mut bytes);
         assert_eq!(
             Lineage::decode(&mut Reader::new(&bytes)).as_ref(),
             Ok(&alone)
         );
-        assert!(alone.has_ended(&root) && fork(&alone, 3, 15).has_ended(&root));
-        assert!(!fork(&alone, 3, 5).has_ended(&root) && !fork(&root, 3, 10).has_ended(&root));
+        assert_eq!(alone.end_of(&root), Some(end));
+        assert_eq!(fork(&alone, 3, 15).end_of(&root), Some(end));
+        assert_eq!(fork(&alone, 3, 5).end_of(&root), None);
+        assert_eq!(fork(&root, 3, 10).end_of(&root), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@ mod lineage;
 mod passwords;
 
 pub use self::last_run::LastRun;
-pub use self::lineage::Lineage;
+pub use self::lineage::{End, Lineage};
 pub use self::passwords::{Passwords, Secret};
 use crate::id::{Epoch, Zxid};
 use crate::wire::jute::{DecodeError, Decoded, Reader, Writer};

@@ -87,7 +87,8 @@ impl Context {
             Some(stapler) => Some(Arc::new(stapler)),
             None => identity.clone().map(|it| it as _),
         };
-        let trust = Arc::new(Trust::new(trusted, settings, &provider));
+        let trust = Arc::new(Trust::new(trusted.clone(), settings, &provider));
+        let quick_trust = Arc::new(Trust::new(trusted, settings, &provider).without_revocation());
 
         let mut fast_provider = CryptoProvider::clone(&provider);
         (fast_provider.kx_groups).retain(|group| FAST_GROUPS.contains(&group.name()));
@@ -96,7 +97,9 @@ impl Context {
             let builder = ServerConfig::builder_with_provider(provider)
                 .with_protocol_versions(&versions)
                 .map_err(no_suite)?
-                .with_client_cert_verifier(trust.clone());
+                .with_client_cert_verifier(
+                    Arc::clone(if resumes { &quick_trust } else { &trust }) as _
+                );
             Ok(shown.clone().map(|shown| {
                 let mut server = builder.with_cert_resolver(shown);
                 server.send_tls13_tickets = if resumes { 2 } else { 0 };
@@ -140,10 +143,6 @@ impl Context {
         self
     }
 
-    pub fn settings(&self) -> &Tls {
-        &self.settings
-    }
-
     /// When each store next needs renewing. `now` and the results are seconds since 1970.
     pub fn expiries(&self, now: i64) -> impl Iterator<Item = (&'static str, i64)> + use<> {
         // A CA that has been replaced often stays in the trust store.
@@ -182,7 +181,7 @@ impl Context {
         let session = ServerConnection::new(self.server_config()?).map_err(io::Error::other)?;
         let mut stream = Stream::secure(socket, session.into());
         stream.wait_for(deadline, Stream::shake_hands)?;
-        self.verify_client(&stream)?;
+        self.verify_client_name(&stream)?;
         stream.socket().set_nonblocking(false).map(|()| stream)
     }
 
@@ -201,15 +200,26 @@ impl Context {
         or_no_key(&self.server)
     }
 
-    /// Checks what the handshake has not. It waits for DNS, if reverse lookups are allowed.
+    /// Whether [`Context::verify_client`] may wait for DNS or for an issuer.
+    pub fn may_block(&self) -> bool {
+        let settings = &self.settings;
+        settings.revocation.is_some() || (settings.verify_client_name && settings.reverse_lookup)
+    }
+
+    /// Checks what the handshake of a client has not.
     pub fn verify_client(&self, stream: &Stream) -> io::Result<()> {
         // A resumed session skips the check of a certificate, which may have expired since.
-        if let Some([leaf, issuers @ ..]) = stream.resumed_certificates() {
+        let is_unchecked = stream.is_resumed() || self.settings.revocation.is_some();
+        if let Some([leaf, issuers @ ..]) = stream.certificates().filter(|_| is_unchecked) {
             let verdict = self
                 .trust
                 .verify_client_cert(leaf, issuers, UnixTime::now());
             verdict.map_err(stream::explain)?;
         }
+        self.verify_client_name(stream)
+    }
+
+    fn verify_client_name(&self, stream: &Stream) -> io::Result<()> {
         match self.settings.verify_client_name {
             true => names::verify(stream, None, &self.settings),
             false => Ok(()),

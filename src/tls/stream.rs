@@ -68,14 +68,17 @@ impl Stream {
     }
 
     pub(super) fn certificate(&self) -> Option<&CertificateDer<'static>> {
-        self.session.as_ref()?.peer_certificates()?.first()
+        self.certificates()?.first()
     }
 
-    /// The peer's chain, if it was not shown in this handshake but in the one that this resumes.
-    pub(super) fn resumed_certificates(&self) -> Option<&[CertificateDer<'static>]> {
-        let session = self.session.as_ref()?;
-        let is_resumed = session.handshake_kind() == Some(HandshakeKind::Resumed);
-        session.peer_certificates().filter(|_| is_resumed)
+    pub(super) fn certificates(&self) -> Option<&[CertificateDer<'static>]> {
+        self.session.as_ref()?.peer_certificates()
+    }
+
+    /// Whether the peer's chain was not shown in this handshake but in an earlier one.
+    pub(super) fn is_resumed(&self) -> bool {
+        (self.session.as_ref())
+            .is_some_and(|it| it.handshake_kind() == Some(HandshakeKind::Resumed))
     }
 
     /// Takes the handshake as far as the socket allows: `WouldBlock` until it is over.

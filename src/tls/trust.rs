@@ -71,6 +71,12 @@ impl Trust {
         }
     }
 
+    /// For handshakes on a thread that must not wait for an issuer.
+    pub fn without_revocation(mut self) -> Trust {
+        self.revocation = None;
+        self
+    }
+
     fn verify(
         &self,
         leaf: &CertificateDer<'_>,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::claim::Claim;
 use super::election::Voter;
 use super::leader::Leader;
+use super::leave::Leave;
 use super::member::Member;
 use super::mesh::{Heard, Mesh};
 use super::role::Role;
@@ -29,7 +30,7 @@ impl Admission {
         role: &mut Role,
         mesh: &mut Mesh,
         member: &mut Member,
-    ) {
+    ) -> Result<(), Leave> {
         let Heard {
             conn,
             from,
@@ -71,7 +72,7 @@ impl Admission {
             }
         }
         if is_duplicate {
-            return;
+            return Ok(());
         }
 
         if let Role::Looking(election) = role {
@@ -97,6 +98,14 @@ impl Admission {
             if is_new_link {
                 mesh.repeat(from, member);
             }
+        } else if let Role::Learning(learner) = role
+            && is_admitted
+            && learner.awaits(from)
+            && theirs.standing == Standing::Looking
+            && theirs.round > ours.round
+        {
+            // That member would hold its link until initLimit, and may need its vote meanwhile.
+            return Err(Leave::because("its leader has begun another election"));
         } else if is_admitted && owes_answer {
             mesh.send(from, ours, member);
             if let Role::Leading(leader) = role
@@ -105,6 +114,7 @@ impl Admission {
                 self.step_down_for(&claim, leader, member);
             }
         }
+        Ok(())
     }
 
     /// A grown or scaled-down ensemble may start before the member that has its data. The others can

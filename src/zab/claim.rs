@@ -30,6 +30,8 @@ pub struct Claim {
     pub has_moved: bool,
     /// Its history has two voters, and each commit needs both.
     pub is_paired: bool,
+    /// A txn that it knows to be committed. A restart forgets it.
+    pub served: Zxid,
     /// Made here from a vote, for a peer that sends no claim: ZooKeeper, or an earlier release.
     pub is_guess: bool,
 }
@@ -134,6 +136,7 @@ impl Claim {
             was_alone,
             has_moved: false,
             is_paired: false,
+            served: Zxid::ZERO,
             is_guess: true,
         }
     }
@@ -198,9 +201,16 @@ impl Claim {
 
     /// Whether `other` has gone on from this history by an oracle's grant, and still has all that it had then.
     fn is_left_behind_by(&self, other: &Claim) -> bool {
-        self.is_paired
-            && matches!(other.doubt, None | Some(Doubt::Tail))
-            && other.lineage.has_ended(&self.lineage)
+        let Some(end) = other.lineage.end_of(&self.lineage) else {
+            return false;
+        };
+        // Otherwise `other` went on from an old copy of its files.
+        let was_up_to_date = self.served <= end.last && self.last.epoch() <= end.epoch;
+        let is_whole = match other.doubt {
+            Some(Doubt::Tail) => other.last >= end.last,
+            doubt => doubt.is_none(),
+        };
+        self.is_paired && was_up_to_date && is_whole
     }
 
     fn is_lone_data(&self) -> bool {
@@ -235,7 +245,8 @@ impl Claim {
                 .bool(self.is_trusted)
                 .bool(self.was_alone)
                 .bool(self.has_moved)
-                .bool(self.is_paired);
+                .bool(self.is_paired)
+                .u64(self.served.0);
         });
         out
     }
@@ -260,6 +271,7 @@ impl Claim {
                 was_alone: body.bool()?,
                 has_moved: body.bool()?,
                 is_paired: body.bool().unwrap_or(false),
+                served: body.u64().map_or(Zxid::ZERO, Zxid),
                 is_guess: false,
             })
         });

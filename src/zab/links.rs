@@ -56,7 +56,10 @@ impl Links {
                 link.is_open = true;
                 self.dials.note_connected(conn);
             }
-            (LinkEvent::Received(bytes), Some(link)) => link.note_received(&bytes),
+            (LinkEvent::Received(bytes), Some(link)) => {
+                link.note_received(&bytes);
+                self.dials.note_received(conn);
+            }
             (LinkEvent::Sent(len), Some(link)) => link.note_sent(len),
             (LinkEvent::Closed, Some(link)) => match self.dials.try_next(conn) {
                 Some(dial) => self.effects.push(dial),
@@ -113,6 +116,7 @@ impl Links {
     }
 
     pub fn abort(&mut self, conn: ConnId) {
+        self.dials.note_failed(conn);
         self.dials.cancel(conn);
         self.all.remove(&conn);
         self.effects.push(Effect::Socket(conn, Outbound::Abort));

@@ -99,7 +99,9 @@ impl Zab {
         }
         let (mesh, member) = (&mut self.mesh, &mut self.member);
         for heard in mesh.receive(member) {
-            self.admission.consider(heard, &mut self.role, mesh, member);
+            if let Err(leave) = self.admission.consider(heard, &mut self.role, mesh, member) {
+                self.leaving.get_or_insert(leave);
+            }
         }
         if let Role::Looking(election) = &mut self.role {
             // Learners that were quicker to decide stay connected, in case this member wins.
@@ -133,7 +135,7 @@ impl Zab {
     /// Ends a pass. Returns whether another is needed at once.
     pub fn flush(&mut self, state: &State, mut emit: impl FnMut(Effect)) -> bool {
         let member = &mut self.member;
-        member.history.note_applied(state);
+        member.history.note_applied(state, self.role.is_serving());
         let mut again = false;
         if let (Role::Leading(leader), None) = (&mut self.role, &self.leaving) {
             let had_room = leader.has_room(member);

@@ -17,6 +17,7 @@ class Issuer(Authority):
         directory.mkdir()
         super().__init__(directory)
         self.asked = []
+        self.before_answer = lambda: None
         self.signer = self.identity
         self._index, self._settings = directory / "index", directory / "ca.cnf"
         self._index.touch()
@@ -80,6 +81,7 @@ def _handler(issuer):
 
         def _answer(self, path, body):
             issuer.asked.append(path)
+            issuer.before_answer()
             self.send_response(200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()

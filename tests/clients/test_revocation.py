@@ -84,6 +84,16 @@ def test_a_response_is_stapled_and_what_was_fetched_outlasts_the_issuer(serve, i
     assert not admits(unseen)
 
 
+def test_a_client_that_waits_for_the_issuer_holds_up_no_other(serve, issuer):
+    known, new = issuer.enrol("known"), issuer.enrol("new", ["ocsp"])
+    _, admits = serve("ocsp")
+    assert admits(known)
+    meanwhile = []
+    issuer.before_answer = lambda: meanwhile.append(admits(known))
+    assert admits(new)
+    assert meanwhile == [True]
+
+
 def test_a_revoked_member_stays_out(binary, tmp_path, issuer, stack):
     own = {n: issuer.enrol(f"member{n}", is_revoked=n == "3") for n in "123"}
 

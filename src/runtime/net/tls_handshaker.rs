@@ -233,8 +233,7 @@ impl TlsHandshaker {
     }
 
     fn hand_over(&self, stream: Stream, context: Option<Arc<Context>>, arrival: Arrival) {
-        let settings = context.as_deref().map(Context::settings);
-        let may_block = settings.is_some_and(|it| it.verify_client_name && it.reverse_lookup);
+        let may_block = context.as_deref().is_some_and(Context::may_block);
         let finish = move |reporter: &Reporter| match context
             .map_or(Ok(()), |context| context.verify_client(&stream))
         {

@@ -19,7 +19,7 @@ use webpki::RawPublicKeyEntity;
 use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_OCSP;
 use x509_parser::prelude::{DistributionPointName, GeneralName, ParsedExtension, X509Certificate};
 
-use self::cache::Cache;
+use self::cache::{Answer, Cache};
 use self::crl::Crl;
 pub use self::stapling::Stapler;
 use crate::config::security::Revocation;
@@ -87,7 +87,7 @@ impl Checker {
     /// It may wait for the issuer's servers. `stapled` is the OCSP response that the peer has sent, if any.
     pub fn check(&self, issued: Issued<'_>, stapled: &[u8], now: i64) -> Result<(), Refusal> {
         let by_ocsp = (self.method == Revocation::Ocsp).then(|| {
-            let stapled = ocsp::read(stapled, issued, now).and_then(|it| it.at(now));
+            let stapled = self.read_stapled(stapled, issued, now);
             stapled.or_else(|_| self.ask_responder(issued, now))
         });
         let is_revoked = match by_ocsp {
@@ -105,10 +105,20 @@ impl Checker {
         }
     }
 
+    /// A peer chooses what it staples, so that cannot undo what the responder has said since.
+    fn read_stapled(&self, stapled: &[u8], issued: Issued<'_>, now: i64) -> Result<bool, String> {
+        let is_revoked = ocsp::read(stapled, issued, now)?.at(now)?;
+        let known = self.answers.last(ocsp::request(issued));
+        Ok(is_revoked || known.is_some_and(|it| it.is_revoked))
+    }
+
     fn ask_responder(&self, issued: Issued<'_>, now: i64) -> Result<bool, String> {
         let ask = || fetch_response(issued, now).map(|(_, status)| status);
-        let status = self.answers.get(ocsp::request(issued), ask)?;
-        (status.at(now)).map_err(|why| format!("the OCSP response cannot be used: {why}"))
+        let Answer { value, is_stale } = self.answers.get(ocsp::request(issued), ask)?;
+        let is_revoked =
+            (value.at(now)).map_err(|why| format!("the OCSP response cannot be used: {why}"))?;
+        // While the responder is down, the list may know better.
+        Ok(is_revoked || (is_stale && self.search_lists(issued, now) == Ok(true)))
     }
 
     fn search_lists(&self, issued: Issued<'_>, now: i64) -> Result<bool, String> {
@@ -120,7 +130,7 @@ impl Checker {
                 let list = self
                     .lists
                     .get((url.into(), issued.issuer.as_raw().into()), read);
-                let is_revoked = list.and_then(|list| list.status(issued.subject)?.at(now));
+                let is_revoked = list.and_then(|list| list.value.status(issued.subject)?.at(now));
                 is_revoked
                     .map_err(|why| format!("the revocation list at {url:?} cannot be used: {why}"))
             });

@@ -27,6 +27,8 @@ struct Latest {
     /// With the second until which its response holds.
     stapled: Option<(Arc<CertifiedKey>, i64)>,
     asked_at: Option<Instant>,
+    /// When the responder last answered, or failed to.
+    renewed_at: Option<Instant>,
     has_warned: bool,
 }
 
@@ -61,6 +63,7 @@ impl Stapler {
         };
         let response = fetch_response(issued, now());
         let mut latest = self.latest.lock().expect("a panic aborts");
+        latest.renewed_at = Some(Instant::now());
         let has_warned = std::mem::replace(&mut latest.has_warned, response.is_err());
         match response {
             Ok((bytes, status)) => {
@@ -88,7 +91,14 @@ impl ResolvesServerCert for Stapler {
             // Without a response, peers ask the responder themselves.
             _ = thread.name("ocsp".into()).spawn(move || stapler.renew());
         }
-        let stapled = latest.stapled.as_ref().filter(|(_, until)| now() <= *until);
+        // After a quiet spell, the response may be from before a revocation.
+        let is_recent = latest
+            .renewed_at
+            .is_some_and(|at| at.elapsed() < 2 * RENEWAL_GAP);
+        let stapled = latest
+            .stapled
+            .as_ref()
+            .filter(|(_, until)| is_recent && now() <= *until);
         Some(Arc::clone(stapled.map_or(&self.plain, |(key, _)| key)))
     }
 }

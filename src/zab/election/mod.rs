@@ -327,10 +327,16 @@ impl Election {
         let is_foreign = leader.claim.is_guess
             && leader.trust == Trust::Doubtful
             && member.history.lineage().is_closed();
+        // One of two voters may lead alone. The other is a quorum with it, but an observer is not.
+        let current = member.memberships.current();
+        let may_be_alone = member.memberships.ensemble().oracle.is_some()
+            && current.is_pair()
+            && !current.is_voter(member.id())
+            && leader.trust != Trust::Doubtful;
         (may_back || !member.history.is_beyond_repair())
             && !is_foreign
             && !rules.own().relation(&leader.claim).would_lose_writes()
-            && member.memberships.current().is_quorum(follows)
+            && (current.is_quorum(follows) || may_be_alone)
     }
 
     /// The other of two voters, if the oracle lets this member lead and no election with that one can end.

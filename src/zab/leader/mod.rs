@@ -86,10 +86,7 @@ impl Leader {
 
     /// Reads every link, and commits what can be.
     pub fn advance(&mut self, member: &mut Member) -> Result<(), Leave> {
-        // One that leads alone forks first, so that no learner takes the old history for the new.
-        if self.is_serving() || member.memberships.excused().is_none() {
-            self.peers.accept_new(Port::Quorum, member);
-        }
+        self.peers.accept_new(Port::Quorum, member);
         let mut at = 0;
         self.admission = Admission::All;
         while at < self.peers.count() {
@@ -187,6 +184,9 @@ impl Leader {
         for at in 0..self.peers.count() {
             let peer = &mut self.peers[at];
             match peer.stage() {
+                // One that leads alone forks first, so that the other voter takes the new history whole.
+                Stage::Registered
+                    if !is_serving && member.memberships.excused() == Some(peer.id()) => {}
                 Stage::Registered if phase >= Phase::AwaitingPromises => {
                     check_epoch_suits(peer, member)?;
                     peer.tell_epoch(Some(&member.claim()), member);

@@ -176,7 +176,7 @@ impl Leader {
         self.peers
             .iter_mut()
             .for_each(|it| it.dismiss_observer(id, member));
-        self.peers[at].relayed_mut().add(link, observer)?;
+        self.peers[at].add_observer(link, observer)?;
         self.has_arrivals = true;
         if is_synced {
             self.naming

@@ -112,7 +112,7 @@ impl Master {
         if !is_admitted {
             self.close(
                 at,
-                "the leader has another link from a member with its id",
+                "the leader has another link from a member with its id, or too many of its requests",
                 member,
             );
         } else if self.observers[at].stage() == Stage::Synced {

@@ -137,6 +137,11 @@ impl Learner {
         self.is_observer
     }
 
+    /// Whether `id` is its leader, and has yet to answer it.
+    pub fn awaits(&self, id: ServerId) -> bool {
+        id == self.plan.leader() && matches!(self.stage, Stage::Dialing | Stage::AwaitingEpoch)
+    }
+
     pub fn may_promise(&self) -> bool {
         self.plan.may_promise()
     }
@@ -242,8 +247,7 @@ impl Learner {
         link.return_input(bytes, unread);
         link.set_paused(wait == Wait::ForDisk);
         self.check_link(wait, member)?;
-        // The first packet after ACKEPOCH must be the ACK of NEWLEADER.
-        if self.has_acked_history() && member.store.is_idle() {
+        if self.may_ack_txns(member) {
             while let Some(zxid) = self.receiver.pop_ack(member.txns.durable()) {
                 self.send(ToLeader::Ack(zxid), member);
                 self.acked_at = member.now.elapsed;
@@ -326,6 +330,15 @@ impl Learner {
             self.stage,
             Stage::AwaitingUpToDate | Stage::AwaitingCommits | Stage::Serving
         )
+    }
+
+    /// The first packet after ACKEPOCH must be the ACK of NEWLEADER. And a ringkeeper counts later acks
+    /// under the membership that NEWLEADER named, so that must be in force here first.
+    fn may_ack_txns(&self, member: &Member) -> bool {
+        let awaits_membership = matches!(self.stage, Stage::AwaitingUpToDate)
+            && member.memberships.next().is_some()
+            && !self.follows_zookeeper();
+        self.has_acked_history() && !awaits_membership && member.store.is_idle()
     }
 
     /// Takes in packets for as long as it can.

@@ -11,7 +11,7 @@ use rand::rngs::SmallRng;
 use super::list_change::ListChange;
 use super::memberships::Memberships;
 use crate::config::Membership;
-use crate::hard_state::{Doubt, HardState, LastRun, Lineage, Mismatch, Passwords};
+use crate::hard_state::{Doubt, End, HardState, LastRun, Lineage, Mismatch, Passwords};
 use crate::id::{Epoch, HistoryId, ServerId, Zxid};
 use crate::state::State;
 use crate::wire::election::Notification;
@@ -32,6 +32,8 @@ pub struct History {
     /// The last txn in the tree, and the last of those that is a client's write.
     applied: Zxid,
     applied_write: Zxid,
+    /// The last txn that it has applied while it served, which is therefore committed.
+    served: Zxid,
     /// When a SNAP last replaced a diverged tree, or else when the process started.
     repaired_at: Duration,
     /// The epoch whose leader must send a SNAP, as when the log cannot be cut where it asks.
@@ -45,6 +47,7 @@ impl History {
             random,
             applied: state.zxid,
             applied_write: state.last_write(),
+            served: Zxid::ZERO,
             repaired_at: now,
             needs_snap_in: None,
         }
@@ -81,7 +84,10 @@ impl History {
         self.applied
     }
 
-    pub fn note_applied(&mut self, state: &State) {
+    pub fn note_applied(&mut self, state: &State, is_serving: bool) {
+        if is_serving {
+            self.served = state.zxid;
+        }
         self.applied = state.zxid;
         self.applied_write = state.last_write();
     }
@@ -123,6 +129,7 @@ impl History {
             has_moved: self.list_change(memberships).has_moved(),
             is_paired: memberships.current().is_pair()
                 && !self.list_change(memberships).has_other_voters(),
+            served: self.served,
             is_guess: false,
         }
     }
@@ -207,9 +214,9 @@ impl History {
     pub fn go_on_alone(&mut self, last: Zxid) {
         if self.hard.doubt.is_some() {
             self.fork(last);
-        } else if self.hard.lineage.id().is_some() {
-            let id = HistoryId(self.random.random());
-            self.hard.lineage = self.hard.lineage.continued_alone(id, last);
+        } else {
+            let (id, epoch) = (HistoryId(self.random.random()), self.hard.current_epoch);
+            self.hard.lineage = self.hard.lineage.continued_alone(id, End { epoch, last });
         }
     }
 
@@ -269,6 +276,7 @@ impl History {
     /// A SNAP that ends at `zxid` is about to replace all that it has.
     pub fn replace_by_snap(&mut self, zxid: Zxid, is_other_history: bool, now: Duration) {
         self.needs_snap_in = None;
+        self.served = Zxid::ZERO;
         self.hard.overruled_before = Epoch(0);
         if is_other_history {
             self.hard.last_run = None;

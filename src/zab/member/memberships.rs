@@ -98,12 +98,11 @@ impl Memberships {
         self.excused = voter;
     }
 
-    /// The other voter, if this member is one of a pair and no reconfig changes that.
+    /// The other voter, if this member is one of a pair.
     pub fn partner(&self) -> Option<ServerId> {
         let current = self.current();
-        let is_pair = current.is_pair() && self.all().all(|it| it.counts_like(current));
         let other = current.voters().find(|&id| id != self.my_id());
-        other.filter(|_| is_pair && current.is_voter(self.my_id()))
+        other.filter(|_| current.is_pair() && current.is_voter(self.my_id()))
     }
 
     pub fn is_voter(&self, id: ServerId) -> bool {

@@ -21,7 +21,6 @@ pub use self::relayed::{Attendee, RelayedObserver};
 pub use self::requests::PeerRequest;
 use self::requests::RequestQueue;
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
-use crate::limits::IN_FLIGHT_BYTES_MAX;
 use crate::state::State;
 use crate::store::maintenance::{Part, Request};
 use crate::txn::{self, Txns};
@@ -506,30 +505,51 @@ impl Peer {
         }
     }
 
+    pub fn add_observer(&mut self, link: ConnId, observer: RelayedObserver) -> Result<(), Fault> {
+        self.relayed.add(link, observer)?;
+        self.requests.add_observer(link);
+        Ok(())
+    }
+
     /// Nothing more that came over this link of the master's will count.
     pub fn forget_observer(&mut self, link: ConnId, member: &mut Member) {
-        if let Some(gone) = self
-            .relayed
-            .observers
-            .remove(&link)
-            .filter(|it| it.pings.is_some())
-        {
-            member.outbox.raise(Event::LearnerLost(gone.id));
+        self.requests.remove_observer(link);
+        let Some(RelayedObserver {
+            id,
+            pings: Some(pings),
+            ..
+        }) = self.relayed.observers.remove(&link)
+        else {
+            return;
+        };
+        // One that was silent while its master answered has had its chance to report its sessions.
+        let silence = self
+            .pings
+            .reported_through()
+            .saturating_sub(pings.unanswered_since());
+        let (tick, limit) = (member.settings.tick, member.settings.sync_limit);
+        // Pings are half a tick apart, at both ends of that silence.
+        if silence < limit.saturating_sub(tick).max(tick) {
+            member.outbox.raise(Event::LearnerLost(id));
         }
     }
 
     /// For an observer that has come by another way.
     pub fn dismiss_observer(&mut self, id: ServerId, member: &mut Member) {
         if let Some(link) = self.relayed.link_of(id) {
-            self.forget_observer(link, member);
-            self.send(
-                ToLearner::Admit {
-                    link,
-                    is_admitted: false,
-                },
-                member,
-            );
+            self.dismiss_link(link, member);
         }
+    }
+
+    fn dismiss_link(&mut self, link: ConnId, member: &mut Member) {
+        self.forget_observer(link, member);
+        self.send(
+            ToLearner::Admit {
+                link,
+                is_admitted: false,
+            },
+            member,
+        );
     }
 }
 
@@ -568,15 +588,22 @@ impl Peer {
     }
 
     /// Returns which writes it can keep up with.
-    pub fn check_health(&mut self, member: &Member) -> Result<Admission, Fault> {
+    pub fn check_health(&mut self, member: &mut Member) -> Result<Admission, Fault> {
+        let usual_max = member.settings.learner_queue_bytes_max;
+        while let Some(link) = self.requests.observer_over(usual_max) {
+            tracing::warn!(
+                "dropping an observer of member {}: over {usual_max} bytes of its requests are queued",
+                self.id()
+            );
+            self.dismiss_link(link, member);
+        }
         let (link, now) = (member.links.get(self.conn), member.now.elapsed);
         if link.has_ended() {
             return Err("its link has closed".into());
         }
         let is_serving = self.stage == Stage::Serving;
         let held = self.feed.as_ref().map_or(0, Feed::held_bytes);
-        let queued = link.unsent() + held + self.requests.bytes();
-        let usual_max = member.settings.learner_queue_bytes_max;
+        let queued = link.unsent() + held + self.requests.own_bytes();
         if is_serving && queued < usual_max / 4 {
             self.snap_bytes = 0;
             if self.is_observer() {
@@ -586,9 +613,7 @@ impl Peer {
         // Writes queue for as long as a SNAP is sent and then stored. A fixed bound would drop
         // every learner of a large tree, again and again.
         let own_max = usual_max + 2 * self.snap_bytes;
-        // Each observer behind it forwards as much as a learner may.
-        let queued_max = own_max + self.relayed.observers.len() * IN_FLIGHT_BYTES_MAX;
-        if queued > queued_max || link.unsent() + held > own_max {
+        if queued > own_max {
             return Err(format!("over {own_max} bytes are queued for it"));
         }
         let has_taken_more = self.liveness.note_bytes_taken(link.sent());

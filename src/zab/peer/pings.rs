@@ -66,6 +66,13 @@ impl Pings {
         self.unanswered.is_empty()
     }
 
+    /// When the oldest ping that it has not answered was sent, or never.
+    pub fn unanswered_since(&self) -> Duration {
+        self.unanswered
+            .front()
+            .map_or(Duration::MAX, |&(_, sent_at)| sent_at)
+    }
+
     pub fn reported_through(&self) -> Duration {
         self.reported_through
     }

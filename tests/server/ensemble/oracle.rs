@@ -1,10 +1,12 @@
 //! Two voters, and the file of `oraclePath`.
 
 use std::fs;
+use std::process::Command;
 
+use super::reconfig::{SUPER, allow_reconfig};
 use super::writes::strand;
 use super::{Mix, in_mixes};
-use crate::support::{Cluster, Id, Seat};
+use crate::support::{Blob, Cluster, Id, Request, Role, Seat};
 
 fn pair(mix: &Mix) -> Cluster {
     let seats = [&mix.learner, &mix.leader].map(Seat::voter);
@@ -71,4 +73,57 @@ fn an_oracle_that_lets_both_write_alone_loses_neithers_writes() {
         let mut client = cluster[holder].synced_client();
         assert!(client.stat(&format!("/only-on-{holder}")).is_some());
     }
+}
+
+#[test]
+fn a_voter_that_leads_from_an_old_copy_of_its_files_does_not_replace_the_others_writes() {
+    let mut cluster = pair(&Mix::ringkeeper_only());
+    cluster.agreed_tree();
+    cluster.kill(&[1]);
+    let (data, old) = (cluster[1].data_dir(), cluster[1].directory().join("old"));
+    assert!(
+        Command::new("cp")
+            .arg("-a")
+            .args([&data, &old])
+            .status()
+            .unwrap()
+            .success()
+    );
+    cluster.start(&[1]);
+    cluster.leader();
+    cluster[2].synced_client().create("/acknowledged");
+    cluster.kill(&[1, 2]);
+    fs::remove_dir_all(&data).unwrap();
+    fs::rename(old, data).unwrap();
+    grant(&cluster, &[1]);
+    cluster.start(&[1]);
+    cluster[1].synced_client().create("/alone");
+    cluster.start(&[2]);
+    cluster[2].wait_for_trouble("each has writes that the other lacks");
+}
+
+#[test]
+fn an_observer_follows_a_lone_leader_and_takes_the_lost_voters_place() {
+    let seats = Mix::ringkeeper_only().two_voters_and_an_observer();
+    let cluster = Cluster::new(seats, |setup| {
+        allow_reconfig(setup).key("oraclePath", "oracle")
+    });
+    grant(&cluster, &[]);
+    let mut cluster = cluster.formed();
+    cluster.kill(&[2]);
+    grant(&cluster, &[1]);
+    assert_eq!(cluster.leader(), 1);
+    cluster[3].synced_client().create("/alone");
+    cluster[3].role = Role::Voter;
+    let mut client = cluster[1].synced_client();
+    client.ok(Request::digest_auth(SUPER));
+    client.ok(Request::Reconfig {
+        joining: cluster[3].line().into(),
+        leaving: "2".into(),
+        members: Blob::NULL,
+        from_config: -1,
+    });
+    grant(&cluster, &[]);
+    cluster.restart(&[1]);
+    assert!(cluster.agreed_tree().has("/alone"));
 }

@@ -10,7 +10,7 @@ use crate::support::{
     op, wait_until,
 };
 
-const SUPER: &str = "super:secret";
+pub const SUPER: &str = "super:secret";
 
 #[derive(Clone, Copy)]
 enum Style {
@@ -120,7 +120,7 @@ fn a_refused_reconfig_changes_nothing() {
     cluster.agreed_tree();
 }
 
-fn allow_reconfig(setup: Setup) -> Setup {
+pub fn allow_reconfig(setup: Setup) -> Setup {
     setup
         .key("reconfigEnabled", true)
         .key("standaloneEnabled", false)
