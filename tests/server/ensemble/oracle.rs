@@ -114,15 +114,21 @@ fn an_observer_follows_a_lone_leader_and_takes_the_lost_voters_place() {
     grant(&cluster, &[1]);
     assert_eq!(cluster.leader(), 1);
     cluster[3].synced_client().create("/alone");
-    cluster[3].role = Role::Voter;
     let mut client = cluster[1].synced_client();
     client.ok(Request::digest_auth(SUPER));
-    client.ok(Request::Reconfig {
-        joining: cluster[3].line().into(),
-        leaving: "2".into(),
-        members: Blob::NULL,
-        from_config: -1,
-    });
+    let mut reconfig = |joining, leaving: &str| {
+        client.ok(Request::Reconfig {
+            joining,
+            leaving: leaving.into(),
+            members: Blob::NULL,
+            from_config: -1,
+        })
+    };
+    // As in ZooKeeper, an observer does not count towards the new quorum, but a member without a line does.
+    reconfig(Blob::NULL, "3");
+    cluster[3].role = Role::Voter;
+    cluster.leader();
+    reconfig(cluster[3].line().into(), "2");
     grant(&cluster, &[]);
     cluster.restart(&[1]);
     assert!(cluster.agreed_tree().has("/alone"));
