@@ -105,6 +105,14 @@ impl Links {
 
     /// Closes a link once what has been written to it is sent.
     pub fn close(&mut self, conn: ConnId) {
+        // On the election port, a member greets and hangs up without waiting for a word.
+        if self
+            .all
+            .get(&conn)
+            .is_some_and(|it| it.port == Port::Quorum)
+        {
+            self.dials.note_failed(conn);
+        }
         self.dials.cancel(conn);
         let Some(mut link) = self.all.remove(&conn) else {
             return;

@@ -332,7 +332,7 @@ impl Election {
         let may_be_alone = member.memberships.ensemble().oracle.is_some()
             && current.is_pair()
             && !current.is_voter(member.id())
-            && leader.trust != Trust::Doubtful;
+            && leader.trust == Trust::Proven;
         (may_back || !member.history.is_beyond_repair())
             && !is_foreign
             && !rules.own().relation(&leader.claim).would_lose_writes()

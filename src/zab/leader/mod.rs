@@ -152,6 +152,9 @@ impl Leader {
     fn establish(&mut self, state: &State, member: &mut Member) -> Result<(), Leave> {
         assert_eq!(state.zxid, member.txns.committed());
         let was_serving = self.is_serving();
+        if !was_serving {
+            self.check_excuse(member)?;
+        }
         self.establishment.advance(state, &self.peers, member)?;
         if self.is_serving() && !was_serving {
             let epoch = member.history.current_epoch();
@@ -163,6 +166,22 @@ impl Leader {
                 .review(self.rounds.sent(), &mut self.peers, member);
         }
         self.advance_learners(state, member)
+    }
+
+    /// A leader by an oracle's grant may have to wait for the newcomers of an open reconfig.
+    fn check_excuse(&self, member: &Member) -> Result<(), Leave> {
+        let all = &member.memberships;
+        let Some(partner) = all.excused() else {
+            return Ok(());
+        };
+        let may_need_partner = all.next().is_some_and(|it| all.excused_in(it).is_none());
+        if !member.oracle.grants(member.now.elapsed) {
+            Err(Leave::because("the oracle has withdrawn its grant"))
+        } else if may_need_partner && self.peers.has_follower(partner, Stage::Registered) {
+            Err(Leave::because("the other voter is back"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes each learner as far through discovery and sync as this leader has come itself.

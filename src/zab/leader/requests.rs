@@ -27,23 +27,8 @@ impl Leader {
         );
         let epoch_start = Zxid::new(member.history.current_epoch(), 0);
         match (peer.stage(), packet) {
-            (
-                Stage::Connected,
-                ToLeader::Info {
-                    id,
-                    observer,
-                    accepted,
-                    membership_version,
-                    claim,
-                },
-            ) => {
-                let applicant = Applicant {
-                    id,
-                    is_observer: observer,
-                    accepted,
-                    membership_version,
-                    introduction: claim,
-                };
+            (Stage::Connected, _) if let Some(applicant) = Applicant::of(packet) => {
+                let id = applicant.id;
                 let registration = vetting::vet(
                     applicant,
                     self.is_serving(),

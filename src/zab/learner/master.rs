@@ -168,23 +168,7 @@ impl Master {
         observer.note_heard(member.now.elapsed);
         let link = observer.conn();
         match (observer.stage(), packet) {
-            (
-                Stage::Connected,
-                ToLeader::Info {
-                    id,
-                    observer,
-                    accepted,
-                    membership_version,
-                    claim,
-                },
-            ) => {
-                let applicant = Applicant {
-                    id,
-                    is_observer: observer,
-                    accepted,
-                    membership_version,
-                    introduction: claim,
-                };
+            (Stage::Connected, _) if let Some(applicant) = Applicant::of(packet) => {
                 self.register(at, applicant, member)?
             }
             (Stage::Told, ToLeader::AckEpoch { last, .. }) => {

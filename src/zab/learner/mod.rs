@@ -640,6 +640,14 @@ impl Learner {
         if member.contact.last().is_none_or(|at| at + hold_time <= now) {
             member.contact.record(now);
         }
+        // A later reconfig may have taken its place as the pending one.
+        if let Some(list) = self
+            .leaders_list
+            .clone()
+            .filter(|_| !self.follows_zookeeper())
+        {
+            member.activate(list);
+        }
         // A Java leader also names in NEWLEADER a reconfig that is still open.
         self.activate(
             start.max(member.txns.committed()),

@@ -78,7 +78,9 @@ impl RequestQueue {
     }
 
     pub fn add_observer(&mut self, link: ConnId) {
-        self.relayed_bytes.insert(link, 0);
+        let queued = self.queue.iter().filter(|(via, _)| *via == Some(link));
+        self.relayed_bytes
+            .insert(link, queued.map(|(_, it)| it.bytes()).sum());
     }
 
     /// Drops its writes. The rest stays, since its master counts the answers.
@@ -146,6 +148,7 @@ fn an_observers_writes_are_its_own_and_leave_with_it() {
     assert_eq!(queue.observer_over(write().bytes()), Some(link));
     queue.remove_observer(link);
     queue.push(Some(link), write());
+    queue.add_observer(link);
     let left = Vec::from_iter(std::iter::from_fn(|| queue.pop()).map(|it| it.is_write()));
     assert_eq!((left, queue.bytes()), (vec![true, false], 0));
 }

@@ -4,6 +4,7 @@
 use super::{Fault, Registration, Round};
 use crate::hard_state::Doubt;
 use crate::id::{Epoch, ServerId, Zxid};
+use crate::wire::quorum::ToLeader;
 use crate::zab::introduction::Introduction;
 use crate::zab::member::Member;
 use crate::zab::peers::Peers;
@@ -16,6 +17,28 @@ pub struct Applicant<'a> {
     pub accepted: Epoch,
     pub membership_version: Zxid,
     pub introduction: &'a [u8],
+}
+
+impl<'a> Applicant<'a> {
+    pub fn of(packet: ToLeader<'a>) -> Option<Applicant<'a>> {
+        let ToLeader::Info {
+            id,
+            observer,
+            accepted,
+            membership_version,
+            claim,
+        } = packet
+        else {
+            return None;
+        };
+        Some(Applicant {
+            id,
+            is_observer: observer,
+            accepted,
+            membership_version,
+            introduction: claim,
+        })
+    }
 }
 
 /// `sent` is the last round of pings.
