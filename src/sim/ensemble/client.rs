@@ -435,7 +435,7 @@ impl Client {
         if world.agenda.speaks_keeper && world.agenda.one_in(2) {
             self.send(Request::GetFlags, world);
         }
-        if let Some(request) = self.watches.restore(self.seen) {
+        if let Some(request) = self.watches.restore() {
             self.send(request, world);
         }
     }

@@ -16,6 +16,8 @@ pub struct Watches {
     /// For each key that a persistent watch covers on this connection, how many of its changes have
     /// passed. Such a watch tells of every change, but of none between two connections.
     told: BTreeMap<Key, usize>,
+    /// The last zxid that a reply has shown while these were set.
+    seen: Zxid,
 }
 
 impl Watches {
@@ -35,7 +37,7 @@ impl Watches {
     }
 
     /// For a new connection: the request that sets them again, if there are any.
-    pub fn restore(&mut self, seen: Zxid) -> Option<Request> {
+    pub fn restore(&mut self) -> Option<Request> {
         self.told.clear();
         let lists = WatchLists {
             data: self.data.keys().copied().collect(),
@@ -43,11 +45,12 @@ impl Watches {
             persistent: self.persistent.iter().copied().collect(),
         };
         let has_any = !lists.data.is_empty() || lists.children || !lists.persistent.is_empty();
-        has_any.then_some(Request::SetWatches(seen, lists))
+        has_any.then_some(Request::SetWatches(self.seen, lists))
     }
 
     /// A reply shows `zxid`, so every event up to there must have come.
-    pub fn check_none_is_late(&self, zxid: Zxid, model: &Model) {
+    pub fn check_none_is_late(&mut self, zxid: Zxid, model: &Model) {
+        self.seen = zxid;
         let data = self
             .data
             .iter()
