@@ -124,9 +124,14 @@ impl Handshakes {
         cx: &Context<'_>,
     ) {
         // An earlier verdict is for a connection that the present one has displaced, and may be stale.
-        if let Some(owed @ 2..) = self.verdicts_owed.remove(&session) {
-            self.verdicts_owed.insert(session, owed - 1);
-            return;
+        match self.verdicts_owed.remove(&session) {
+            Some(1) => {}
+            Some(owed) => {
+                self.verdicts_owed.insert(session, owed - 1);
+                return;
+            }
+            // Nobody has asked, and a handshake that went on by it would skip a step.
+            None => return,
         }
         let Some(conn) = clients.of_session(session) else {
             return;

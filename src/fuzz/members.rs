@@ -240,15 +240,15 @@ fn following(history: &[Vec<u8>], by_snap: bool) -> Pieces {
     let opened = Change::CreateSession { timeout_ms: 30_000 };
     commit(seed, &txn_at(Zxid(last.zxid.0 + 1), 0, opened));
     seed.add(CLIENT, handshake(session, None));
-    tell(
-        seed,
-        ToLearner::Revalidated {
-            session,
-            valid: true,
-        },
-    );
+    let verdict = ToLearner::Revalidated {
+        session,
+        valid: true,
+    };
+    tell(seed, verdict);
     let moved = Change::Error(Code::NO_NODE);
     commit(seed, &txn_at(Zxid(last.zxid.0 + 2), xid::NO_OP, moved));
+    // A verdict that nobody has asked for must not end the handshake before its sync.
+    tell(seed, verdict);
     tell(seed, ToLearner::Sync);
     seed.add(CLIENT, request(op::SYNC, b"\0\0\0\x01/"));
     tell(seed, ToLearner::Sync);

@@ -324,6 +324,13 @@ impl History {
         self.hard.last_run = Some(LastRun::member(memberships.my_id(), memberships.current()));
     }
 
+    /// So that no start takes a membership up to this version for a reconfig of the old list.
+    pub(super) fn keep_old_list_through(&mut self, version: Zxid) {
+        if let Some(LastRun::Member { listed, .. }) = &mut self.hard.last_run {
+            listed.version = listed.version.max(version);
+        }
+    }
+
     /// A reconfig has replaced the current membership. Returns whether there is anything to save.
     pub(super) fn record_reconfig(&mut self, memberships: &Memberships) -> bool {
         let Some(LastRun::Member { id, .. }) = self.hard.last_run else {

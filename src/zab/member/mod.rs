@@ -230,9 +230,16 @@ impl Member {
             membership.voters().count()
         );
         self.outbox.send(Effect::Listen(membership.clone()));
+        // It may be a copy that has yet to take its copy's history. If it stopped saying that it has
+        // moved, the original would take it for a member, and this list for its own.
+        let has_moved = self.list_change().has_moved();
+        if has_moved {
+            self.history.keep_old_list_through(membership.version);
+            self.save();
+        }
         self.memberships.activate(membership.clone());
         self.save_membership(membership, true);
-        if self.history.record_reconfig(&self.memberships) {
+        if !has_moved && self.history.record_reconfig(&self.memberships) {
             self.save();
         }
         true
@@ -244,4 +251,41 @@ impl Member {
             self.save();
         }
     }
+}
+
+#[test]
+fn a_copy_that_takes_its_peers_membership_has_still_moved_even_after_a_restart() {
+    use crate::config::{Config, Ensemble};
+    use crate::hard_state::{HardState, LastRun};
+    let list = |host, version| {
+        let lines = (1..=3).map(|id| format!("server.{id}={host}{id}:2888:3888\n"));
+        Membership::parse(format!("{}version={version}", String::from_iter(lines)).as_bytes())
+            .unwrap()
+    };
+    let start = |list, hard_state| {
+        let mut config = Config::new("/data".into());
+        config.ensemble = Some(Ensemble {
+            reconfig: true,
+            ..Ensemble::new(ServerId(1), list, config.tick)
+        });
+        let (elapsed, wall_ms) = Default::default();
+        let start = Start {
+            hard_state,
+            ..Start::default()
+        };
+        Member::start(
+            &config,
+            &Default::default(),
+            start,
+            Now { elapsed, wall_ms },
+        )
+    };
+    let copied = HardState {
+        last_run: Some(LastRun::member(ServerId(1), &list("original", 1))),
+        ..HardState::in_epochs(Epoch(1), Epoch(1))
+    };
+    let mut member = start(list("copy", 0), copied);
+    assert!(member.activate(list("copy", 2)) && member.claim().has_moved);
+    let restarted = start(list("copy", 2), member.history.hard_state().clone());
+    assert!(restarted.claim().has_moved);
 }
