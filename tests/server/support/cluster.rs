@@ -25,7 +25,12 @@ impl Cluster {
         seats: impl IntoIterator<Item = (Id, Seat)>,
         tune: impl Fn(Setup) -> Setup,
     ) -> Cluster {
-        let _turn = Turn::take();
+        let seats = Vec::from_iter(seats);
+        let _turn = Turn::take(
+            seats
+                .iter()
+                .any(|(_, seat)| !matches!(seat.program, Program::Ringkeeper)),
+        );
         let members = seats
             .into_iter()
             .map(|(id, seat)| Member::new(id, &seat, tune(seat.setup())))

@@ -1,4 +1,5 @@
-//! Lets one test at a time run ensembles: members starved of CPU miss their ticks.
+//! Lets one test at a time run ensembles with Java members, and one those without: members starved
+//! of CPU miss their ticks.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -15,9 +16,14 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub fn take() -> Turn {
+    pub fn take(has_java: bool) -> Turn {
         let _lock = HELD.with_borrow(Weak::upgrade).unwrap_or_else(|| {
-            let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ensemble.lock");
+            let name = if has_java {
+                "mixed.lock"
+            } else {
+                "ensemble.lock"
+            };
+            let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
             let file = File::create(path).unwrap();
             file.lock().unwrap();
             Rc::new(file)
