@@ -55,6 +55,7 @@ class Server:
         if entries["admin.enableServer"] == "true":
             entries = {"admin.serverAddress": host, "admin.serverPort": free_port(), **entries}
         self._admin_address = f"{host}:{entries.get('admin.serverPort')}"
+        self._secure_port = entries.get("secureClientPort")
         self.config.write_text("".join(f"{key}={value}\n" for key, value in entries.items()))
 
     def __enter__(self) -> "Server":
@@ -196,6 +197,9 @@ class Server:
     def _is_serving(self) -> bool:
         if self._process is None or self._process.poll() is not None:
             raise self._failure("exited at start")
+        if self.name == "ZooKeeper" and self._secure_port is not None:
+            # Standalone, it opens this port only after it serves on the plain one.
+            return bool(self.mode()) and is_open(self.host, int(str(self._secure_port)))
         return bool(self.mode())
 
     def _failure(self, what: str) -> Failure:
@@ -274,6 +278,11 @@ def free_port() -> int:
             _ports_given.add(port)
             return port
     raise Failure("found no free port on loopback")
+
+
+def is_open(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
 
 
 def settle(servers: Sequence[Server]) -> None:

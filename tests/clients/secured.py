@@ -128,12 +128,12 @@ class ResumingClient:
 
 
 def answers(*arguments, **options):
-    """Whether `srvr` is answered over a `tls_socket`."""
+    """Whether `srvr` is answered over a `tls_socket`. A closed port is an error, not a "no"."""
     try:
         with tls_socket(*arguments, **options) as connection:
             connection.sendall(b"srvr")
             return connection.recv(9) == b"Zookeeper"
-    except (ssl.SSLError, ConnectionError):
+    except (ssl.SSLError, ConnectionResetError, BrokenPipeError):
         return False
 
 

@@ -168,6 +168,7 @@ def test_with_only_a_secure_port_no_other_is_open(serve, authority, alice):
     server.config.write_text("".join(it for it in lines if not it.startswith("clientPort")))
     server.launch()
     try:
+        servers.wait_until(lambda: servers.is_open(servers.HOST, server.secure_port), "the port")
         servers.wait_until(
             lambda: answers(server.secure_port, authority.certificate, alice), "TLS to be served"
         )
