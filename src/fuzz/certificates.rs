@@ -18,7 +18,8 @@ static TRUST: LazyLock<Trust> = LazyLock::new(|| {
         include_bytes!("certificates/root.der"),
         Tls::new(None, None),
     );
-    Trust::new(vec![root[..].into()], &settings, &tls::provider(&settings))
+    let provider = tls::provider(&settings);
+    Trust::new(vec![root[..].into()], settings.client_auth, None, &provider)
 });
 
 pub fn run(input: &[u8]) -> bool {

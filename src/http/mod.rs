@@ -22,10 +22,11 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::sync::Semaphore;
+use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use tokio::time::{sleep, timeout};
-
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 pub use self::routes::Site;
 pub use self::runner::CommandRunner;
@@ -57,8 +58,40 @@ struct Visit {
 
 pub struct Https {
     /// The one in force.
-    pub context: Box<dyn Fn() -> Arc<tls::Context>>,
-    pub takes_plain: bool,
+    context: Box<dyn Fn() -> Arc<tls::Context>>,
+    takes_plain: bool,
+    /// A check goes on after its client has hung up, so connections do not bound their threads.
+    checks: Arc<Semaphore>,
+}
+
+impl Https {
+    pub fn new(context: impl Fn() -> Arc<tls::Context> + 'static, takes_plain: bool) -> Https {
+        Https {
+            context: Box::new(context),
+            takes_plain,
+            checks: Semaphore::new(CONNECTIONS_MAX).into(),
+        }
+    }
+
+    /// Returns the subject of the client's certificate too, if it has shown one.
+    async fn accept(
+        &self,
+        stream: TcpStream,
+    ) -> io::Result<(TlsStream<TcpStream>, Option<String>)> {
+        let context = (self.context)();
+        let acceptor = TlsAcceptor::from(context.server_config()?);
+        let stream = acceptor.accept(stream).await?;
+        let Some(chain) = stream.get_ref().1.peer_certificates().map(<[_]>::to_vec) else {
+            return Ok((stream, None));
+        };
+        let place = Arc::clone(&self.checks).acquire_owned().await;
+        let subject = spawn_blocking(move || {
+            let _place = place;
+            context.verify_chain(&chain)?;
+            io::Result::Ok(chain.first().and_then(|leaf| tls::subject_of(leaf)))
+        });
+        Ok((stream, subject.await??))
+    }
 }
 
 /// Serves `site` from a task of its own.
@@ -103,10 +136,8 @@ async fn greet(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) -> io::Resul
     if https.takes_plain && first[0].is_ascii_alphabetic() {
         return serve(stream, &visit, &site).await;
     }
-    let acceptor = TlsAcceptor::from((https.context)().server_config()?);
-    let stream = timeout(site.patience(), acceptor.accept(stream)).await??;
-    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-    if let Some(subject) = chain.first().and_then(|leaf| tls::subject_of(leaf)) {
+    let (stream, subject) = timeout(site.patience(), https.accept(stream)).await??;
+    if let Some(subject) = subject {
         visit.subject.get_or_init(|| subject);
     }
     serve(stream, &visit, &site).await

@@ -120,9 +120,8 @@ pub fn spawn(
     let serve = async move |config: Config| {
         let _locked = token_file;
         let settings = config.monitoring.admin.clone();
-        let https = |certificates: Certificates, takes_plain| Https {
-            context: Box::new(move || certificates.current()),
-            takes_plain,
+        let https = |certificates: Certificates, takes_plain| {
+            Https::new(move || certificates.current(), takes_plain)
         };
         let is_one_port = config.monitoring.metrics == config.monitoring.secure_metrics;
         let for_metrics = for_metrics.map(|it| https(it, is_one_port));

@@ -43,16 +43,23 @@ pub struct SetupError(String);
 pub struct Context {
     settings: Tls,
     /// `None` without a key store.
-    server: Option<Arc<ServerConfig>>,
-    /// The same, with a cache of sessions. Reloading the stores empties that.
-    resuming_server: Option<Arc<ServerConfig>>,
-    /// That again, with only the [`FAST_GROUPS`].
-    fast_server: Option<Arc<ServerConfig>>,
+    servers: Option<Servers>,
     trust: Arc<Trust>,
     client: Arc<ClientConfig>,
     /// When each certificate of the key store expires, in seconds since 1970.
     own_ends: Vec<i64>,
     trusted_ends: Vec<i64>,
+}
+
+/// The server's end, for each kind of peer.
+struct Servers {
+    /// It resumes no session, and its handshake checks revocation too.
+    members: Arc<ServerConfig>,
+    /// Clients share a thread, which must not wait for an issuer, so [`Context::verify_chain`] follows
+    /// the handshake. Reloading the stores empties the cache of sessions.
+    clients: Arc<ServerConfig>,
+    /// The same, with only the [`FAST_GROUPS`].
+    fast_clients: Arc<ServerConfig>,
 }
 
 impl Context {
@@ -87,32 +94,39 @@ impl Context {
             Some(stapler) => Some(Arc::new(stapler)),
             None => identity.clone().map(|it| it as _),
         };
-        let trust = Arc::new(Trust::new(trusted.clone(), settings, &provider));
-        let quick_trust = Arc::new(Trust::new(trusted, settings, &provider).without_revocation());
-
-        let mut fast_provider = CryptoProvider::clone(&provider);
-        (fast_provider.kx_groups).retain(|group| FAST_GROUPS.contains(&group.name()));
-        let sessions = ServerSessionMemoryCache::new(SESSIONS_CACHED);
-        let make_server = |provider, resumes| {
-            let builder = ServerConfig::builder_with_provider(provider)
-                .with_protocol_versions(&versions)
-                .map_err(no_suite)?
-                .with_client_cert_verifier(
-                    Arc::clone(if resumes { &quick_trust } else { &trust }) as _
-                );
-            Ok(shown.clone().map(|shown| {
-                let mut server = builder.with_cert_resolver(shown);
-                server.send_tls13_tickets = if resumes { 2 } else { 0 };
-                server.session_storage = match resumes {
-                    true => sessions.clone(),
-                    false => Arc::new(NoServerSessionStorage {}),
-                };
-                Arc::new(server)
-            }))
+        let make_trust = |revocation| {
+            let trust = Trust::new(trusted.clone(), settings.client_auth, revocation, &provider);
+            Arc::new(trust)
         };
-        let server = make_server(Arc::clone(&provider), false)?;
-        let resuming_server = make_server(Arc::clone(&provider), true)?;
-        let fast_server = make_server(Arc::new(fast_provider), true)?;
+        let (trust, offline_trust) = (make_trust(settings.revocation), make_trust(None));
+
+        let make_server = |provider, trust: &Arc<Trust>, shown| {
+            let builder = ServerConfig::builder_with_provider(provider);
+            let builder = builder
+                .with_protocol_versions(&versions)
+                .map_err(no_suite)?;
+            let builder = builder.with_client_cert_verifier(Arc::clone(trust) as _);
+            Ok(builder.with_cert_resolver(Arc::clone(shown)))
+        };
+        let make_servers = |shown| {
+            let mut members = make_server(Arc::clone(&provider), &trust, shown)?;
+            members.send_tls13_tickets = 0;
+            members.session_storage = Arc::new(NoServerSessionStorage {});
+            let mut clients = make_server(Arc::clone(&provider), &offline_trust, shown)?;
+            clients.send_tls13_tickets = 2;
+            clients.session_storage = ServerSessionMemoryCache::new(SESSIONS_CACHED);
+            let mut fast_provider = CryptoProvider::clone(&provider);
+            (fast_provider.kx_groups).retain(|group| FAST_GROUPS.contains(&group.name()));
+            let mut fast_clients = make_server(Arc::new(fast_provider), &offline_trust, shown)?;
+            fast_clients.send_tls13_tickets = clients.send_tls13_tickets;
+            fast_clients.session_storage = Arc::clone(&clients.session_storage);
+            Ok(Servers {
+                members: members.into(),
+                clients: clients.into(),
+                fast_clients: fast_clients.into(),
+            })
+        };
+        let servers = shown.as_ref().map(make_servers).transpose()?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
             .map_err(no_suite)?
@@ -125,9 +139,7 @@ impl Context {
         client.resumption = Resumption::disabled();
         Ok(Context {
             settings: settings.clone(),
-            server,
-            resuming_server,
-            fast_server,
+            servers,
             trust,
             client: Arc::new(client),
             own_ends,
@@ -178,8 +190,8 @@ impl Context {
     /// It sends no ticket for resumption. A member may greet and hang up at once, and the reset that
     /// answers a ticket would lose that greeting.
     pub fn accept(&self, socket: TcpStream, deadline: Instant) -> io::Result<Stream> {
-        let session = ServerConnection::new(self.server_config()?).map_err(io::Error::other)?;
-        let mut stream = Stream::secure(socket, session.into());
+        let session = ServerConnection::new(Arc::clone(&self.servers()?.members));
+        let mut stream = Stream::secure(socket, session.map_err(io::Error::other)?.into());
         stream.wait_for(deadline, Stream::shake_hands)?;
         self.verify_client_name(&stream)?;
         stream.socket().set_nonblocking(false).map(|()| stream)
@@ -189,15 +201,20 @@ impl Context {
     /// [`Context::verify_client`].
     pub fn begin_accept(&self, socket: TcpStream, hello: Hello) -> io::Result<Stream> {
         let config = match hello.offers_fast_group() {
-            true => &self.fast_server,
-            false => &self.resuming_server,
+            true => &self.servers()?.fast_clients,
+            false => &self.servers()?.clients,
         };
-        hello.answer(socket, or_no_key(config)?)
+        hello.answer(socket, Arc::clone(config))
     }
 
-    /// It resumes no session, so its handshakes need no further check of the certificate.
+    /// For a client's handshake. The caller owes [`Context::verify_chain`] after it.
     pub fn server_config(&self) -> io::Result<Arc<ServerConfig>> {
-        or_no_key(&self.server)
+        Ok(Arc::clone(&self.servers()?.clients))
+    }
+
+    fn servers(&self) -> io::Result<&Servers> {
+        let no_key = || io::Error::other("no key store is set");
+        self.servers.as_ref().ok_or_else(no_key)
     }
 
     /// Whether [`Context::verify_client`] may wait for DNS or for an issuer.
@@ -210,13 +227,21 @@ impl Context {
     pub fn verify_client(&self, stream: &Stream) -> io::Result<()> {
         // A resumed session skips the check of a certificate, which may have expired since.
         let is_unchecked = stream.is_resumed() || self.settings.revocation.is_some();
-        if let Some([leaf, issuers @ ..]) = stream.certificates().filter(|_| is_unchecked) {
-            let verdict = self
-                .trust
-                .verify_client_cert(leaf, issuers, UnixTime::now());
-            verdict.map_err(stream::explain)?;
+        if is_unchecked {
+            self.verify_chain(stream.certificates().unwrap_or_default())?;
         }
         self.verify_client_name(stream)
+    }
+
+    /// Checks the certificates that a client has shown, if any. It may wait for an issuer.
+    pub fn verify_chain(&self, chain: &[CertificateDer<'_>]) -> io::Result<()> {
+        let [leaf, issuers @ ..] = chain else {
+            return Ok(());
+        };
+        let verdict = self
+            .trust
+            .verify_client_cert(leaf, issuers, UnixTime::now());
+        verdict.map(drop).map_err(stream::explain)
     }
 
     fn verify_client_name(&self, stream: &Stream) -> io::Result<()> {
@@ -225,12 +250,6 @@ impl Context {
             false => Ok(()),
         }
     }
-}
-
-fn or_no_key(config: &Option<Arc<ServerConfig>>) -> io::Result<Arc<ServerConfig>> {
-    config
-        .clone()
-        .ok_or_else(|| io::Error::other("no key store is set"))
 }
 
 fn ends(certificates: &[CertificateDer<'_>]) -> Vec<i64> {

@@ -21,7 +21,7 @@ use webpki::{EndEntityCert, KeyUsage, RawPublicKeyEntity, VerifiedPath};
 use x509_parser::prelude::{FromDer, KeyUsage as KeyBits, X509Certificate, X509Version};
 
 use super::revocation::{Checker, Issued, Refusal};
-use crate::config::security::{ClientAuth, Tls};
+use crate::config::security::{ClientAuth, Revocation};
 use crate::wire::der::{self, context, element};
 
 /// Java refuses a handshake message over 32 KiB. With no list, a client chooses for itself.
@@ -47,7 +47,8 @@ pub struct Trust {
 impl Trust {
     pub fn new(
         trusted: Vec<CertificateDer<'static>>,
-        settings: &Tls,
+        client_auth: ClientAuth,
+        revocation: Option<Revocation>,
         provider: &CryptoProvider,
     ) -> Trust {
         let anchor = |cert: &CertificateDer<'static>| {
@@ -65,16 +66,10 @@ impl Trust {
             trusted,
             anchors,
             issuers,
-            client_auth: settings.client_auth,
-            revocation: settings.revocation.map(Checker::new),
+            client_auth,
+            revocation: revocation.map(Checker::new),
             algorithms: provider.signature_verification_algorithms,
         }
-    }
-
-    /// For handshakes on a thread that must not wait for an issuer.
-    pub fn without_revocation(mut self) -> Trust {
-        self.revocation = None;
-        self
     }
 
     fn verify(

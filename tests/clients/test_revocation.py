@@ -1,5 +1,7 @@
 """Revoked certificates. Tests that take `subject` run on ZooKeeper too."""
 
+import contextlib
+import ssl
 import subprocess
 
 import pytest
@@ -23,13 +25,14 @@ def issuer(tmp_path):
 def serve(binary, tmp_path, issuer, stack):
     """Starts a server that checks by `method`. Returns it, and whether it admits an identity."""
 
-    def serve(method, subject="ringkeeper", own=None):
+    def serve(method, subject="ringkeeper", own=None, more=None):
         port, own = servers.free_port(), own or issuer.issue("/CN=server")
         settings = {
             "secureClientPort": port,
             "secureClientPortAddress": servers.HOST,
             f"ssl.{method}": "true",
             **store_settings("ssl", own.store, issuer.certificate),
+            **(more or {}),
         }
         server = stack.enter_context(secured.new(binary, tmp_path, settings, subject=subject))
         server.secure_port = port
@@ -92,6 +95,48 @@ def test_a_client_that_waits_for_the_issuer_holds_up_no_other(serve, issuer):
     issuer.before_answer = lambda: meanwhile.append(admits(known))
     assert admits(new)
     assert meanwhile == [True]
+
+
+def test_a_client_that_waits_for_the_issuer_counts_as_a_handshake(serve, issuer):
+    first, second = issuer.enrol("first", ["ocsp"]), issuer.enrol("second", ["ocsp"])
+    server, admits = serve("ocsp", more={"netty.server.outstandingHandshake.limit": 1})
+    meanwhile = []
+    issuer.before_answer = lambda: meanwhile.append(admits(first))
+    assert admits(second)
+    assert meanwhile == [False]
+    await_log(server, "as many handshakes are under way")
+    issuer.before_answer = lambda: None
+    servers.wait_until(lambda: admits(first), "room for a handshake")
+
+
+def test_https_refuses_the_revoked_and_answers_while_it_waits_for_the_issuer(
+    binary, tmp_path, issuer
+):
+    port, own = servers.free_port(), issuer.issue("/CN=server")
+    settings = {
+        "admin.enableServer": "true",
+        "admin.serverPort": port,
+        "admin.portUnification": "true",
+        "admin.needClientAuth": "true",
+        "ssl.quorum.ocsp": "true",
+        **store_settings("ssl.quorum", own.store, issuer.certificate),
+    }
+
+    def admits(identity):
+        with (
+            contextlib.suppress(ssl.SSLError, ConnectionResetError, BrokenPipeError),
+            secured.tls_socket(port, issuer.certificate, identity) as connection,
+        ):
+            connection.sendall(b"GET /commands/ruok HTTP/1.0\r\n\r\n")
+            return b" 200 " in connection.recv(100)
+        return False
+
+    with servers.ringkeeper(binary, tmp_path, settings) as server:
+        assert not admits(issuer.enrol("revoked", is_revoked=True))
+        meanwhile = []
+        issuer.before_answer = lambda: meanwhile.append(server.admin("/commands/ruok")[0])
+        assert admits(issuer.enrol("good", ["ocsp"]))
+        assert meanwhile == [200]
 
 
 def test_a_revoked_member_stays_out(binary, tmp_path, issuer, stack):

@@ -28,7 +28,7 @@ const EVENTS_MAX: usize = 64;
 const MAILBOX_KEY: u64 = 0;
 
 pub struct TlsHandshakers {
-    threads: Vec<mailbox::Sender<(TcpStream, Arrival)>>,
+    threads: Vec<mailbox::Sender<Mail>>,
     dealt: usize,
 }
 
@@ -69,13 +69,19 @@ impl TlsHandshakers {
 
     pub fn begin(&mut self, socket: TcpStream, arrival: Arrival) {
         self.dealt += 1;
-        self.threads[self.dealt % self.threads.len()].send((socket, arrival));
+        self.threads[self.dealt % self.threads.len()].send(Mail::Begin(socket, arrival));
     }
+}
+
+enum Mail {
+    Begin(TcpStream, Arrival),
+    /// The last check of a client from this address is over.
+    Checked(IpAddr),
 }
 
 struct TlsHandshaker {
     epoll: OwnedFd,
-    mailbox: Mailbox<(TcpStream, Arrival)>,
+    mailbox: Mailbox<Mail>,
     certificates: Certificates,
     reporter: Reporter,
     timeout: Duration,
@@ -119,7 +125,7 @@ impl TlsHandshaker {
             rustix::io::retry_on_intr(wait).expect("the epoll set is sound");
             for event in events.drain(..) {
                 match { event.data }.u64() {
-                    MAILBOX_KEY => self.admit_all(),
+                    MAILBOX_KEY => self.read_mail(),
                     key => self.serve(key),
                 }
             }
@@ -127,26 +133,32 @@ impl TlsHandshaker {
                 && first.get().deadline <= Instant::now()
             {
                 let (arrival, ms) = (first.remove().arrival, self.timeout.as_millis());
-                self.forget(&arrival);
+                self.forget(arrival.peer.ip());
                 self.reporter
                     .refuse(&arrival, format_args!("no handshake came for {ms} ms"));
             }
         }
     }
 
-    fn admit_all(&mut self) {
-        for (socket, arrival) in self.mailbox.take_all() {
-            if let Err(error) = self.watch(&socket, arrival.peer.ip()) {
-                self.reporter.refuse(&arrival, error);
-                continue;
+    fn read_mail(&mut self) {
+        for mail in self.mailbox.take_all() {
+            match mail {
+                Mail::Begin(socket, arrival) => self.admit(socket, arrival),
+                Mail::Checked(address) => self.forget(address),
             }
-            let handshake = Handshake {
-                stage: Stage::Silent(socket),
-                arrival,
-                deadline: Instant::now() + self.timeout,
-            };
-            self.handshakes.insert(self.serial, handshake);
         }
+    }
+
+    fn admit(&mut self, socket: TcpStream, arrival: Arrival) {
+        if let Err(error) = self.watch(&socket, arrival.peer.ip()) {
+            return self.reporter.refuse(&arrival, error);
+        }
+        let handshake = Handshake {
+            stage: Stage::Silent(socket),
+            arrival,
+            deadline: Instant::now() + self.timeout,
+        };
+        self.handshakes.insert(self.serial, handshake);
     }
 
     fn watch(&mut self, socket: &TcpStream, address: IpAddr) -> io::Result<()> {
@@ -186,12 +198,11 @@ impl TlsHandshaker {
                 self.handshakes.insert(key, handshake);
             }
             Ok(Progress::Done(stream, context)) => {
-                self.forget(&handshake.arrival);
                 _ = epoll::delete(&self.epoll, stream.socket());
                 self.hand_over(stream, context, handshake.arrival);
             }
             Err(error) => {
-                self.forget(&handshake.arrival);
+                self.forget(handshake.arrival.peer.ip());
                 self.reporter.fail(&handshake.arrival, &error);
             }
         }
@@ -232,25 +243,40 @@ impl TlsHandshaker {
         }
     }
 
-    fn hand_over(&self, stream: Stream, context: Option<Arc<Context>>, arrival: Arrival) {
+    /// A handshake counts as under way until its last check is over, which bounds the checks' threads.
+    fn hand_over(&mut self, stream: Stream, context: Option<Arc<Context>>, arrival: Arrival) {
+        let address = arrival.peer.ip();
         let may_block = context.as_deref().is_some_and(Context::may_block);
-        let finish = move |reporter: &Reporter| match context
-            .map_or(Ok(()), |context| context.verify_client(&stream))
-        {
-            Ok(()) => reporter.send(Outcome::Accepted(Accepted::new(stream, arrival))),
+        let check = move || {
+            context
+                .map_or(Ok(()), |it| it.verify_client(&stream))
+                .map(|()| stream)
+        };
+        let report = move |checked, reporter: &Reporter| match checked {
+            Ok(stream) => reporter.send(Outcome::Accepted(Accepted::new(stream, arrival))),
             Err(error) => reporter.fail(&arrival, &error),
         };
         if !may_block {
-            finish(&self.reporter);
-        } else if let Err(error) = self.reporter.spawn(finish) {
+            self.forget(address);
+            return report(check(), &self.reporter);
+        }
+        let mailbox = self.mailbox.sender();
+        let started = self.reporter.spawn(move |reporter| {
+            let checked = check();
+            // Before the client hears of it, and connects again.
+            mailbox.send(Mail::Checked(address));
+            report(checked, reporter);
+        });
+        if let Err(error) = started {
+            self.forget(address);
             self.reporter
                 .warn(format_args!("cannot start a thread: {error}"));
         }
     }
 
-    fn forget(&mut self, arrival: &Arrival) {
+    fn forget(&mut self, address: IpAddr) {
         self.under_way.fetch_sub(1, Relaxed);
-        if let Entry::Occupied(mut open) = self.per_address.entry(arrival.peer.ip()) {
+        if let Entry::Occupied(mut open) = self.per_address.entry(address) {
             *open.get_mut() -= 1;
             if *open.get() == 0 {
                 open.remove();
