@@ -142,8 +142,10 @@ impl Zab {
             self.leaving = leader.flush(state, member).err();
             again = leader.has_confirmed_sync(member) || had_room != leader.has_room(member);
         }
-        if let (Role::Learning(learner), None) = (&mut self.role, &self.leaving) {
-            learner.flush(state, member);
+        if let (Role::Learning(learner), None) = (&mut self.role, &self.leaving)
+            && let Some(master) = learner.master()
+        {
+            master.flush(state, member);
         }
         if let Some(leave) = self.leaving.take() {
             self.leave(leave);
@@ -180,7 +182,11 @@ impl Zab {
         }
         match &mut self.role {
             Role::Leading(leader) => leader.resign(member),
-            Role::Learning(learner) => learner.resign(member),
+            Role::Learning(learner) => {
+                if let Some(master) = learner.master() {
+                    master.resign(member);
+                }
+            }
             Role::Looking(_) | Role::Retired => {}
         }
         member.memberships.excuse(None);
@@ -275,7 +281,11 @@ impl Zab {
     pub fn note_fed(&mut self, link: ConnId, part: Part) {
         match &mut self.role {
             Role::Leading(leader) => leader.fed(link, part, &mut self.member),
-            Role::Learning(learner) => learner.fed(link, part, &mut self.member),
+            Role::Learning(learner) => {
+                if let Some(master) = learner.master() {
+                    master.fed(link, part, &mut self.member);
+                }
+            }
             Role::Looking(_) | Role::Retired => {}
         }
     }

@@ -33,16 +33,18 @@ pub fn watch(path: PathBuf, reporter: &Reporter) -> io::Result<()> {
 
 /// A file that is rewritten in place is empty for a moment, so an empty one gets a second look.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if File::open(path)?
-        .take(READ_BYTES_MAX)
-        .read_to_end(&mut bytes)?
-        == 0
-    {
-        std::thread::sleep(READ_GAP);
-        File::open(path)?
-            .take(READ_BYTES_MAX)
-            .read_to_end(&mut bytes)?;
+    let bytes = read_start(path)?;
+    if !bytes.is_empty() {
+        return Ok(bytes);
     }
+    std::thread::sleep(READ_GAP);
+    read_start(path)
+}
+
+fn read_start(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(READ_BYTES_MAX)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::answers::{Answers, Asker};
+use super::askers::{Asker, Askers};
 use crate::hard_state::Passwords;
 use crate::id::{ConnId, Epoch, ServerId, Zxid};
 use crate::state::State;
@@ -137,14 +137,14 @@ impl Master {
 
 /// What comes from the observers.
 impl Master {
-    pub fn advance(&mut self, answers: &mut Answers, member: &mut Member) {
+    pub fn advance(&mut self, askers: &mut Askers, member: &mut Member) {
         self.observers.accept_new(Port::Observers, member);
         let (mut at, mut has_arrivals) = (0, false);
         while at < self.observers.count() {
             has_arrivals |= self.observers[at].stage() == Stage::Connected;
             let conn = self.observers[at].conn();
             let heard = peer::read_packets(conn, member, |packet, member| {
-                self.hear(at, packet, answers, member)
+                self.hear(at, packet, askers, member)
             });
             // No writer waits for an observer that is behind: it is dropped once its queue is full.
             match heard.and_then(|()| self.observers[at].check_health(member)) {
@@ -161,7 +161,7 @@ impl Master {
         &mut self,
         at: usize,
         packet: ToLeader<'_>,
-        answers: &mut Answers,
+        askers: &mut Askers,
         member: &mut Member,
     ) -> Result<(), Fault> {
         let observer = &mut self.observers[at];
@@ -195,11 +195,11 @@ impl Master {
             }
             (Stage::Serving, ToLeader::Ping(_)) => self.forward(link, packet, member),
             (Stage::Serving, ToLeader::Revalidate { .. }) => {
-                answers.verdicts.push_back(Some(link));
+                askers.verdicts.push_back(Some(link));
                 self.forward(link, packet, member);
             }
             (Stage::Serving, ToLeader::Request(request)) => {
-                answers
+                askers
                     .syncs
                     .extend((request.op == op::SYNC).then_some(Asker::Observer(link)));
                 self.forward(link, packet, member);

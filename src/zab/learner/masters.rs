@@ -20,7 +20,7 @@ impl Masters {
     /// `failures` is how many roles in a row have ended before this member served.
     pub fn new(leader: ServerId, failures: usize, member: &Member) -> Masters {
         let (list, mut all) = (member.memberships.current(), Vec::new());
-        if let Some(port) = member.settings.observer_master_port
+        if let Some(port) = member.memberships.ensemble().observer_master_port
             && member.memberships.lists_me_as_observer()
             && !member.history.is_diverged()
         {

@@ -10,23 +10,26 @@
 //! NEWLEADER only after a ping or a txn of the new epoch. No leader sends either before a quorum
 //! has established it.
 
-mod answers;
+mod askers;
 mod link;
 mod master;
 mod masters;
+mod pings;
 mod plan;
 mod receiver;
+mod router;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use self::answers::{Answers, Asker};
 use self::link::LeaderLink;
 use self::master::Master;
 use self::masters::Masters;
+use self::pings::Pings;
 use self::plan::SyncPlan;
 use self::receiver::Receiver;
+use self::router::Router;
 use super::election::Outcome;
 use super::introduction::Introduction;
 use super::leave::Leave;
@@ -37,7 +40,7 @@ use crate::config::Membership;
 use crate::hard_state::Doubt;
 use crate::id::{ConnId, Epoch, ServerId, SessionId, Zxid};
 use crate::state::State;
-use crate::store::maintenance::{Part, Rewrite};
+use crate::store::maintenance::Rewrite;
 use crate::store::snapshot::Decoder;
 use crate::transport::Port;
 use crate::wire::jute::{DecodeError, Decoded, Reader};
@@ -60,15 +63,10 @@ pub struct Learner {
     leaders_list: Option<Membership>,
     /// Whether the leader has sent a ping, or a txn of its own epoch.
     is_leader_established: bool,
-    /// When the last ping with a receipt came.
-    receipt_at: Option<Duration>,
-    /// Pings whose answers wait until the clients' sockets have been read.
-    unanswered_pings: usize,
+    pings: Pings,
     /// When it last sent an ack, or had none to send.
     acked_at: Duration,
-    answers: Answers,
-    /// While it serves, if it is a follower with an `observerMasterPort`.
-    master: Option<Box<Master>>,
+    router: Router,
     /// Whether it has sent a no-op for the syncs of this pass.
     has_sent_no_op: bool,
 }
@@ -120,11 +118,9 @@ impl Learner {
             is_saving_announcement: false,
             leaders_list: None,
             is_leader_established: false,
-            receipt_at: None,
-            unanswered_pings: 0,
+            pings: Pings::default(),
             acked_at: member.now.elapsed,
-            answers: Answers::default(),
-            master: None,
+            router: Router::default(),
             has_sent_no_op: false,
         }
     }
@@ -167,7 +163,7 @@ impl Learner {
         status.master = self.link.master();
         status
             .learners
-            .extend(self.master.iter().flat_map(|it| it.statuses(member)));
+            .extend(self.router.master.iter().flat_map(|it| it.statuses(member)));
     }
 
     #[inline]
@@ -182,34 +178,19 @@ impl Learner {
             self.has_sent_no_op = true;
             self.send(ToLeader::Request(Forwarded::no_op(SessionId::NONE)), member);
         }
-        self.answers.syncs.push_back(Asker::Client(conn));
+        self.router.note_own_sync(conn);
         self.send(ToLeader::Request(request), member);
     }
 
     pub fn revalidate(&mut self, session: SessionId, timeout: Duration, member: &mut Member) {
-        self.answers.verdicts.push_back(None);
+        self.router.note_own_revalidation();
         self.send(ToLeader::Revalidate { session, timeout }, member);
     }
 
-    /// Ends a pass. `state` has applied all that is committed.
+    /// Its part as an observer master, if it is one.
     #[inline]
-    pub fn flush(&mut self, state: &State, member: &mut Member) {
-        self.as_master(|master| master.flush(state, member));
-    }
-
-    pub fn fed(&mut self, link: ConnId, part: Part, member: &mut Member) {
-        self.as_master(|master| master.fed(link, part, member));
-    }
-
-    pub fn resign(&mut self, member: &mut Member) {
-        self.as_master(|master| master.resign(member));
-    }
-
-    #[inline]
-    fn as_master(&mut self, act: impl FnOnce(&mut Master)) {
-        if let Some(master) = &mut self.master {
-            act(master);
-        }
+    pub fn master(&mut self) -> Option<&mut Master> {
+        self.router.master.as_deref_mut()
     }
 
     /// Reads the link, hands new txns to the log, and acknowledges those that are durable.
@@ -236,7 +217,9 @@ impl Learner {
         let wait = self.read(&mut input, applied, member);
         let unread = input.rest().len();
         member.log_fresh();
-        self.as_master(|master| master.inform(None, member));
+        if let Some(master) = self.master() {
+            master.inform(None, member);
+        }
         let wait = wait?;
         let is_storing =
             wait == Wait::ForDisk && !self.is_serving() && member.store.has_progressed();
@@ -253,10 +236,8 @@ impl Learner {
                 self.acked_at = member.now.elapsed;
             }
         }
-        if let Some(master) = &mut self.master {
-            master.advance(&mut self.answers, member);
-        }
-        self.answer_pings(member);
+        self.router.advance(member);
+        self.pings.answer(&self.link, member);
         self.show_progress(member);
         Ok(())
     }
@@ -465,10 +446,10 @@ impl Learner {
                     "synced with leader {leader} by {method}, in epoch {}{through}",
                     epoch.0
                 );
-                if member.settings.observer_master_port.is_some() && !self.is_observer {
-                    self.master = Some(
-                        Master::new(self.link.conn(), self.plan.leader_claim(), member).into(),
-                    );
+                let port = member.memberships.ensemble().observer_master_port;
+                if port.is_some() && !self.is_observer {
+                    let master = Master::new(self.link.conn(), self.plan.leader_claim(), member);
+                    self.router.master = Some(master.into());
                 }
                 member.outbox.raise(Event::Serving);
                 Stage::Serving
@@ -499,7 +480,9 @@ impl Learner {
             (_, ToLearner::Claim(bytes)) if takes_txns || is_before_sync => {
                 self.plan.hear_announcement(bytes, is_before_sync, member)?;
                 self.is_saving_announcement = true;
-                self.as_master(|master| master.note_announcement(member));
+                if let Some(master) = self.master() {
+                    master.note_announcement(member);
+                }
             }
             (_, ToLearner::StandAside) => member.candidacy.note_handover(),
             (Stage::AwaitingSync, ToLearner::Snap(zxid)) => {
@@ -516,26 +499,8 @@ impl Learner {
             (Stage::AwaitingUpToDate, ToLearner::UpToDate) => self.hear_up_to_date(member)?,
             (_, ToLearner::Ping(zxid)) if has_history => self.hear_ping(zxid, member),
             (_, ToLearner::Ping(_)) => self.is_leader_established = true,
-            (Stage::Serving, ToLearner::Revalidated { session, valid }) => {
-                match self.answers.verdicts.pop_front().flatten() {
-                    Some(link) => self.as_master(|master| master.pass_on(link, packet, member)),
-                    None => member.outbox.raise(Event::Revalidated { session, valid }),
-                }
-            }
-            (Stage::Serving, ToLearner::Sync) => match self.answers.syncs.pop_front() {
-                Some(Asker::Client(conn)) => member.outbox.raise(Event::Synced(conn)),
-                Some(Asker::Observer(link)) => {
-                    self.as_master(|master| master.pass_on(link, packet, member))
-                }
-                None => {}
-            },
-            (Stage::Serving, ToLearner::Admit { link, is_admitted }) => {
-                self.as_master(|master| master.note_admission(link, is_admitted, member))
-            }
-            (Stage::Serving, ToLearner::PingObserver { link, zxid }) => {
-                self.as_master(|master| master.pass_on(link, ToLearner::Ping(zxid), member))
-            }
-            _ => return Err(Leave::because("its leader sent a packet out of order")),
+            (Stage::Serving, _) => self.router.route(packet, member)?,
+            _ => return Err(out_of_order()),
         }
         Ok(())
     }
@@ -603,7 +568,9 @@ impl Learner {
         self.receiver.commit(zxid, member)?;
         match leader {
             Some(leader) if !self.receiver.has_pending_snap() => {
-                self.as_master(|master| master.inform(Some(leader), member));
+                if let Some(master) = self.master() {
+                    master.inform(Some(leader), member);
+                }
                 self.activate(zxid, leader, member)
             }
             _ => Ok(()),
@@ -680,31 +647,19 @@ impl Learner {
         Ok(())
     }
 
-    #[inline]
-    fn answer_pings(&mut self, member: &mut Member) {
-        while self.unanswered_pings > 0 && member.contact.may_report() {
-            self.unanswered_pings -= 1;
-            let report = member.contact.take_report();
-            self.send(ToLeader::Ping(&report), member);
-        }
-    }
-
-    /// A ping with a zxid is a receipt: the leader, and a quorum with it, was still there when this
-    /// member answered the last such ping.
     fn hear_ping(&mut self, zxid: Zxid, member: &mut Member) {
-        let now = member.now.elapsed;
-        self.as_master(|master| master.note_ping(zxid, member));
-        self.unanswered_pings += 1;
-        self.answer_pings(member);
-        if zxid != Zxid::ZERO
-            && let Some(last) = self.receipt_at.replace(now)
-        {
-            // This ping may have been long on its way, so it counts for no later than it was due.
-            let due = now.min(last + member.settings.tick / 2);
+        if let Some(master) = self.master() {
+            master.note_ping(zxid, member);
+        }
+        self.pings.hear(&self.link, member);
+        if zxid != Zxid::ZERO {
             // With ZooKeeper on the way, a report waits at the observer master for the leader's next ping.
             let is_relayed_late = self.link.master().is_some() && self.follows_zookeeper();
-            let delay = member.settings.tick / 2 * u32::from(is_relayed_late);
-            member.contact.record(due.saturating_sub(delay));
+            self.pings.note_receipt(is_relayed_late, member);
         }
     }
+}
+
+fn out_of_order() -> Leave {
+    Leave::because("its leader sent a packet out of order")
 }

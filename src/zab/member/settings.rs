@@ -19,7 +19,6 @@ pub struct Settings {
     pub wants_public_passwords: bool,
     /// It becomes the secret for session passwords if this member leads and there is none.
     pub fresh_secret: Secret,
-    pub observer_master_port: Option<u16>,
     pub tick: Duration,
     pub init_limit: Duration,
     pub sync_limit: Duration,
@@ -52,7 +51,6 @@ impl Settings {
             may_start_empty: config.create_store,
             wants_public_passwords: config.public_passwords,
             fresh_secret,
-            observer_master_port: ensemble.observer_master_port,
             tick: config.tick,
             init_limit: ensemble.init_limit,
             sync_limit: ensemble.sync_limit,

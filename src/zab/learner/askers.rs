@@ -13,7 +13,7 @@ pub enum Asker {
 }
 
 #[derive(Default)]
-pub struct Answers {
+pub struct Askers {
     pub syncs: VecDeque<Asker>,
     /// Each is an observer's link, or `None` for this member's own front end.
     pub verdicts: VecDeque<Option<ConnId>>,
