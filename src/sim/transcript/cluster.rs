@@ -72,6 +72,7 @@ impl Cluster {
                 init_limit: 10 * config.tick,
                 sync_limit: 5 * config.tick,
                 reconfig: options.contains(&"reconfig"),
+                oracle: options.contains(&"oracle").then(|| "/oracle".into()),
                 ..Ensemble::new(id, membership.clone(), config.tick)
             });
             // Small, so that a few ephemerals fill a txn.
@@ -89,6 +90,7 @@ impl Cluster {
                 config,
                 disk: SimDisk::default(),
                 stall: None,
+                has_grant: false,
             };
             self.members.insert(id, (machine, None));
         }
@@ -103,6 +105,8 @@ impl Cluster {
             ("stall", _) => machine.stall = Some(Stall::Disk),
             ("stall-log", _) => machine.stall = Some(Stall::Log),
             ("unstall", _) => machine.stall = None,
+            ("grant", _) => machine.has_grant = true,
+            ("withdraw", _) => machine.has_grant = false,
             ("stop", Some(process)) => process.tell(Input::Stop),
             ("handover", Some(process)) => process.tell(Input::Query(
                 Ticket(0),
@@ -130,7 +134,9 @@ impl Cluster {
             self.elapsed += TICK_GAP;
             let waited = (self.elapsed - start).as_millis();
             self.output.set_heading(format!("after {waited} ms"));
-            for process in self.members.values_mut().filter_map(|it| it.1.as_mut()) {
+            for (machine, process) in self.members.values_mut() {
+                let Some(process) = process else { continue };
+                process.tell(Input::Oracle(machine.has_grant));
                 process.tell(Input::Tick);
             }
             self.settle();

@@ -33,6 +33,8 @@ pub struct Machine {
     pub config: Config,
     pub disk: SimDisk,
     pub stall: Option<Stall>,
+    /// What its file of `oraclePath` says.
+    pub has_grant: bool,
 }
 
 /// Which writes do not finish.
