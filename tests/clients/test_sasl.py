@@ -115,6 +115,17 @@ def test_a_login_can_be_required(binary, tmp_path):
         assert "sasl: bob" in java_as(server, tmp_path, "bob", "hunter2-bob", "whoami")
 
 
+@pytest.mark.parametrize("subject", ["ringkeeper", "zookeeper"])
+def test_a_required_login_with_no_jaas_file_admits_nobody(binary, tmp_path, subject):
+    settings = {**secured.SASL_PROVIDER, "sessionRequireClientSASLAuth": "true"}
+    with secured.new(binary, tmp_path, settings, subject=subject) as server:
+        await_log(server, "no client can log in with SASL")
+        with RawSession(server.port) as raw:
+            assert raw.request(3, b"\0\0\0\1/\0") == AUTH_REQUIRED
+        with RawSession(server.port) as raw:
+            assert (raw.sasl(b"") or raw.request(3, b"\0\0\0\1/\0")) == AUTH_REQUIRED
+
+
 def test_any_listed_scheme_satisfies_enforcement(binary, tmp_path):
     settings = {"enforce.auth.enabled": "true", "enforce.auth.schemes": "digest, sasl"}
     with serving(binary, tmp_path, settings) as server:

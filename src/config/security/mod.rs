@@ -224,15 +224,14 @@ fn enforcement(
                 ));
             }
             "digest" => Scheme::Digest,
-            "sasl" if security.providers.sasl && security.sasl.is_some() => Scheme::Sasl,
+            "sasl" if security.providers.sasl => Scheme::Sasl,
             "x509" if security.providers.x509 => Scheme::X509,
             "sasl" => {
                 return Err(setting.error(format!(
-                    "no client could log in; SASL needs a JAAS file with a Server section, and \
-                     authProvider.1={PROVIDER_PACKAGE}SASLAuthenticationProvider"
+                    "there is no scheme sasl; add authProvider.1={PROVIDER_PACKAGE}SASLAuthenticationProvider"
                 )));
             }
-            "x509" => return Err(setting.error("no client could log in; set secureClientPort")),
+            "x509" => return Err(setting.error("there is no scheme x509; set secureClientPort")),
             _ => {
                 return Err(setting.error(format!(
                     "{} is not a scheme; write sasl, x509, digest or ip, with commas between them",
@@ -241,11 +240,17 @@ fn enforcement(
             }
         });
     }
+    // It is enforced all the same, so going on is as safe as it is in ZooKeeper.
     let asks = (security.client_tls.iter()).any(|tls| tls.client_auth != ClientAuth::None);
-    if !asks && security.enforced.iter().all(|&it| it == Scheme::X509) {
-        return Err(setting.error(
-            "no client could log in, since none is asked for a certificate; \
-             set secureClientPort, with ssl.clientAuth=need or want",
+    if security.enforced.contains(&Scheme::Sasl) && security.sasl.is_none() {
+        warnings.push(setting.warning(
+            "no client can log in with SASL; set java.security.auth.login.config to a JAAS file \
+             with a Server section",
+        ));
+    }
+    if security.enforced.contains(&Scheme::X509) && !asks {
+        warnings.push(setting.warning(
+            "no client is asked for a certificate; set secureClientPort, with ssl.clientAuth=need or want",
         ));
     }
     Ok(())

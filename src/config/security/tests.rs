@@ -93,12 +93,6 @@ fn settings_that_would_protect_nothing_stop_the_start_or_warn() {
             "enforce.auth.enabled=true\nenforce.auth.schemes=ip,kerberos",
             "not a scheme",
         ),
-        (
-            "enforce.auth.enabled=true\nenforce.auth.schemes=x509\nsecureClientPort=1\n\
-             ssl.keyStore.location=k\nssl.clientAuth=none",
-            "ssl.clientAuth=need",
-        ),
-        ("sessionRequireClientSASLAuth=true", "JAAS file"),
         ("sslQuorum=true", "ssl.quorum.keyStore.location"),
         ("quorum.auth.learnerRequireSasl=true", "enableSasl"),
         (
@@ -131,6 +125,28 @@ fn settings_that_would_protect_nothing_stop_the_start_or_warn() {
         jaas(server, "enforce.auth.schemes=sasl"),
         "nothing is enforced",
     );
+}
+
+#[test]
+fn a_scheme_that_no_client_can_use_is_still_enforced() {
+    let required = "sessionRequireClientSASLAuth=true";
+    fails(with(required, &[]), "authProvider.1=");
+    let schemes = "enforce.auth.enabled=true\nsecureClientPort=1\nenforce.auth.schemes";
+    for (lines, part, enforced) in [
+        (required.into(), "JAAS file", &[Scheme::Sasl][..]),
+        (
+            format!("{STORES}\n{schemes}=sasl,x509"),
+            "JAAS file",
+            &[Scheme::Sasl, Scheme::X509],
+        ),
+        (
+            format!("{STORES}\nssl.clientAuth=none\n{schemes}=x509"),
+            "ssl.clientAuth=need",
+            &[Scheme::X509],
+        ),
+    ] {
+        assert_eq!(warns(jaas("", &lines), part).security.enforced, enforced);
+    }
 }
 
 #[test]
