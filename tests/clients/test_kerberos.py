@@ -1,6 +1,7 @@
 """Kerberos for clients and between members, against MIT's KDC on loopback."""
 
 import contextlib
+import signal
 import socket
 
 import pytest
@@ -46,6 +47,15 @@ kdc = FILE:{directory}/kdc.log
         with socket.socket() as probe:
             return probe.connect_ex((servers.HOST, self.port)) == 0
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """It still takes connections meanwhile, and answers none."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def keytab(self, principal, *flags, policy="-requires_preauth"):
         """Gives the principal new keys."""
         path = self.directory / f"{principal.replace('/', '-')}.keytab"
@@ -75,7 +85,7 @@ def kdc(tmp_path_factory):
         patch.setenv("KRB5_KDC_PROFILE", str(kdc.config))
         patch.setenv("KRB5CCNAME", f"FILE:{kdc.directory}/tickets")
         run("/usr/sbin/kdb5_util", "create", "-s", "-P", "master")
-        with running("/usr/sbin/krb5kdc", "-n"):
+        with running("/usr/sbin/krb5kdc", "-n") as kdc.process:
             servers.wait_until(kdc.is_listening, "the KDC", PATIENCE)
             yield kdc
 
@@ -200,6 +210,20 @@ def test_java_and_ringkeeper_members_lead_each_other(members, kind, policy):
     secured.start(java)
     with session(java.address) as zk:
         assert zk.create("/through-java") == "/through-java"
+
+
+def test_without_a_kdc_members_elect_and_one_that_restarts_waits_for_it(kdc, members):
+    everyone = members("aes256-cts", "-requires_preauth")
+    secured.start(*everyone)
+    leader = next(it for it in everyone if it.mode() == "leader")
+    others = [it for it in everyone if it is not leader]
+    with kdc.frozen():
+        leader.kill()
+        servers.wait_until(lambda: "leader" in [it.mode() for it in others], "a new leader")
+        leader.launch()
+        await_log(leader, f"the KDC {servers.HOST}:{kdc.port}: it gives no answer")
+        assert not leader.mode()
+    leader.await_serving()
 
 
 def test_a_principal_of_another_host_is_no_member(members):

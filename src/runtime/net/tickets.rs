@@ -111,7 +111,18 @@ fn exchange(kdc: &Address, message: &[u8]) -> io::Result<Vec<u8>> {
     socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     socket.write_all(Vec::new().bytes(message))?;
     let mut length = [0; 4];
-    socket.read_exact(&mut length)?;
+    socket.read_exact(&mut length).map_err(name_timeout)?;
     let mut answer = vec![0; u32::from_be_bytes(length).min(ANSWER_BYTES_MAX) as usize];
-    socket.read_exact(&mut answer).map(|()| answer)
+    socket.read_exact(&mut answer).map_err(name_timeout)?;
+    Ok(answer)
+}
+
+/// The system's words for it are "Resource temporarily unavailable".
+fn name_timeout(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::WouldBlock => io::Error::other(format!(
+            "it gives no answer within {ANSWER_TIMEOUT:?}; check that server, or list another in krb5.conf"
+        )),
+        _ => error,
+    }
 }
