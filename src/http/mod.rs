@@ -60,15 +60,22 @@ pub struct Https {
     /// The one in force.
     context: Box<dyn Fn() -> Arc<tls::Context>>,
     takes_plain: bool,
+    /// For a refusal after the handshake, whose reason the client is not told.
+    warn: Box<dyn Fn(String)>,
     /// A check goes on after its client has hung up, so connections do not bound their threads.
     checks: Arc<Semaphore>,
 }
 
 impl Https {
-    pub fn new(context: impl Fn() -> Arc<tls::Context> + 'static, takes_plain: bool) -> Https {
+    pub fn new(
+        context: impl Fn() -> Arc<tls::Context> + 'static,
+        takes_plain: bool,
+        warn: impl Fn(String) + 'static,
+    ) -> Https {
         Https {
             context: Box::new(context),
             takes_plain,
+            warn: Box::new(warn),
             checks: Semaphore::new(CONNECTIONS_MAX).into(),
         }
     }
@@ -77,6 +84,7 @@ impl Https {
     async fn accept(
         &self,
         stream: TcpStream,
+        peer: SocketAddr,
     ) -> io::Result<(TlsStream<TcpStream>, Option<String>)> {
         let context = (self.context)();
         let acceptor = TlsAcceptor::from(context.server_config()?);
@@ -90,7 +98,8 @@ impl Https {
             context.verify_chain(&chain)?;
             io::Result::Ok(chain.first().and_then(|leaf| tls::subject_of(leaf)))
         });
-        Ok((stream, subject.await??))
+        let warn = |why: &io::Error| (self.warn)(format!("refused {peer} on an HTTPS port: {why}"));
+        Ok((stream, subject.await?.inspect_err(warn)?))
     }
 }
 
@@ -126,7 +135,7 @@ async fn accept(listener: TcpListener, site: Rc<Site>) {
     }
 }
 
-/// However a connection ends, its client finds out by itself; there is nothing to log.
+/// Its error is not logged, since the client sees that for itself.
 async fn greet(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) -> io::Result<()> {
     let Some(https) = &site.https else {
         return serve(stream, &visit, &site).await;
@@ -136,7 +145,7 @@ async fn greet(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) -> io::Resul
     if https.takes_plain && first[0].is_ascii_alphabetic() {
         return serve(stream, &visit, &site).await;
     }
-    let (stream, subject) = timeout(site.patience(), https.accept(stream)).await??;
+    let (stream, subject) = timeout(site.patience(), https.accept(stream, visit.peer)).await??;
     if let Some(subject) = subject {
         visit.subject.get_or_init(|| subject);
     }

@@ -1,5 +1,6 @@
 //! The thread that serves operators, and its line to the processor.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener};
@@ -11,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use super::error::{Context, ServeError};
 use super::files::token::Token;
 use super::host::ThisHost;
-use super::host::clock::retry_while;
+use super::host::clock::{Clock, retry_while};
 use super::host::placement::Placement;
 use super::mailbox::Mailbox;
 use super::net::listener;
@@ -20,6 +21,7 @@ use crate::config::{ClientAddress, Config};
 use crate::http::{self, CommandRunner, Https, Site};
 use crate::processor::{Input, Outgoing};
 use crate::store::Layout;
+use crate::time::{Throttle, warn_throttled};
 
 pub struct Ports {
     admin: Option<TcpListener>,
@@ -121,7 +123,9 @@ pub fn spawn(
         let _locked = token_file;
         let settings = config.monitoring.admin.clone();
         let https = |certificates: Certificates, takes_plain| {
-            Https::new(move || certificates.current(), takes_plain)
+            let (throttle, clock) = (RefCell::new(Throttle::default()), Clock::start());
+            let warn = move |line| warn_throttled!(throttle.borrow_mut(), clock.now(), "{line}");
+            Https::new(move || certificates.current(), takes_plain, warn)
         };
         let is_one_port = config.monitoring.metrics == config.monitoring.secure_metrics;
         let for_metrics = for_metrics.map(|it| https(it, is_one_port));

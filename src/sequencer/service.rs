@@ -140,7 +140,11 @@ impl Service {
         cx: &Context<'_>,
     ) -> Option<&'static str> {
         let is_overdue = cx.now.elapsed - self.awaited_since > cx.config.tick;
-        if !self.has_leader() {
+        if cx.config.security.admits_nobody() {
+            Some(
+                "no client can log in by an enforced scheme; `ringkeeper check` names what is missing",
+            )
+        } else if !self.has_leader() {
             Some("this member has no leader")
         } else if !is_in_touch {
             Some("this member has not heard from a quorum lately")

@@ -133,6 +133,7 @@ def test_https_refuses_the_revoked_and_answers_while_it_waits_for_the_issuer(
 
     with servers.ringkeeper(binary, tmp_path, settings) as server:
         assert not admits(issuer.enrol("revoked", is_revoked=True))
+        await_log(server, 'HTTPS port: the certificate of "CN=revoked" has been revoked')
         meanwhile = []
         issuer.before_answer = lambda: meanwhile.append(server.admin("/commands/ruok")[0])
         assert admits(issuer.enrol("good", ["ocsp"]))

@@ -126,6 +126,13 @@ def test_a_required_login_with_no_jaas_file_admits_nobody(binary, tmp_path, subj
             assert (raw.sasl(b"") or raw.request(3, b"\0\0\0\1/\0")) == AUTH_REQUIRED
 
 
+def test_a_server_that_admits_nobody_is_not_ready(binary, tmp_path):
+    settings = {"sessionRequireClientSASLAuth": "true", "admin.enableServer": "true"}
+    with secured.new(binary, tmp_path, secured.SASL_PROVIDER | settings) as server:
+        status, why = server.admin("/health/ready")
+        assert (status, "no client can log in" in why) == (503, True)
+
+
 def test_any_listed_scheme_satisfies_enforcement(binary, tmp_path):
     settings = {"enforce.auth.enabled": "true", "enforce.auth.schemes": "digest, sasl"}
     with serving(binary, tmp_path, settings) as server:

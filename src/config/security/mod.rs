@@ -53,6 +53,21 @@ pub struct Security {
     pub member_sasl: Option<MemberSasl>,
 }
 
+impl Security {
+    /// Whether schemes are enforced, and no client can get an identity in any of them.
+    pub fn admits_nobody(&self) -> bool {
+        !self.enforced.is_empty() && !self.enforced.iter().any(|&it| self.is_usable(it))
+    }
+
+    fn is_usable(&self, scheme: Scheme) -> bool {
+        match scheme {
+            Scheme::Ip | Scheme::Digest => true,
+            Scheme::Sasl => self.sasl.is_some(),
+            Scheme::X509 => (self.client_tls.iter()).any(|tls| tls.client_auth != ClientAuth::None),
+        }
+    }
+}
+
 /// The schemes that an ACL may use besides `world`, `auth` and `ip`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Providers {
@@ -241,14 +256,14 @@ fn enforcement(
         });
     }
     // It is enforced all the same, so going on is as safe as it is in ZooKeeper.
-    let asks = (security.client_tls.iter()).any(|tls| tls.client_auth != ClientAuth::None);
-    if security.enforced.contains(&Scheme::Sasl) && security.sasl.is_none() {
+    let is_useless = |scheme| security.enforced.contains(&scheme) && !security.is_usable(scheme);
+    if is_useless(Scheme::Sasl) {
         warnings.push(setting.warning(
             "no client can log in with SASL; set java.security.auth.login.config to a JAAS file \
              with a Server section",
         ));
     }
-    if security.enforced.contains(&Scheme::X509) && !asks {
+    if is_useless(Scheme::X509) {
         warnings.push(setting.warning(
             "no client is asked for a certificate; set secureClientPort, with ssl.clientAuth=need or want",
         ));

@@ -145,7 +145,9 @@ fn a_scheme_that_no_client_can_use_is_still_enforced() {
             &[Scheme::X509],
         ),
     ] {
-        assert_eq!(warns(jaas("", &lines), part).security.enforced, enforced);
+        let security = warns(jaas("", &lines), part).security;
+        assert_eq!(security.enforced, enforced);
+        assert_eq!(security.admits_nobody(), enforced.len() == 1);
     }
 }
 
