@@ -1,9 +1,8 @@
 """Starts the floor, examples/floor, in each of its ways of writing the log."""
 
-import socket
 from pathlib import Path
 
-from harness.servers import HOST, Server
+from harness.servers import HOST, Server, is_open
 
 WAYS = (
     "--writers=0",
@@ -21,8 +20,7 @@ class Floor(Server):
         self._command = [str(binary), self.address, str(directory / "log"), *way.split()]
 
     def mode(self) -> str:
-        with socket.socket() as probe:
-            return "" if probe.connect_ex((HOST, self.port)) else "floor"
+        return "floor" if is_open(HOST, self.port) else ""
 
     def stop(self) -> None:
         self.kill()

@@ -19,6 +19,9 @@ NOT_FIPS = "-Dzookeeper.fips-mode=false"
 # Debian's ZooKeeper leaves these out of its manifest.
 NETTY = [f"/usr/share/java/netty-{name}.jar" for name in ("codec", "resolver")]
 
+# How a server turns down a TLS client. A closed port is not among them.
+TLS_REFUSALS = (ssl.SSLError, ConnectionResetError, BrokenPipeError)
+
 AUTH_FAILED = -115
 AUTH_REQUIRED = -124
 PING = 11
@@ -117,7 +120,7 @@ class ResumingClient:
         """Returns "new", "resumed" or "refused"."""
         plain = socket.create_connection((servers.HOST, self._port), PATIENCE)
         with (
-            contextlib.suppress(ssl.SSLError, ConnectionError),
+            contextlib.suppress(*TLS_REFUSALS),
             self._context.wrap_socket(plain, session=self._session) as connection,
         ):
             connection.sendall(b"srvr")
@@ -128,12 +131,12 @@ class ResumingClient:
 
 
 def answers(*arguments, **options):
-    """Whether `srvr` is answered over a `tls_socket`. A closed port is an error, not a "no"."""
+    """Whether `srvr` is answered over a `tls_socket`."""
     try:
         with tls_socket(*arguments, **options) as connection:
             connection.sendall(b"srvr")
             return connection.recv(9) == b"Zookeeper"
-    except (ssl.SSLError, ConnectionResetError, BrokenPipeError):
+    except TLS_REFUSALS:
         return False
 
 

@@ -44,8 +44,7 @@ kdc = FILE:{directory}/kdc.log
 """)
 
     def is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex((servers.HOST, self.port)) == 0
+        return servers.is_open(servers.HOST, self.port)
 
     @contextlib.contextmanager
     def frozen(self):

@@ -1,7 +1,6 @@
 """Revoked certificates. Tests that take `subject` run on ZooKeeper too."""
 
 import contextlib
-import ssl
 import subprocess
 
 import pytest
@@ -124,7 +123,7 @@ def test_https_refuses_the_revoked_and_answers_while_it_waits_for_the_issuer(
 
     def admits(identity):
         with (
-            contextlib.suppress(ssl.SSLError, ConnectionResetError, BrokenPipeError),
+            contextlib.suppress(*secured.TLS_REFUSALS),
             secured.tls_socket(port, issuer.certificate, identity) as connection,
         ):
             connection.sendall(b"GET /commands/ruok HTTP/1.0\r\n\r\n")

@@ -194,7 +194,7 @@ def test_metrics_over_tls_and_on_ipv4_alone(binary, tmp_path, authority):
 
     with servers.ringkeeper(binary, tmp_path, settings) as server:
         assert "znode_count" in scrape(authority.issue("/CN=prometheus"))
-        with pytest.raises((ssl.SSLError, ConnectionError)):
+        with pytest.raises(secured.TLS_REFUSALS):
             scrape(None)
         assert f"TLS on 0.0.0.0:{port}" in server.log()
         assert "serving /metrics on" not in server.log()
