@@ -135,12 +135,8 @@ impl Authenticator {
 pub fn refuse_unauthenticated(client: &mut Client, xid: i32, cx: &mut Context<'_>) {
     answer_auth(client, xid, Err(Code::AUTH_REQUIRED));
     client.statistics.note_packets(1, cx.metrics);
-    client.refuse(match cx.config.security.admits_nobody() {
-        true => {
-            "no client can log in by an enforced scheme; `ringkeeper check` names what is missing"
-        }
-        false => "it has not authenticated, and this server enforces that",
-    });
+    let why = cx.config.security.why_nobody_is_admitted();
+    client.refuse(why.unwrap_or("it has not authenticated, and this server enforces that"));
 }
 
 fn answer_auth(client: &mut Client, xid: i32, result: Result<(), Code>) {

@@ -140,10 +140,8 @@ impl Service {
         cx: &Context<'_>,
     ) -> Option<&'static str> {
         let is_overdue = cx.now.elapsed - self.awaited_since > cx.config.tick;
-        if cx.config.security.admits_nobody() {
-            Some(
-                "no client can log in by an enforced scheme; `ringkeeper check` names what is missing",
-            )
+        if let Some(why) = cx.config.security.why_nobody_is_admitted() {
+            Some(why)
         } else if !self.has_leader() {
             Some("this member has no leader")
         } else if !is_in_touch {

@@ -143,7 +143,7 @@ impl Zab {
             again = leader.has_confirmed_sync(member) || had_room != leader.has_room(member);
         }
         if let (Role::Learning(learner), None) = (&mut self.role, &self.leaving)
-            && let Some(master) = learner.master()
+            && let Some(master) = learner.as_master()
         {
             master.flush(state, member);
         }
@@ -183,7 +183,7 @@ impl Zab {
         match &mut self.role {
             Role::Leading(leader) => leader.resign(member),
             Role::Learning(learner) => {
-                if let Some(master) = learner.master() {
+                if let Some(master) = learner.as_master() {
                     master.resign(member);
                 }
             }
@@ -282,7 +282,7 @@ impl Zab {
         match &mut self.role {
             Role::Leading(leader) => leader.fed(link, part, &mut self.member),
             Role::Learning(learner) => {
-                if let Some(master) = learner.master() {
+                if let Some(master) = learner.as_master() {
                     master.fed(link, part, &mut self.member);
                 }
             }

@@ -54,9 +54,13 @@ pub struct Security {
 }
 
 impl Security {
-    /// Whether schemes are enforced, and no client can get an identity in any of them.
-    pub fn admits_nobody(&self) -> bool {
-        !self.enforced.is_empty() && !self.enforced.iter().any(|&it| self.is_usable(it))
+    /// What to tell the operator, if schemes are enforced and no client can use any of them.
+    pub fn why_nobody_is_admitted(&self) -> Option<&'static str> {
+        let has_way_in =
+            self.enforced.is_empty() || self.enforced.iter().any(|&it| self.is_usable(it));
+        (!has_way_in).then_some(
+            "no client can log in by an enforced scheme; `ringkeeper check` names what is missing",
+        )
     }
 
     fn is_usable(&self, scheme: Scheme) -> bool {

@@ -147,7 +147,10 @@ fn a_scheme_that_no_client_can_use_is_still_enforced() {
     ] {
         let security = warns(jaas("", &lines), part).security;
         assert_eq!(security.enforced, enforced);
-        assert_eq!(security.admits_nobody(), enforced.len() == 1);
+        assert_eq!(
+            security.why_nobody_is_admitted().is_some(),
+            enforced.len() == 1
+        );
     }
 }
 

@@ -189,7 +189,7 @@ impl Learner {
 
     /// Its part as an observer master, if it is one.
     #[inline]
-    pub fn master(&mut self) -> Option<&mut Master> {
+    pub fn as_master(&mut self) -> Option<&mut Master> {
         self.router.master.as_deref_mut()
     }
 
@@ -217,7 +217,7 @@ impl Learner {
         let wait = self.read(&mut input, applied, member);
         let unread = input.rest().len();
         member.log_fresh();
-        if let Some(master) = self.master() {
+        if let Some(master) = self.as_master() {
             master.inform(None, member);
         }
         let wait = wait?;
@@ -480,7 +480,7 @@ impl Learner {
             (_, ToLearner::Claim(bytes)) if takes_txns || is_before_sync => {
                 self.plan.hear_announcement(bytes, is_before_sync, member)?;
                 self.is_saving_announcement = true;
-                if let Some(master) = self.master() {
+                if let Some(master) = self.as_master() {
                     master.note_announcement(member);
                 }
             }
@@ -568,7 +568,7 @@ impl Learner {
         self.receiver.commit(zxid, member)?;
         match leader {
             Some(leader) if !self.receiver.has_pending_snap() => {
-                if let Some(master) = self.master() {
+                if let Some(master) = self.as_master() {
                     master.inform(Some(leader), member);
                 }
                 self.activate(zxid, leader, member)
@@ -648,7 +648,7 @@ impl Learner {
     }
 
     fn hear_ping(&mut self, zxid: Zxid, member: &mut Member) {
-        if let Some(master) = self.master() {
+        if let Some(master) = self.as_master() {
             master.note_ping(zxid, member);
         }
         self.pings.hear(&self.link, member);
