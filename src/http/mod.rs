@@ -20,7 +20,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
@@ -43,6 +43,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// How far a connection has come, which is also the order in which connections are given up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
+    Closing,
     Silent,
     Asking,
     Transferring,
@@ -81,11 +82,11 @@ impl Https {
     }
 
     /// Returns the subject of the client's certificate too, if it has shown one.
-    async fn accept(
+    async fn accept<'a>(
         &self,
-        stream: TcpStream,
+        stream: &'a mut TcpStream,
         peer: SocketAddr,
-    ) -> io::Result<(TlsStream<TcpStream>, Option<String>)> {
+    ) -> io::Result<(TlsStream<&'a mut TcpStream>, Option<String>)> {
         let context = (self.context)();
         let acceptor = TlsAcceptor::from(context.server_config()?);
         let stream = acceptor.accept(stream).await?;
@@ -129,27 +130,36 @@ async fn accept(listener: TcpListener, site: Rc<Site>) {
             stage,
             subject,
         });
-        let task = spawn_local(greet(stream, Rc::clone(&visit), Rc::clone(&site)));
+        let task = spawn_local(run_connection(stream, Rc::clone(&visit), Rc::clone(&site)));
         open.push((visit, task));
         tokio::task::yield_now().await;
     }
 }
 
-/// Its error is not logged, since the client sees that for itself.
-async fn greet(stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) -> io::Result<()> {
+/// Errors are not logged, since the client sees them for itself.
+async fn run_connection(mut stream: TcpStream, visit: Rc<Visit>, site: Rc<Site>) {
+    _ = greet(&mut stream, &visit, &site).await;
+    // A close with bytes unread is a reset, and a client that is still sending would report that
+    // in place of the refusal that it was sent (RFC 9112, section 9.6).
+    visit.stage.set(Stage::Closing);
+    _ = stream.shutdown().await;
+    _ = timeout(site.patience(), copy(&mut stream, &mut sink())).await;
+}
+
+async fn greet(stream: &mut TcpStream, visit: &Visit, site: &Site) -> io::Result<()> {
     let Some(https) = &site.https else {
-        return serve(stream, &visit, &site).await;
+        return serve(stream, visit, site).await;
     };
     let mut first = [0];
     timeout(site.patience(), stream.peek(&mut first)).await??;
     if https.takes_plain && first[0].is_ascii_alphabetic() {
-        return serve(stream, &visit, &site).await;
+        return serve(stream, visit, site).await;
     }
     let (stream, subject) = timeout(site.patience(), https.accept(stream, visit.peer)).await??;
     if let Some(subject) = subject {
         visit.subject.get_or_init(|| subject);
     }
-    serve(stream, &visit, &site).await
+    serve(stream, visit, site).await
 }
 
 async fn serve(

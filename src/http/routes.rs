@@ -55,7 +55,7 @@ impl Site {
         }
     }
 
-    /// How long a client may take to send its request, and again to read the answer.
+    /// How long a client may take to send its request, again to read the answer, and again to close.
     pub(super) fn patience(&self) -> Duration {
         match &self.kind {
             Kind::Admin(settings, _) => settings.idle_timeout,

@@ -236,3 +236,34 @@ fn a_huge_znode_is_refused_by_its_length() {
     stream.read_to_string(&mut answer).unwrap();
     assert!(answer.contains("jute.maxbuffer"), "{answer}");
 }
+
+/// Many HTTP clients read nothing until they have sent all, and give up if a write fails.
+#[test]
+fn a_refusal_reaches_a_client_that_is_still_sending() {
+    let (_server, admin) = start(ringkeeper());
+    // More than the kernel's buffers hold.
+    let body = vec![0; 64 << 20];
+    let long_header = format!("Cookie: {}", "x".repeat(20_000));
+    for (path, header, status) in [
+        ("/commands/restore", "Accept: */*", 401),
+        ("/commands/restore", ROOT, 500),
+        ("/commands/restore", ROOT, 429),
+        ("/commands/restore", &long_header, 431),
+        ("/restore", ROOT, 404),
+    ] {
+        let mut stream = TcpStream::connect(admin.address()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        let length = body.len();
+        let head = format!("POST {path} HTTP/1.1\r\n{header}\r\nContent-Length: {length}\r\n\r\n");
+        stream.write_all(head.as_bytes()).unwrap();
+        let sent = stream.write_all(&body);
+        assert!(sent.is_ok(), "{status}: {sent:?}");
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(
+            answer.starts_with(&format!("HTTP/1.1 {status} ")),
+            "{answer}"
+        );
+    }
+}
