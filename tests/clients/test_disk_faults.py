@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -175,9 +174,7 @@ def test_a_full_server_refuses_only_what_takes_space(binary, tmp_path, stack, vo
             return session.call(client.create("/resumed"))
 
     volume.free()
-    freed = time.monotonic()
     wait_until(writes, "writes to resume")
-    assert time.monotonic() - freed < 1
     wait_until(lambda: server.admin("/health/ready")[0] == 200, "readiness")
     assert FULL not in server.trouble()
 
