@@ -11,7 +11,8 @@ mod top;
 mod transfer;
 mod values;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::process::Command;
 
 use serde_json::Value;
@@ -94,6 +95,18 @@ impl Http {
             head,
             body: body.into(),
         }
+    }
+
+    /// Sends all of `parts`, and only then reads, until the server closes.
+    #[track_caller]
+    fn exchange(&self, parts: &[&[u8]]) -> String {
+        let mut stream = TcpStream::connect(self.address()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(&parts.concat()).unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        answer
     }
 
     fn get(&self, path: &str) -> Answer {

@@ -1,6 +1,6 @@
 //! The HTTP ports: when they are taken, and what bounds their clients.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 
 use super::{Http, ringkeeper, start};
@@ -43,11 +43,10 @@ fn silent_and_oversized_requests_keep_no_probe_out() {
     silent[0].set_read_timeout(Some(PATIENCE)).unwrap();
     assert_eq!((&silent[0]).read(&mut [0]).unwrap(), 0);
     let large = format!("X: {}", "x".repeat(20_000));
-    // Closing on unread bytes may reset the connection before the answer is read.
-    assert!(matches!(
+    assert_eq!(
         admin.curl("/health/ready", &["--header", &large]).status,
-        431 | 0
-    ));
+        431
+    );
     assert_eq!(
         admin.curl("/commands/ruok", &["--request", "TRACE"]).status,
         405
@@ -67,8 +66,5 @@ fn half_a_request_is_closed_after_the_idle_timeout() {
             .wait_for("/zk/ruok", 200)
             .contains("\"command\" : \"ruok\"")
     );
-    let mut stream = TcpStream::connect(admin.address()).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(b"GET /zk/ruok HTTP/1.1\r\n").unwrap();
-    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    assert_eq!(admin.exchange(&[b"GET /zk/ruok HTTP/1.1\r\n"]), "");
 }

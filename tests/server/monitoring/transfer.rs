@@ -1,14 +1,11 @@
 //! `snapshot` and `restore`.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use super::{Answer, Http, ROOT, equip, start, with_root, zookeeper};
 use crate::support::{
-    Acl, Cluster, PATIENCE, Program, Request, Seat, Server, Setup, Tree, digest_id, flag, perm,
-    wait_until,
+    Acl, Cluster, Program, Request, Seat, Server, Setup, Tree, digest_id, flag, perm, wait_until,
 };
 
 fn ringkeeper() -> Setup {
@@ -222,18 +219,12 @@ fn nothing_moves_without_every_permission_on_the_root_or_from_a_damaged_file() {
 #[test]
 fn a_huge_znode_is_refused_by_its_length() {
     let (_server, admin) = start(ringkeeper().key("admin.idleTimeout", 3_600_000));
-    let mut stream = TcpStream::connect(admin.address()).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
     let head = format!(
         "POST /commands/restore HTTP/1.1\r\n{ROOT}\r\nContent-Length: 300000000\r\n\r\nZKSN"
     );
     // The rest of the header, no sessions, no ACLs, the root's path and the length of its data.
     let fields = [2, -1, -1, 0, 0, 0, 200 << 20].map(i32::to_be_bytes);
-    stream
-        .write_all(&[head.as_bytes(), fields.as_flattened()].concat())
-        .unwrap();
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).unwrap();
+    let answer = admin.exchange(&[head.as_bytes(), fields.as_flattened()]);
     assert!(answer.contains("jute.maxbuffer"), "{answer}");
 }
 
@@ -251,16 +242,9 @@ fn a_refusal_reaches_a_client_that_is_still_sending() {
         ("/commands/restore", &long_header, 431),
         ("/restore", ROOT, 404),
     ] {
-        let mut stream = TcpStream::connect(admin.address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
         let length = body.len();
         let head = format!("POST {path} HTTP/1.1\r\n{header}\r\nContent-Length: {length}\r\n\r\n");
-        stream.write_all(head.as_bytes()).unwrap();
-        let sent = stream.write_all(&body);
-        assert!(sent.is_ok(), "{status}: {sent:?}");
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).unwrap();
+        let answer = admin.exchange(&[head.as_bytes(), &body]);
         assert!(
             answer.starts_with(&format!("HTTP/1.1 {status} ")),
             "{answer}"
